@@ -15,13 +15,13 @@ import pytest
 import yaml
 
 from tests.support import PROJECT, leave_room, tensor
-from uploader.commands.session import HubOptions, open_hub
+from uploader.disk.sources import Upload
+from uploader.formats.blobs import Blob, Repo
+from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Draft
-from uploader.local.progress import Progress
-from uploader.planning.parcels import Upload
-from uploader.record.model import Blob, Repo
-from uploader.transfer.single_commit import commit
+from uploader.hub.messages import CommitRequest
+from uploader.progress import Progress
+from uploader.remote.session import HubOptions, open_hub
 
 pytestmark = pytest.mark.hub
 
@@ -41,7 +41,7 @@ class Scratch:
         ]
         paths = [f"{self.prefix}/{path}" for path in deletes]
         return self.client.send(
-            self.client.prepare(Draft(self.repo, "uploader's live test", uploads, paths, parent))
+            self.client.prepare(CommitRequest(self.repo, "uploader's live test", uploads, paths, parent))
         )
 
     def refusal(self, *arguments, **options):
@@ -55,7 +55,7 @@ class Scratch:
         for start in range(0, len(paths), 1000):
             commit(
                 self.client,
-                Draft(self.repo, "uploader's live test: clean up", [], paths[start : start + 1000]),
+                CommitRequest(self.repo, "uploader's live test: clean up", [], paths[start : start + 1000]),
             )
 
 

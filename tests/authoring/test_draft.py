@@ -3,16 +3,17 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uploader.manifest.lint import lint
+from uploader.authoring.draft import NOT_RESULTS, draft_rules
+from uploader.authoring.draft_text import Header, draft_text
+from uploader.authoring.lint import lint
+from uploader.disk.classify import resolve
+from uploader.disk.walk import DiskFile, Tree
+from uploader.filetypes import has_binary_name
 from uploader.manifest.load import Loader
-from uploader.planning.content import has_binary_name
-from uploader.planning.draft import NOT_RESULTS, draft_rules
-from uploader.planning.draft_text import Header, draft_text
-from uploader.planning.missing import missing_problems
-from uploader.planning.resolution import resolve
-from uploader.planning.rules import Rules
-from uploader.planning.scope import Scope
-from uploader.planning.tree import DiskFile, Tree, folder_of, with_ancestors
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
+from uploader.paths import folder_of, with_ancestors
+from uploader.verdict.missing import missing_problems
 
 FOLDERS = ["a", "s1", "s22", "3", "adapter", "checkpoint-1", "logs", "raw_completions", "x [1]", ".cache"]
 FILES = [

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from uploader.local.alerts import notify
+from uploader.idle.alerts import notify
 
 
 def said_by_notify(message="apply failed", command=None, deadline=60):

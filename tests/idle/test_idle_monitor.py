@@ -1,7 +1,7 @@
 import pytest
 
-from uploader.local import gpus
-from uploader.local.idle import IdleMonitor, IdleSettings
+from uploader.idle import gpus
+from uploader.idle.monitor import IdleMonitor, IdleSettings
 
 
 def monitor(say, phase="upload", **settings):

@@ -3,10 +3,10 @@ import math
 import pytest
 
 from uploader.errors import UploaderError
-from uploader.local.bounded_process import ProgramFailed
-from uploader.local.gpus import parse_utilization
-from uploader.local.idle_spell import Escalation, IdleSettings, IdleSpell
+from uploader.idle.gpus import parse_utilization
+from uploader.idle.spell import Escalation, IdleSettings, IdleSpell
 from uploader.problems import ExitCode
+from uploader.programs import ProgramFailed
 
 IDLE, BUSY, FAILED = [0, 5], [0, 6], None
 

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from uploader.local import phase_log
-from uploader.local.phase_log import PhaseLog
+from uploader.idle import phase_log
+from uploader.idle.phase_log import PhaseLog
 
 PROGRESS = b"uploader: 120/1,425 files verified; left to upload: 1,305 files (681.2 MB)\n"
 

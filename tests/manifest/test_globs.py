@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from uploader.authoring.glob_logic import GlobLogic
 from uploader.manifest import glob_regex
-from uploader.manifest.glob_logic import GlobLogic
 from uploader.manifest.globs import GlobError, GlobSet, escape, expand_braces, literal
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)

@@ -1,6 +1,6 @@
 import pytest
 
-from uploader.manifest.lint import lint
+from uploader.authoring.lint import lint
 
 
 def artifacts(*rules):

@@ -202,7 +202,7 @@ def test_a_hub_with_sha256_blob_ids_is_compared_by_content(hub, pod):
 
 
 def test_many_small_commits_merge_their_records_and_keep_their_pins(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.transfer.repos._MERGE_FROM_RECORDS", 2)
+    monkeypatch.setattr("uploader.upload.repos._MERGE_FROM_RECORDS", 2)
     machine, files = pod(), texts(3)
     for path, content in files.items():
         machine.write({path: content})
@@ -246,7 +246,7 @@ def test_an_unchanged_round_reads_no_file_and_asks_about_no_unchanged_folder(hub
     machine = pod(texts(1100) | texts(300, "b"))
     machine.apply()
     machine.apply()
-    monkeypatch.setattr("uploader.local.hasher.digest_file", None)
+    monkeypatch.setattr("uploader.disk.hasher.digest_file", None)
     hub.requests.clear()
     assert machine.apply().matched == 1400
     assert len(hub.requests) <= 8
@@ -276,7 +276,7 @@ def test_names_that_are_not_utf8_are_named_or_discarded(hub, pod):
 
 
 def test_small_files_do_not_wait_while_large_ones_are_hashed(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.transfer.intake._SLOW_TO_HASH_BYTES", 0)
+    monkeypatch.setattr("uploader.upload.intake._SLOW_TO_HASH_BYTES", 0)
     files = texts(2) | {"a/w.bin": tensor(1, 10_000_000)}
     machine = pod(files)
     machine.apply()

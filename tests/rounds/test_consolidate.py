@@ -101,7 +101,7 @@ def test_the_later_pack_wins_wherever_it_lies(hub, tmp_path):
 
 def test_it_keeps_to_its_share_of_commits(hub, monkeypatch):
     waits = []
-    monkeypatch.setattr("uploader.hub.retry.Patience.sleep", lambda self, seconds: waits.append(seconds))
+    monkeypatch.setattr("uploader.hub.retry.RetryBudget.sleep", lambda self, seconds: waits.append(seconds))
     put(hub, {f"{n:02d}": str(n % 10).encode() * 900_000 for n in range(14)})
     result = uploader.consolidate("lab/data", "r", yes=True, commits_per_hour=1)
     assert (result.shards, result.estimated_seconds, [wait > 3000 for wait in waits]) == (2, 3600, [True])

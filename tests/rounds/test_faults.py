@@ -173,7 +173,7 @@ def test_a_slow_upload_that_moves_is_left_alone(xet, pod, tmp_path, monkeypatch,
 
 
 def test_text_does_not_wait_behind_a_slow_transfer(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.transfer.sender.TEXT_WAITS_SECONDS", 0.2)
+    monkeypatch.setattr("uploader.upload.sender.TEXT_WAITS_SECONDS", 0.2)
     text_landed = threading.Event()
     before(hub, "lfs-put", lambda: text_landed.wait(30))
     on(hub, "commit", lambda request, proceed: (proceed(), text_landed.set())[0])
@@ -246,7 +246,7 @@ def test_several_bad_files_in_a_row_do_not_hold_back_the_others(hub, pod):
 
 
 def test_text_with_no_room_does_not_keep_a_transfer_waiting(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.transfer.sender.TEXT_WAITS_SECONDS", 0)
+    monkeypatch.setattr("uploader.upload.sender.TEXT_WAITS_SECONDS", 0)
     leave_room(hub, 3)
     refuse(
         hub,
@@ -264,7 +264,7 @@ def test_a_merged_record_that_is_too_large_is_not_sent_again_and_again(hub, pod,
     for folder in "abc":
         machine.write(texts(20, folder))
         machine.apply()
-    monkeypatch.setattr("uploader.transfer.repos._MERGE_FROM_RECORDS", 2)
+    monkeypatch.setattr("uploader.upload.repos._MERGE_FROM_RECORDS", 2)
     leave_room(hub, 1)
     machine.write(texts(5, "d"))
     refused = refuse(
@@ -287,7 +287,7 @@ def test_a_finished_transfer_renews_the_retry_budget(hub, pod):
 
 @pytest.mark.parametrize("fault", [None, "preupload", "commit"])
 def test_many_small_files_are_committed_while_a_long_transfer_runs(hub, pod, monkeypatch, fault):
-    monkeypatch.setattr("uploader.planning.batches._LONG_TRANSFER_BYTES", 1)
+    monkeypatch.setattr("uploader.upload.queue._LONG_TRANSFER_BYTES", 1)
     refuse(hub, fault, Reply.gateway(502))
     files = texts(250) | {"weights/w.bin": tensor(1)}
     machine = pod(files)

@@ -77,8 +77,8 @@ def test_what_cannot_be_read_is_named_and_the_rest_lands(hub, pod, monkeypatch):
 
 def test_a_disk_that_never_answers_ends_the_run(hub, pod, monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr("uploader.local.disk_watch._SHORTEST_DEADLINE", 0.1)
-    monkeypatch.setattr("uploader.local.hasher.digest_file", lambda *arguments, **options: over.wait(60))
+    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr("uploader.disk.hasher.digest_file", lambda *arguments, **options: over.wait(60))
     result = pod(texts(1)).apply(expect=4, stall_timeout=1.5)
     over.set()
     assert "gave no answer" in result.problems[0].message
@@ -101,7 +101,7 @@ def test_a_full_disk_keeps_the_old_resolved_manifest_and_the_upload_goes_on(hub,
     def no_space(descriptor):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
-    monkeypatch.setattr("uploader.local.atomic.os.fsync", no_space)
+    monkeypatch.setattr("uploader.disk.atomic.os.fsync", no_space)
     assert "Disk quota exceeded" in machine.apply(expect=4).problems[0].message
     assert (machine.resolved_path.read_bytes(), len(data_files(hub))) == (old, 2)
     assert sorted(path.name for path in machine.folder.iterdir()) == [

@@ -53,7 +53,7 @@ def test_eight_processes_take_turns_and_lose_no_record(hub, pod):
 
 
 def test_a_slow_transfer_gives_its_turn_to_another_process(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.transfer.sender.TEXT_WAITS_SECONDS", 0.1)
+    monkeypatch.setattr("uploader.upload.sender.TEXT_WAITS_SECONDS", 0.1)
     machine, others = pod({"a/w.bin": tensor(1)} | texts(1, "b")), []
     before(hub, "lfs-put", lambda: others.append(machine.cli("apply", "--only", "b/").returncode))
     machine.apply(only="a/")

@@ -7,8 +7,13 @@ import pytest
 
 import uploader
 from tests.support import everything, leave_room, named, on, record_files, refuse, requests, tensor, texts
-from uploader.record import codec
-from uploader.record.model import Blob, Entry, Record, Repo
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import (
+    Entry,
+    Record,
+    encode_record,
+    record_path,
+)
 from uploader.sandbox import Reply
 
 pytestmark = pytest.mark.hub
@@ -101,10 +106,10 @@ def test_fetch_is_pinned_resumes_and_replaces_nothing_unasked(hub, pod, uploaded
 def test_fetch_writes_nothing_outside_its_folder(hub, pod, tmp_path):
     repo, blob = Repo("lab/data", "dataset"), Blob.of("r/x", b"x")
     paths = ["../x", f"{tmp_path}/x", "linked/x", ".git/hooks/x", "fine/x"]
-    content = codec.encode(
+    content = encode_record(
         Record([Entry(path, "r/x", "all", 1, 1, blob.sha256, repo, "", (blob,)) for path in paths]), repo
     )
-    hub.put("lab/data", {"r/x": b"x", codec.record_path("r", content): content})
+    hub.put("lab/data", {"r/x": b"x", record_path("r", content): content})
     reader = pod()
     (reader.folder / "fetched").mkdir()
     (reader.folder / "fetched/linked").symlink_to(reader.folder)

@@ -58,7 +58,7 @@ def test_a_folder_too_large_for_any_repo_fills_them_and_leaves_none_empty(hub, p
 
 
 def test_a_large_round_fills_its_commits_and_still_keeps_folders_whole(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.planning.batches._LARGE_ROUND_PARCELS", 1000)
+    monkeypatch.setattr("uploader.upload.queue._LARGE_ROUND_CHANGES", 1000)
     leave_room(hub, 1100)
     files = texts(600) | texts(600, "b")
     machine = pod(files)

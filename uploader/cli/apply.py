@@ -10,7 +10,7 @@ from uploader.cli.idle_options import idle_options
 from uploader.cli.output import say
 from uploader.cli.run import for_each, run, say_ending, say_table
 from uploader.commands.apply import ApplyResult, apply
-from uploader.record.resolved import UPLOADED
+from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from uploader.local.idle_spell import IDLE_PERCENT, IdleSettings
+from uploader.idle.spell import IDLE_PERCENT, IdleSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ from uploader.cli import options
 from uploader.cli.output import say_problems
 from uploader.cli.run import run
 from uploader.commands.locate import LocateResult, locate
-from uploader.record.resolved import UPLOADED
+from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, one_line, printable
 
 

@@ -9,7 +9,7 @@ from uploader.cli.output import say
 from uploader.cli.run import run, say_ending, say_table
 from uploader.commands.defaults import COUNT_TIME_LIMIT
 from uploader.commands.preflight import PreflightResult, preflight
-from uploader.hub.headroom import RepoRoom
+from uploader.remote.headroom import RepoRoom
 from uploader.text import counted
 
 

@@ -9,29 +9,31 @@ from pathlib import Path
 from typing import Any
 
 from uploader.commands.common import Verdict, collecting, resolved_path, root_of
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import HubOptions, open_hub
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.disk.cache import Cache, state_folder
+from uploader.disk.hasher import Hasher
+from uploader.disk.lock import RoundLock
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.suggestion import suggested_rule
+from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed, usage_error
-from uploader.hub.round import HubRound
-from uploader.local.alerts import notify
-from uploader.local.cache import Cache, state_folder
-from uploader.local.disk_watch import DiskWatch
-from uploader.local.hasher import Hasher
-from uploader.local.idle import IdleMonitor
-from uploader.local.idle_spell import IdleSettings
-from uploader.local.progress import Progress, Say
-from uploader.local.resolved_file import ResolvedFile
-from uploader.local.survey import Survey
-from uploader.local.turn import Turn
+from uploader.formats.blobs import Repo
+from uploader.formats.record import Reroute
+from uploader.formats.resolved import FileRow, NewerResolved, Resolved
+from uploader.idle.alerts import notify
+from uploader.idle.monitor import IdleMonitor
+from uploader.idle.spell import IdleSettings
 from uploader.manifest.load import load_manifest
-from uploader.planning.scope import Names, Scope
-from uploader.planning.suggestion import suggested_rule
+from uploader.manifest.scope import Names, Scope
+from uploader.paths import StrPath
 from uploader.problems import ExitCode
-from uploader.record.model import Repo, Reroute
-from uploader.record.resolved import FileRow, NewerResolved, Resolved
+from uploader.progress import Progress, Say
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import HubOptions, open_hub
 from uploader.text import counted
-from uploader.transfer.run import Run
-from uploader.transfer.tools import Switches, Tools
+from uploader.upload.run import Run
+from uploader.upload.tools import ApplyOptions, Tools
 
 
 @dataclass(kw_only=True)
@@ -95,12 +97,14 @@ def apply(
             scope = Scope.of(loaded, only, artifact, partial, require)
             result.round, result.scope = loaded.round, scope.name
             path = resolved_path(loaded, resolved, options.sandbox_folder)
-            survey = Survey(loaded, root_of(loaded, root), scope, path, options.sandbox_folder)
+            outputs = Outputs(loaded, root_of(loaded, root), scope, path, options.sandbox_folder)
             resolved_file = ResolvedFile(path, loaded.round, options.endpoint)
             stack.enter_context(
                 IdleMonitor(idle, phase=lambda: "upload", remaining=progress.left_to_upload, say=progress.say)
             )
-            _upload(result, survey, resolved_file, options, progress, Switches(keep_going, overwrite, delete))
+            _upload(
+                result, outputs, resolved_file, options, progress, ApplyOptions(keep_going, overwrite, delete)
+            )
         if result.problems and result.exit_code is not ExitCode.USAGE:
             notify(_failure_message(result), notify_cmd, say=progress.say)
     return passed(result)
@@ -108,15 +112,15 @@ def apply(
 
 def _upload(
     result: ApplyResult,
-    survey: Survey,
+    outputs: Outputs,
     resolved_file: ResolvedFile,
     options: HubOptions,
     progress: Progress,
-    switches: Switches,
+    switches: ApplyOptions,
 ) -> None:
-    manifest, state = survey.rules.manifest, state_folder(survey.root)
-    cache, watch = Cache(state, progress.say), DiskWatch(options.stall_timeout)
-    turn = Turn(
+    manifest, state = outputs.rules.manifest, state_folder(outputs.root)
+    cache, watchdog = Cache(state, progress.say), Watchdog(options.stall_timeout)
+    turn = RoundLock(
         state,
         f"{options.sandbox_folder or options.endpoint}/{manifest.round}",
         options.retry_budget,
@@ -129,16 +133,21 @@ def _upload(
             resolved_file.load()
             if isinstance(resolved_file.damage, NewerResolved):
                 raise UploaderError.of(resolved_file.damage_problem())
-            remote, hasher = HubRound(hub, manifest, cache), Hasher(survey.root, cache, watch, scan=True)
-            run = Run(Tools(remote, hasher, watch, turn, progress, scratch, switches), survey, resolved_file)
+            remote, hasher = (
+                RemoteRound(hub, manifest, cache),
+                Hasher(outputs.root, cache, watchdog, scan=True),
+            )
+            run = Run(
+                Tools(remote, hasher, watchdog, turn, progress, scratch, switches), outputs, resolved_file
+            )
             run.carry_out()
     finally:
-        watch.abandon()
+        watchdog.abandon()
         cache.close()
         shutil.rmtree(scratch, ignore_errors=True)
         if run:
             progress.stage("writing the resolved manifest")
-            with Turn(state, str(resolved_file.path), 0, progress.say).held():
+            with RoundLock(state, str(resolved_file.path), 0, progress.say).held():
                 _record(result, run, options.endpoint)
 
 

@@ -5,26 +5,27 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from uploader.commands.common import RoundResult, resolved_path
-from uploader.commands.defaults import StrPath
-from uploader.commands.session import SANDBOX_ENDPOINT, HubOptions, open_hub
+from uploader.disk.cache import Cache, state_folder
+from uploader.disk.classify import ClassifiedTree
+from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import UploaderError
+from uploader.formats.blobs import Repo
+from uploader.formats.ledger import Ledger
+from uploader.formats.record import Entry, Reroute
+from uploader.formats.resolved import DISCARDED, FileRow, Resolved
 from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure
-from uploader.hub.round import HubRound
-from uploader.local.cache import Cache, state_folder
-from uploader.local.progress import Progress
-from uploader.local.resolved_file import ResolvedFile
 from uploader.manifest.model import Manifest
-from uploader.planning.missing import missing_problems
-from uploader.planning.resolution import Resolution
-from uploader.planning.rules import Rules
-from uploader.planning.scope import Scope
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
-from uploader.record.ledger import Ledger
-from uploader.record.model import Entry, Repo, Reroute
-from uploader.record.resolved import DISCARDED, FileRow, Resolved
-from uploader.transfer.claims import NO_RECORDS, claims_in
-from uploader.transfer.rows import recorded_discard_rows
+from uploader.progress import Progress
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, open_hub
+from uploader.verdict.claims import NO_RECORDS, claims_in
+from uploader.verdict.missing import missing_problems
+from uploader.verdict.rows import recorded_discard_rows
 
 # With a resolved manifest to fall back on, the Hub gets this long.
 _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
@@ -62,7 +63,7 @@ class Catalog:
         )
 
     def missing(self) -> list[Problem]:
-        return missing_problems(self.rules, Scope(), Resolution(), self.entries)
+        return missing_problems(self.rules, Scope(), ClassifiedTree(), self.entries)
 
     def url(self, repo: Repo, verb: str, revision: str, path: str) -> str:
         base = "sandbox:" if self.endpoint == SANDBOX_ENDPOINT else self.endpoint
@@ -82,10 +83,10 @@ def local_resolved(
 
 def read_catalog(
     hub: Hub, manifest: Manifest, local: Resolved | None, progress: Progress
-) -> tuple[Catalog, HubRound]:
+) -> tuple[Catalog, RemoteRound]:
     progress.stage("reading the round's records")
     with closing(Cache(state_folder(), progress.say)) as cache:
-        remote = HubRound(hub, manifest, cache)
+        remote = RemoteRound(hub, manifest, cache)
         remote.refresh()
     remote.pin()
     ours = local if local and local.endpoint == hub.endpoint else None

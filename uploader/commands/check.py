@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from uploader.authoring.clashes import find_clashes
+from uploader.authoring.lint import lint
+from uploader.authoring.resolved_check import check_resolved
 from uploader.errors import Result, UploaderError, passed, usage_error
-from uploader.manifest.clashes import find_clashes
 from uploader.manifest.globs import GlobError, GlobSet
-from uploader.manifest.lint import lint
 from uploader.manifest.load import Loader
-from uploader.manifest.resolved_head import check_resolved
 from uploader.manifest.search import search
 from uploader.problems import ExitCode, Problem
 

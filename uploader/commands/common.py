@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uploader.commands.defaults import StrPath
 from uploader.errors import Interrupted, Result, UploaderError, usage_error
 from uploader.hub.failures import HubFailure
 from uploader.manifest.model import Manifest
 from uploader.manifest.variables import resolve_root
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 
 

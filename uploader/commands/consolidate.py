@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uploader.commands.common import HubResult, collecting
-from uploader.commands.defaults import COMMITS_PER_HOUR, RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.prefix import Prefix
-from uploader.commands.session import HubOptions, open_hub
+from uploader.commands.defaults import COMMITS_PER_HOUR, RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed, usage_error
-from uploader.local.progress import Progress, Say
-from uploader.planning.prefix import estimated_shards, sort_files
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
+from uploader.progress import Progress, Say
+from uploader.remote.consolidate import Consolidation, estimated_seconds, estimated_shards, sort_files
+from uploader.remote.prefix import Prefix
+from uploader.remote.session import HubOptions, open_hub
 from uploader.text import counted, human_duration
-from uploader.transfer.consolidation import Consolidation, estimated_seconds
 
 
 @dataclass(kw_only=True)
@@ -53,7 +53,7 @@ def consolidate(
         if commits_per_hour < 1:
             raise usage_error("--commits-per-hour has to be at least 1.")
         with open_hub(HubOptions(sandbox, retry_budget, stall_timeout), progress) as hub:
-            view, files = place.read(hub, progress)
+            snapshot, files = place.read(hub, progress)
             packable, left = sort_files(files)
             shards = estimated_shards(packable)
             result.left, result.packed, result.shards = dict(left), sum(shards), len(shards)
@@ -64,10 +64,10 @@ def consolidate(
                     f"{human_duration(result.estimated_seconds)}"
                 )
                 work = Consolidation(
-                    hub, place.repo, place.path, view.packs.next_number, commits_per_hour, progress
+                    hub, place.repo, place.path, snapshot.packs.next_number, commits_per_hour, progress
                 )
                 try:
-                    work.run(view.revision, packable)
+                    work.run(snapshot.revision, packable)
                 finally:
                     result.packed, result.shards = sum(work.shards), len(work.shards)
                     message = "was changed or removed by someone else meanwhile, and is left as it is."

@@ -1,9 +1,5 @@
 """Defaults that the functions and the command line share."""
 
-import os
-
-StrPath = str | os.PathLike[str]
-
 # Long enough to outlast the Hub's hourly limit on commits.
 RETRY_BUDGET = 3900.0
 STALL_TIMEOUT = 300.0

@@ -9,20 +9,21 @@ from typing import Any
 
 from uploader.commands.catalog import local_resolved, read_catalog
 from uploader.commands.common import HubResult, RoundResult, collecting
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import HubOptions, open_hub
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.disk.cache import state_folder
+from uploader.disk.destination import Destination
 from uploader.errors import passed, usage_error
-from uploader.local.cache import state_folder
-from uploader.local.destination import Destination
-from uploader.local.progress import Progress, Say
+from uploader.formats.record import Entry
 from uploader.manifest.globs import escape
 from uploader.manifest.load import load_manifest
-from uploader.planning.scope import Names, Scope
+from uploader.manifest.scope import Names, Scope
+from uploader.paths import StrPath
 from uploader.problems import ExitCode
-from uploader.record.model import Entry
-from uploader.transfer.claims import aside_warnings
-from uploader.transfer.delivery import race
-from uploader.transfer.restore import Restored, Restorer
+from uploader.progress import Progress, Say
+from uploader.remote.restore import Restored, Restorer
+from uploader.remote.session import HubOptions, open_hub
+from uploader.verdict.claims import aside_warnings
+from uploader.verdict.fates import race
 
 
 @dataclass(kw_only=True)

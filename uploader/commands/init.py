@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from uploader.authoring.draft import draft_rules, is_junk_link
+from uploader.authoring.draft_text import Header, draft_text, starter_text
+from uploader.disk.classify import resolve
+from uploader.disk.layout import layout_problems
+from uploader.disk.walk import Tree, Via, WalkRules, walk
 from uploader.errors import Result, UploaderError, usage_error
-from uploader.local.walk import WalkRules, walk
+from uploader.filetypes import has_binary_name
 from uploader.manifest.hub_paths import HubPathError, parse_round
 from uploader.manifest.load import Loader, normalize_repo_id
 from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.rules import Rules
 from uploader.manifest.schema import MANIFEST_SCHEMA, schema_path
+from uploader.manifest.scope import Scope
 from uploader.manifest.variables import git_root
-from uploader.planning.content import has_binary_name
-from uploader.planning.draft import draft_rules, is_junk_link
-from uploader.planning.draft_text import Header, draft_text, starter_text
-from uploader.planning.layout import layout_problems
-from uploader.planning.resolution import resolve
-from uploader.planning.rules import Rules
-from uploader.planning.scope import Scope
-from uploader.planning.tree import Tree, Via, name_of
+from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
 from uploader.text import counted, one_line
 
@@ -135,9 +135,9 @@ def _tree(root: Path, target: Path | None) -> Tree:
 def _left_to_do(manifest: Manifest, tree: Tree) -> list[Problem]:
     """What `plan` will still refuse, because the only rule that passes it would give up a result."""
     found = resolve(Rules(manifest), tree, Scope(), has_binary_name)
-    problems = [*found.problems, *layout_problems(manifest, found.items)]
+    problems = [*found.problems, *layout_problems(manifest, found.declared)]
     warnings = [replace(problem, exit_code=ExitCode.OK) for problem in problems]
-    if outside := [item.path for item in found.items if item.file.via is Via.OUTSIDE_LINK]:
+    if outside := [item.path for item in found.declared if item.file.via is Via.OUTSIDE_LINK]:
         message = (
             f"links bring in {counted(len(outside), 'file')} from outside the root, such as "
             f"{one_line(outside[0])}; if that is not meant, add the links to `ignore`"

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from uploader.commands.catalog import catalog_even_offline
 from uploader.commands.common import RoundResult, collecting
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import HubOptions
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
-from uploader.local.progress import Progress, Say
+from uploader.formats.resolved import UPLOADED, FileRow
 from uploader.manifest.load import load_manifest
-from uploader.planning.scope import Scope
+from uploader.manifest.scope import Scope
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
-from uploader.record.resolved import UPLOADED, FileRow
-from uploader.transfer.delivery import race
+from uploader.progress import Progress, Say
+from uploader.remote.session import HubOptions
+from uploader.verdict.fates import race
 
 CONFLICTING = "conflict"
 

@@ -13,23 +13,24 @@ from uploader.commands.common import (
     root_of,
     root_spellings,
 )
-from uploader.commands.defaults import STALL_TIMEOUT, StrPath
+from uploader.commands.defaults import STALL_TIMEOUT
+from uploader.disk.classify import ClassifiedTree
+from uploader.disk.listing import read_listing
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.suggestion import near_misses, suggested_rule
+from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
-from uploader.local.disk_watch import DiskWatch
-from uploader.local.listing import read_listing
-from uploader.local.progress import Progress, Say
-from uploader.local.resolved_file import ResolvedFile
-from uploader.local.survey import Survey
+from uploader.filetypes import has_binary_name
 from uploader.manifest.load import load_manifest
 from uploader.manifest.model import Artifact, Discard, Ignore, Manifest, Rule
-from uploader.planning.content import has_binary_name
-from uploader.planning.estimate import cap_warnings, cost_of, packing_advice
-from uploader.planning.missing import missing_problems
-from uploader.planning.resolution import Resolution
-from uploader.planning.rules import describe
-from uploader.planning.scope import Names, Scope, listed
-from uploader.planning.suggestion import near_misses, suggested_rule
+from uploader.manifest.rules import describe
+from uploader.manifest.scope import Names, Scope, listed
+from uploader.paths import StrPath
 from uploader.problems import ExitCode
+from uploader.progress import Progress, Say
+from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
+from uploader.verdict.missing import missing_problems
 
 
 class RuleTotal(NamedTuple):
@@ -101,19 +102,21 @@ def plan(
         result.round, result.scope = loaded.round, scope.name if outroot_listing is None else "names"
         folder = root_of(loaded, root) if outroot_listing is None else root_if_known(loaded, root)[0]
         resolved_file = ResolvedFile(resolved_path(loaded, resolved), loaded.round, None)
-        survey = Survey(loaded, folder, scope, resolved_file.path)
+        outputs = Outputs(loaded, folder, scope, resolved_file.path)
         for path in listed(explain):
-            result.explanations[path] = _explanation(survey, path)
+            result.explanations[path] = _explanation(outputs, path)
         progress.stage("listing the root")
         if outroot_listing is not None:
-            disk = survey.of_listing(read_listing(outroot_listing, root_spellings(folder, root)).tree)
-        elif absent := survey.absent_root():
+            disk = outputs.of_listing(read_listing(outroot_listing, root_spellings(folder, root)).tree)
+        elif absent := outputs.absent_root():
             raise UploaderError.of(absent)
         else:
-            disk = survey.of_disk(DiskWatch(STALL_TIMEOUT))
+            disk = outputs.of_disk(Watchdog(STALL_TIMEOUT))
         elsewhere = _uploaded_elsewhere(result, resolved_file, scope, disk) if outroot_listing is None else []
-        result.add(*disk.problems, *missing_problems(survey.rules, scope, disk, elsewhere))
-        result.add(*scope.unmatched(lambda: [*disk.judged_paths(), *elsewhere]), *packing_advice(disk.items))
+        result.add(*disk.problems, *missing_problems(outputs.rules, scope, disk, elsewhere))
+        result.add(
+            *scope.unmatched(lambda: [*disk.judged_paths(), *elsewhere]), *packing_advice(disk.declared)
+        )
         if not scope.is_narrow:
             result.add(
                 *(w for w in near_misses(loaded, disk, among_declared=True) if w not in result.warnings)
@@ -123,7 +126,9 @@ def plan(
     return passed(result)
 
 
-def _uploaded_elsewhere(result: PlanResult, file: ResolvedFile, scope: Scope, disk: Resolution) -> list[str]:
+def _uploaded_elsewhere(
+    result: PlanResult, file: ResolvedFile, scope: Scope, disk: ClassifiedTree
+) -> list[str]:
     resolved = file.load()
     if file.damage:
         result.add(file.damage_problem(ExitCode.OK))
@@ -135,13 +140,13 @@ def _uploaded_elsewhere(result: PlanResult, file: ResolvedFile, scope: Scope, di
     ]
 
 
-def _summarize(result: PlanResult, manifest: Manifest, disk: Resolution) -> None:
-    result.disk, result.matched = disk.file_count, len(disk.items) + len(disk.discarded)
+def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> None:
+    result.disk, result.matched = disk.file_count, len(disk.declared) + len(disk.discarded)
     result.suggested_rule = suggested_rule(manifest, disk)
     sizes: dict[Rule, list[int]] = defaultdict(list)
     for file, rule in (*disk.discarded, *disk.ignored):
         sizes[rule].append(file.size)
-    for item in disk.items:
+    for item in disk.declared:
         sizes[item.artifact].append(item.file.size)
     rules: list[Artifact | Discard | Ignore] = [*manifest.artifacts, *manifest.discards, *manifest.ignores]
     for each in rules:
@@ -150,25 +155,25 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: Resolution) -> None
             RuleTotal(type(each).__name__.lower(), each.name, len(sizes[each]), sum(sizes[each]), where)
         )
     for chain in manifest.chains:
-        if items := [item for item in disk.items if item.artifact.chain is chain]:
+        if items := [item for item in disk.declared if item.artifact.chain is chain]:
             result.repos.append(RepoCost(chain.repos[0].id, chain.type, *cost_of(chain, items)))
             result.add(*cap_warnings(chain, result.repos[-1].files))
 
 
-def _explanation(survey: Survey, given: str) -> str:
+def _explanation(outputs: Outputs, given: str) -> str:
     path = os.path.normpath(given)
-    if os.path.isabs(path) or (not os.path.lexists(survey.root / path) and os.path.lexists(path)):
+    if os.path.isabs(path) or (not os.path.lexists(outputs.root / path) and os.path.lexists(path)):
         path = os.path.relpath(
-            os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), survey.root
+            os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), outputs.root
         )
     if path.split("/")[0] == "..":
-        return f"lies outside the root {survey.root}"
-    if survey.is_own(path):
+        return f"lies outside the root {outputs.root}"
+    if outputs.is_own(path):
         return "is the manifest or one of uploader's own files, and exempt"
-    if (survey.root / path).is_dir():
+    if (outputs.root / path).is_dir():
         return "is a folder; rules take files"
-    exists = (survey.root / path).is_file()
-    rule, passed_over = survey.rules.rule_on(path, survey.is_binary if exists else has_binary_name)
+    exists = (outputs.root / path).is_file()
+    rule, passed_over = outputs.rules.rule_on(path, outputs.is_binary if exists else has_binary_name)
     if isinstance(rule, Artifact):
         verdict = (
             f"{describe(rule)} ({rule.position}) sends it to "

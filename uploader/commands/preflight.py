@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from uploader.commands.common import RoundResult, collecting
-from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import HubOptions, open_hub
+from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
+from uploader.disk.cache import Cache, state_folder
+from uploader.disk.census_file import CensusStore
 from uploader.errors import passed, usage_error
-from uploader.hub.chains import Link
+from uploader.formats.blobs import Repo
+from uploader.formats.census import Tally
 from uploader.hub.client import Hub
 from uploader.hub.counting import Counter
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.headroom import Headroom, RepoRoom
-from uploader.local.cache import Cache, state_folder
-from uploader.local.census_file import CensusStore
-from uploader.local.progress import Progress, Say
-from uploader.local.threads import spawn
 from uploader.manifest.load import load_manifest
 from uploader.manifest.model import Manifest
-from uploader.planning.promise import promised_files, with_records
-from uploader.planning.scope import Names, listed
-from uploader.record.census import Tally
-from uploader.record.model import Repo
-from uploader.transfer.probe import probe as probe_chain
+from uploader.manifest.scope import Names, listed
+from uploader.paths import StrPath
+from uploader.progress import Progress, Say
+from uploader.remote.chains import ChainRepo
+from uploader.remote.headroom import Headroom, RepoRoom, promised_files, with_records
+from uploader.remote.probe import probe as probe_chain
+from uploader.remote.session import HubOptions, open_hub
+from uploader.threads import spawn
 
 
 @dataclass(kw_only=True)
@@ -83,8 +83,10 @@ def preflight(
             unsettled = [
                 chain for chain in chains if count or not chain.can_grow_by(result.needed[chain.key])
             ]
-            links = [link for chain in unsettled for link in chain.links if count or not result.problems]
-            tallies = _count(hub, links, store, time_limit, progress)
+            members = [
+                member for chain in unsettled for member in chain.members if count or not result.problems
+            ]
+            tallies = _count(hub, members, store, time_limit, progress)
             result.repos = [room for chain in chains for room in chain.rooms(tallies)]
             for chain in [] if result.problems else chains:
                 result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
@@ -106,9 +108,9 @@ def _needs(manifest: Manifest, files: int | None, keys: list[str]) -> dict[str, 
 
 
 def _count(
-    hub: Hub, links: list[Link], store: CensusStore, time_limit: float, progress: Progress
+    hub: Hub, members: list[ChainRepo], store: CensusStore, time_limit: float, progress: Progress
 ) -> dict[Repo, Tally]:
-    heads = {link.repo: link.head for link in links if link.head}
+    heads = {member.repo: member.head for member in members if member.head}
     if not heads:
         return {}
     progress.stage("counting files")

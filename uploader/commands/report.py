@@ -9,14 +9,15 @@ from typing import Any
 
 from uploader.commands.catalog import Catalog, catalog_even_offline
 from uploader.commands.common import RoundResult, collecting
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import SANDBOX_ENDPOINT, HubOptions
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
-from uploader.local.progress import Progress, Say
+from uploader.formats.blobs import Repo
+from uploader.formats.record import Entry
+from uploader.formats.resolved import DISCARDED, UPLOADED
 from uploader.manifest.load import load_manifest
-from uploader.planning.tree import folder_of
-from uploader.record.model import Entry, Repo
-from uploader.record.resolved import DISCARDED, UPLOADED
+from uploader.paths import StrPath, folder_of
+from uploader.progress import Progress, Say
+from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.text import counted, human_size, one_line
 
 _MOST_LINKS = 4

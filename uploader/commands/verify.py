@@ -3,31 +3,32 @@
 from dataclasses import dataclass
 
 from uploader.commands.common import Verdict, collecting, resolved_path, root_if_known, root_spellings
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT, StrPath
-from uploader.commands.session import HubOptions, open_hub
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.disk.cache import Cache
+from uploader.disk.classify import ClassifiedTree
+from uploader.disk.hasher import Hasher
+from uploader.disk.listing import Listing, read_listing
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.suggestion import suggested_rule
+from uploader.disk.walk import Tree
+from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
-from uploader.hub.chains import exposure
-from uploader.hub.round import HubRound
-from uploader.local.cache import Cache
-from uploader.local.disk_watch import DiskWatch
-from uploader.local.hasher import Hasher
-from uploader.local.listing import Listing, read_listing
-from uploader.local.progress import Progress, Say
-from uploader.local.resolved_file import ResolvedFile
-from uploader.local.survey import Survey
+from uploader.formats.blobs import Blob
+from uploader.formats.resolved import Resolved
 from uploader.manifest.load import load_manifest
-from uploader.planning.missing import missing_problems
-from uploader.planning.resolution import Resolution
-from uploader.planning.scope import Names, Scope
-from uploader.planning.suggestion import suggested_rule
-from uploader.planning.tree import Tree
+from uploader.manifest.scope import Names, Scope
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
-from uploader.record.model import Blob
-from uploader.record.resolved import Resolved
+from uploader.progress import Progress, Say
+from uploader.remote.chains import exposure
+from uploader.remote.restore import Restorer
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import HubOptions, open_hub
 from uploader.text import counted
-from uploader.transfer.audit import audit
-from uploader.transfer.claims import NO_RECORDS, aside_warnings, claims_in, off_disk
-from uploader.transfer.restore import Restorer
+from uploader.verdict.audit import audit
+from uploader.verdict.claims import NO_RECORDS, aside_warnings, claims_in, off_disk
+from uploader.verdict.missing import missing_problems
 
 
 @dataclass(kw_only=True)
@@ -61,47 +62,49 @@ def verify(
         resolved_file = ResolvedFile(
             resolved_path(loaded, resolved, options.sandbox_folder), loaded.round, options.endpoint
         )
-        survey = Survey(loaded, folder, scope, resolved_file.path, options.sandbox_folder)
+        outputs = Outputs(loaded, folder, scope, resolved_file.path, options.sandbox_folder)
         listing = (
             None if outroot_listing is None else read_listing(outroot_listing, root_spellings(folder, root))
         )
-        has_disk = not listing and folder is not None and not survey.absent_root()
+        has_disk = not listing and folder is not None and not outputs.absent_root()
         if listing and not listing.hashes:
             result.scope = "names"
             message = "the listing proves names only: not that the Hub has the bytes that were on that disk."
             result.add(Problem("names-only", message, ExitCode.OK))
         elif not listing and not has_disk:
             if root is not None:
-                raise UploaderError.of(*filter(None, [survey.absent_root()]))
+                raise UploaderError.of(*filter(None, [outputs.absent_root()]))
             result.scope = "records"
             progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
         with open_hub(options, progress, loaded) as hub:
             previous = resolved_file.load()
             if resolved_file.damage:
                 raise UploaderError.of(resolved_file.damage_problem())
-            remote, watch = HubRound(hub, loaded, Cache(None, progress.say)), DiskWatch(stall_timeout)
+            remote, watchdog = RemoteRound(hub, loaded, Cache(None, progress.say)), Watchdog(stall_timeout)
             try:
-                _Verification(result, survey, remote, watch, progress).run(listing, has_disk, previous, deep)
+                _Verification(result, outputs, remote, watchdog, progress).run(
+                    listing, has_disk, previous, deep
+                )
             finally:
-                watch.abandon()
+                watchdog.abandon()
     return passed(result)
 
 
 @dataclass
 class _Verification:
     result: VerifyResult
-    survey: Survey
-    remote: HubRound
-    watch: DiskWatch
+    outputs: Outputs
+    remote: RemoteRound
+    watchdog: Watchdog
     progress: Progress
 
     def run(self, listing: Listing | None, has_disk: bool, previous: Resolved | None, deep: bool) -> None:
-        result, rules, scope = self.result, self.survey.rules, self.survey.scope
-        hasher = Hasher(self.survey.root, Cache(None, self.progress.say), self.watch, scan=False)
+        result, rules, scope = self.result, self.outputs.rules, self.outputs.scope
+        hasher = Hasher(self.outputs.root, Cache(None, self.progress.say), self.watchdog, scan=False)
         disk = (
-            self.survey.of_disk(self.watch)
+            self.outputs.of_disk(self.watchdog)
             if has_disk
-            else self.survey.of_listing(listing.tree if listing else Tree())
+            else self.outputs.of_listing(listing.tree if listing else Tree())
         )
         result.add(*disk.problems)
         result.disk, result.suggested_rule = disk.file_count, suggested_rule(rules.manifest, disk)
@@ -128,24 +131,27 @@ class _Verification:
         if deep:
             result.add(*Restorer(self.remote.hub, self.progress).check(list(checked.held.values())))
         if has_disk:
-            result.add(*self.survey.changes_since(disk, hasher, self.watch))
+            result.add(*self.outputs.changes_since(disk, hasher, self.watchdog))
         result.disk += sum(path in checked.held or path in checked.failed for path in elsewhere)
         result.matched = len(checked.held.keys() - {p.path for p in result.problems}) + len(disk.discarded)
 
-    def _hashes(self, disk: Resolution, hasher: Hasher) -> dict[str, Blob]:
-        files = [item.file for item in disk.items]
+    def _hashes(self, disk: ClassifiedTree, hasher: Hasher) -> dict[str, Blob]:
+        files = [item.file for item in disk.declared]
         self.progress.stage("hashing", len(files), sum(file.size for file in files))
         self.result.add(*hasher.read(files, self.progress.advance))
-        digests = ((item, hasher.digests.get(item.path)) for item in disk.items)
+        digests = ((item, hasher.digests.get(item.path)) for item in disk.declared)
         return {item.path: Blob(item.target, d.size, d.sha256, d.git) for item, d in digests if d}
 
     def _exposures(self) -> list[Problem]:
         reasons = (
-            exposure(link, links[0]) for links in self.remote.links.values() for link in links if link.head
+            exposure(member, members[0])
+            for members in self.remote.members.values()
+            for member in members
+            if member.head
         )
         return [Problem("visibility", reason, ExitCode.OK) for reason in reasons if reason]
 
 
-def _listed(disk: Resolution, listing: Listing | None) -> dict[str, Blob]:
+def _listed(disk: ClassifiedTree, listing: Listing | None) -> dict[str, Blob]:
     hashes = listing.hashes if listing else {}
-    return {item.path: Blob(item.target, -1, hashes.get(item.path, ""), "") for item in disk.items}
+    return {item.path: Blob(item.target, -1, hashes.get(item.path, ""), "") for item in disk.declared}

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from uploader.errors import Result, usage_error
-from uploader.local.alerts import DEADLINE_SECONDS, Say, say_safely
-from uploader.local.gpus import has_nvidia_smi
-from uploader.local.idle import IdleMonitor
-from uploader.local.idle_spell import Escalation, IdleSettings
-from uploader.local.phase_log import PhaseLog
+from uploader.idle.alerts import DEADLINE_SECONDS, Say, say_safely
+from uploader.idle.gpus import has_nvidia_smi
+from uploader.idle.monitor import IdleMonitor
+from uploader.idle.phase_log import PhaseLog
+from uploader.idle.spell import Escalation, IdleSettings
 from uploader.problems import ExitCode, Problem
 
 DEFAULT_CPU_PHASES = ("*upload*",)

@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
-from uploader.hub.messages import Draft, Folder, Head, Identity, Page
+from uploader.hub.messages import CommitRequest, Folder, Head, Identity, Page
 from uploader.hub.process import Worker
-from uploader.local.threads import chunks, in_parallel, spawn
-from uploader.record.model import Blob, Repo
+from uploader.threads import chunks, in_parallel, spawn
 
 PATHS_PER_REQUEST = 500
 _EXPANDED_PATHS_PER_REQUEST = 50
@@ -20,7 +20,7 @@ _EXPANDED_PATHS_PER_REQUEST = 50
 class Prepared:
     """A commit whose LFS files are transferred, and which waits in its worker to be sent or dropped."""
 
-    draft: Draft
+    draft: CommitRequest
     lfs_paths: frozenset[str]
     worker: Worker
     ticket: int
@@ -63,16 +63,14 @@ class Hub:
 
     def paths_once_visible(self, repo: Repo, commit: str, paths: Sequence[str]) -> dict[str, Blob | Folder]:
         """A new commit may take a moment to reach every server."""
-        patience = self.connection.patience(at_most=30)
+        budget = self.connection.new_budget(at_most=30)
         while True:
             try:
                 return self.paths(repo, commit, paths)
             except HubFailure as failure:
                 if failure.kind is not Kind.NO_REVISION:
                     raise
-                patience.wait_out(
-                    HubFailure(Kind.TRANSIENT, failure.text, doing=f"verifying commit {commit}")
-                )
+                budget.wait_out(HubFailure(Kind.TRANSIENT, failure.text, doing=f"verifying commit {commit}"))
 
     def last_commits(self, repo: Repo, revision: str, paths: Sequence[str]) -> dict[str, str]:
         def ask(some: Sequence[str]) -> dict[str, str]:
@@ -120,10 +118,10 @@ class Hub:
 
     def read_checked(self, repo: Repo, revision: str, blob: Blob) -> bytes:
         """A file that the Hub has listed: other bytes than it listed are a fault of the transfer."""
-        patience = self.connection.patience()
+        budget = self.connection.new_budget()
         while not blob.describes(content := self.read(repo, revision, blob.path)):
             text = f"{blob.path} in {repo.id} arrived with other bytes than the Hub lists"
-            patience.wait_out(HubFailure(Kind.CONTENT_MISSING, text))
+            budget.wait_out(HubFailure(Kind.CONTENT_MISSING, text))
         return content
 
     def download(self, repo: Repo, revision: str, blob: Blob, local: str, start: int = 0) -> None:
@@ -142,7 +140,7 @@ class Hub:
 
     def ensure(self, repo: Repo, *, private: bool) -> tuple[Head, bool]:
         """The repo's head, and whether it had to be created. It looks first, since creation is rationed."""
-        patience, was_created = self.connection.patience(), False
+        budget, was_created = self.connection.new_budget(), False
         while (head := self.head(repo)) is None:
             try:
                 if was_created:
@@ -158,14 +156,14 @@ class Hub:
                     ) from failure
                 if failure.kind in RETRYABLE and (head := self.head(repo)):
                     return head, True
-                patience.wait_out(failure)
+                budget.wait_out(failure)
         return head, was_created
 
     def expect_commits(self) -> None:
         """Have the worker load what commits need while files are hashed. A failure shows at the first one."""
         spawn(self.connection.worker().call, "load")
 
-    def prepare(self, draft: Draft) -> Prepared:
+    def prepare(self, draft: CommitRequest) -> Prepared:
         worker, ticket = self.connection.worker(), next(self._tickets)
         try:
             lfs_paths = self.connection.once(

@@ -3,11 +3,10 @@
 import hashlib
 from collections.abc import Callable, Mapping
 
+from uploader.disk.sources import HubFile, Source, SourceChanged, Upload, content_of
+from uploader.formats.blobs import Blob, Repo
 from uploader.hub.client import Hub
 from uploader.hub.messages import Folder
-from uploader.local.sources import SourceChanged, content_of
-from uploader.planning.parcels import HubFile, Source, Upload
-from uploader.record.model import Blob, Repo
 
 
 class Comparer:

@@ -7,8 +7,8 @@ from typing import Any
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Window
 from uploader.hub.process import Worker
-from uploader.hub.retry import Pace, Patience
-from uploader.local.progress import Progress
+from uploader.hub.retry import Pace, RetryBudget
+from uploader.progress import Progress
 
 _XET_FAILURES_TOLERATED = 1
 
@@ -46,13 +46,13 @@ class Connection:
                 self._workers = [*(worker for worker in self._workers if worker.is_alive), self._current]
             return self._current
 
-    def patience(self, at_most: float | None = None) -> Patience:
+    def new_budget(self, at_most: float | None = None) -> RetryBudget:
         budget = self._retry_budget if at_most is None else min(at_most, self._retry_budget)
-        return Patience(budget, self._stopped, self._progress.say)
+        return RetryBudget(budget, self._stopped, self._progress.say)
 
     def once(self, doing: str, name: str, *arguments: object, worker: Worker | None = None) -> Any:
         try:
-            with self._paces[name in ("read", "download")].admit(self.patience(), is_brief=worker is None):
+            with self._paces[name in ("read", "download")].admit(self.new_budget(), is_brief=worker is None):
                 return (worker or self.worker()).call(name, *arguments)
         except HubFailure as failure:
             failure.doing = doing
@@ -67,7 +67,7 @@ class Connection:
         unless: Kind | None = None,
     ) -> Any:
         """Retry a call that is safe to repeat, `unless` it fails so. A change in `done` is progress."""
-        patience, reached = self.patience(), done()
+        budget, reached = self.new_budget(), done()
         while True:
             try:
                 return self.once(doing, name, *arguments)
@@ -75,8 +75,8 @@ class Connection:
                 if failure.kind is unless:
                     raise
                 if reached != (reached := done()):
-                    patience.renew()
-                patience.wait_out(failure)
+                    budget.renew()
+                budget.wait_out(failure)
 
     def note_transfer_failure(self, failure: HubFailure) -> None:
         """After a stall or repeated failures of Xet, go on over plain LFS, which takes a new process."""

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from uploader.formats.blobs import Repo
+from uploader.formats.census import Tally
 from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.hub.messages import Folder, Page
-from uploader.local.threads import in_parallel
-from uploader.planning.tree import join, name_of
-from uploader.record.census import Tally
-from uploader.record.model import Repo
+from uploader.paths import join, name_of
+from uploader.threads import in_parallel
 
 _PAGE_ENTRIES = 1000
 # Below this, listing a folder anew costs no more than finding out which part of it changed.

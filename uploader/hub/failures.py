@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 
+from uploader.disk.digest import FileChanged
 from uploader.hub.messages import Window
-from uploader.local.digest import FileChanged
 from uploader.problems import ExitCode, Problem
 
 

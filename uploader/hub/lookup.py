@@ -4,13 +4,13 @@ import marshal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from uploader.disk.cache import Cache
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.pack import PACK_FOLDER
 from uploader.hub.client import PATHS_PER_REQUEST, Hub
 from uploader.hub.messages import Folder
-from uploader.local.cache import Cache
-from uploader.local.threads import in_parallel
-from uploader.planning.pack import PACK_FOLDER
-from uploader.planning.tree import ancestors, folder_of, join, name_of, with_ancestors
-from uploader.record.model import Blob, Repo
+from uploader.paths import ancestors, folder_of, join, name_of, with_ancestors
+from uploader.threads import in_parallel
 
 # A directory lists in ten requests at the most, and mostly in far fewer than its names would take.
 _LIST_INSTEAD_ABOVE = 1000

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from uploader.planning.parcels import Upload
-from uploader.record.model import Blob, Repo
+from uploader.disk.sources import Upload
+from uploader.formats.blobs import Blob, Repo
 
 
 class Head(NamedTuple):
@@ -33,7 +33,7 @@ class Identity(NamedTuple):
         return (repo_id.rpartition("/")[0] or self.name).lower() in self.namespaces
 
 
-class Draft(NamedTuple):
+class CommitRequest(NamedTuple):
     """A commit to be made. With `parent`, the Hub refuses it if the repo has moved on."""
 
     repo: Repo

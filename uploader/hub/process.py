@@ -14,8 +14,8 @@ from typing import IO, Any
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.launch import launch
 from uploader.hub.messages import Window
-from uploader.local.threads import spawn
 from uploader.text import human_duration, redact
+from uploader.threads import spawn
 
 _START_SECONDS = 120.0
 

@@ -19,7 +19,7 @@ _ROUNDING_SECONDS = 0.5
 _LONGEST_IDLE_TRY_SECONDS = 120.0
 
 
-class Patience:
+class RetryBudget:
     """The time that one piece of work may go on failing. It starts over whenever the work moves."""
 
     def __init__(self, budget: float, stopped: threading.Event, say: Callable[[str], None]) -> None:
@@ -88,13 +88,11 @@ class Pace:
             self._refilled_at = time.monotonic() + window.seconds + _ROUNDING_SECONDS
 
     @contextmanager
-    def admit(self, patience: Patience, *, is_brief: bool) -> Iterator[None]:
+    def admit(self, budget: RetryBudget, *, is_brief: bool) -> Iterator[None]:
         """Near the limit, brief calls go one at a time, so that parallel ones cannot overrun it."""
         with self._single_file if self._is_low and is_brief else nullcontext():
             if (seconds := self._refilled_at - time.monotonic()) > 0:
-                patience.wait_out(
-                    HubFailure(Kind.RATE_LIMITED, "the Hub's request limit is reached", seconds)
-                )
+                budget.wait_out(HubFailure(Kind.RATE_LIMITED, "the Hub's request limit is reached", seconds))
             yield
 
 

@@ -5,13 +5,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from uploader.errors import UploaderError
-from uploader.manifest.chains import build_chain
+from uploader.manifest.build import (
+    RuleBuilder,
+    build_chain,
+    duplicate_names,
+    read_hub_path,
+    unknown_overrides,
+)
 from uploader.manifest.documents import Document, follow_extends, parse_document, read_document
 from uploader.manifest.hub_paths import parse_round
 from uploader.manifest.model import MANIFEST_NAME, Chain, Manifest, Root
 from uploader.manifest.node import Node
 from uploader.manifest.repo_ids import normalize_repo_id
-from uploader.manifest.rules import RuleBuilder, duplicate_names, read_hub_path, unknown_overrides
 from uploader.manifest.variables import VariableError, parse_variables
 from uploader.problems import ExitCode, Position, Problem
 

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from uploader.formats.blobs import RepoType
 from uploader.manifest.globs import GlobSet
 from uploader.problems import ExitCode, Position, Problem
-
-RepoType = Literal["dataset", "model"]
 
 DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000}
 MANIFEST_NAME = "artifacts.yaml"

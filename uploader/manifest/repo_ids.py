@@ -3,7 +3,7 @@
 import re
 
 from uploader.errors import usage_error
-from uploader.manifest.model import RepoType
+from uploader.formats.blobs import RepoType
 from uploader.manifest.spelling import quoted
 
 MAX_NAME_LENGTH = 96

@@ -1,148 +1,101 @@
-"""Builds artifacts, discards and ignores. What it builds is only used if it added no problem."""
+"""Which rule of a manifest takes a path."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from uploader.manifest.glob_reader import GlobReader
+from uploader.disk.walk import DiskFile
 from uploader.manifest.globs import GlobSet
-from uploader.manifest.hub_paths import HubPathError, parse_prefix, parse_strip
-from uploader.manifest.model import Artifact, Chain, Count, Discard, Each, Expected, Ignore
-from uploader.manifest.node import Node
-from uploader.manifest.spelling import choose_from, listed, quoted
-from uploader.problems import Problem
+from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Discard, Ignore, Manifest, Rule
 
-_NO_CHAIN = Chain("", "dataset", ())
+_TEXT_RESULTS = "**/*.{json,jsonl,txt}"
 
 
-class RuleBuilder:
-    """`chains` is None where an error elsewhere leaves it open which repos there are."""
+class Ruling(NamedTuple):
+    """The rule that takes a file, if any, and why an earlier `discard` or `ignore` did not."""
 
-    def __init__(self, round_name: str, chains: dict[str, Chain] | None, problems: list[Problem]) -> None:
-        self._round = round_name
-        self._chains = chains
-        self._problems = problems
-        self._globs = GlobReader(problems)
+    rule: Artifact | Discard | Ignore | None
+    passed_over: str = ""
 
-    def discard(self, node: Node) -> Discard:
-        return Discard(
-            name=node.text("name"),
-            files=self._globs.glob_set(node, "files"),
-            excepted=self._globs.glob_set(node, "except"),
-            position=node.position,
-            reason=(node.text("reason") or "").strip(),
-            regen_recipe=(node.text("regen_recipe") or "").strip() or None,
-        )
 
-    def ignore(self, node: Node) -> Ignore:
-        return Ignore(
-            name=node.text("name"),
-            files=self._globs.glob_set(node, "files"),
-            excepted=self._globs.glob_set(node, "except"),
-            position=node.position,
-            reason=(node.text("reason") or "").strip(),
-        )
+def describe(rule: Rule) -> str:
+    kind = type(rule).__name__.lower()
+    return f"{kind} `{rule.name}`" if rule.name else f"the {kind} rule at {rule.position}"
 
-    def artifact(self, node: Node) -> Artifact:
-        chain = self._chain(node)
-        for key in ("pack", "split"):
-            if chain.type == "model" and node.flag(key):
-                message = f"a model could not be loaded after `{key}`; remove it, or use a dataset repo"
-                self._problems.append(node.fields[key].problem("invalid-value", message))
-        prefix = read_hub_path(node, "prefix", lambda text: parse_prefix(text, self._round), self._problems)
-        return Artifact(
-            name=node.text("name") or "",
-            files=self._globs.glob_set(node, "files"),
-            excepted=self._globs.glob_set(node, "except"),
-            position=node.position,
-            chain=chain,
-            prefix=self._round if prefix is None else prefix,
-            strip=read_hub_path(node, "strip", parse_strip, self._problems) or "",
-            expect=tuple(Expected(str(glob), glob.position) for glob in self._globs.valid(node, "expect")),
-            each=tuple(map(self._each, node.each("each"))),
-            count=self._count(node) or Count(),
-            overrides=frozenset(map(str, node.each("overrides"))),
-            allow_secrets=self._globs.glob_set(node, "allow_secrets"),
-            mutable=bool(node.flag("mutable")),
-            keep_local=bool(node.flag("keep_local")),
-            follow_symlinks=bool(node.flag("follow_symlinks")),
-            pack=bool(node.flag("pack")),
-            split=bool(node.flag("split")),
-        )
 
-    def always_upload(self, entries: list[Node]) -> tuple[GlobSet, GlobSet]:
-        """The globs that add, and those that exempt."""
-        texts = [str(node) for node in entries if self._globs.accepts(str(node).removeprefix("!"), node)]
-        adding = GlobSet(text for text in texts if not text.startswith("!"))
-        return adding, GlobSet(text[1:] for text in texts if text.startswith("!"))
+class Rules:
+    def __init__(self, manifest: Manifest, *, root_in_raw_completions: bool = False) -> None:
+        self.manifest = manifest
+        self._giving_up: tuple[Discard | Ignore, ...] = (*manifest.discards, *manifest.ignores)
+        inherited = [_TEXT_RESULTS] if root_in_raw_completions else []
+        self._always = GlobSet([*BUILT_IN_ALWAYS_UPLOAD, *inherited, *manifest.always_upload.patterns])
+        self._overriding = [artifact for artifact in manifest.artifacts if artifact.overrides]
+        self._private = [a for a in manifest.artifacts if a.chain.repos[0].private]
+        self._plain = {artifact: Ruling(artifact) for artifact in manifest.artifacts}
 
-    def _chain(self, artifact: Node) -> Chain:
-        chains, named = self._chains, artifact.get("repo")
-        if not chains:
-            return _NO_CHAIN
-        if named and str(named) not in chains:
-            by_id = [key for key, chain in chains.items() if any(r.id == str(named) for r in chain.repos)]
-            fix = f"write its key, {quoted(by_id[0])}" if by_id else choose_from(str(named), chains)
-            self._problems.append(
-                named.problem("unknown-repo", f"`repos` has no {quoted(str(named))}; {fix}")
-            )
-        if "repo" not in artifact.fields and len(chains) > 1:
-            message = f"`repo` is needed where there are several; add it, with one of {listed(chains)}"
-            self._problems.append(artifact.problem("missing-key", message))
-        return chains.get(str(named), _NO_CHAIN) if named or len(chains) > 1 else next(iter(chains.values()))
+    def rule_on(self, path: str, is_binary: Callable[[str], bool]) -> Ruling:
+        passed_over = ""
+        beaten: list[Rule] = []
+        for rule in self._giving_up:
+            if not rule.matches(path):
+                continue
+            if self._overrider(rule, path):
+                beaten.append(rule)
+            elif self._must_upload(path):
+                passed_over = f"{describe(rule)} matches it, but cannot take an `always_upload` file"
+            elif isinstance(rule, Discard) and not is_binary(path):
+                passed_over = f"{describe(rule)} matches it, but takes binary files only, and this is text"
+            else:
+                return Ruling(rule)
+        if beaten:
+            return Ruling(self._overrider(beaten[0], path), f"it overrides {describe(beaten[0])}")
+        artifact = self._artifact_for(path)
+        return self._plain[artifact] if artifact and not passed_over else Ruling(artifact, passed_over)
 
-    def _each(self, node: Node) -> Each:
-        if "has" not in node.fields and "count" not in node.fields:
-            self._problems.append(
-                node.problem("missing-key", "this `each` checks nothing; add `has` or `count`")
-            )
-        folder = "".join(str(glob).rstrip("/") for glob in self._globs.valid(node, "dir"))
-        if folder == ".":
-            message = "`dir` names folders below the root; for the root's own files use `expect`"
-            self._problems.append(node.fields["dir"].problem("invalid-glob", message))
-        has = tuple(map(str, self._globs.valid(node, "has")))
-        return Each(folder, has, self._count(node), node.position)
+    def declaring(self, path: str) -> Artifact | None:
+        """The artifact that takes a recorded file. It may be text, so no `discard` does."""
+        rule = self.rule_on(path, lambda path: False).rule
+        return rule if isinstance(rule, Artifact) else None
 
-    def _count(self, owner: Node) -> Count | None:
-        if (node := owner.get("count")) is None:
+    def _artifact_for(self, path: str) -> Artifact | None:
+        for artifact in self.manifest.artifacts:
+            if artifact.matches(path) and not self._overrider(artifact, path):
+                return artifact
+        # Artifacts that override each other: the first still takes the file.
+        return next((artifact for artifact in self._overriding if artifact.matches(path)), None)
+
+    def private_rival(self, artifact: Artifact, file: DiskFile) -> Artifact | None:
+        """An artifact for a private repo that matches a file, or a link's target, that this would expose."""
+        if not self._private or artifact.chain.repos[0].private:
             return None
-        if isinstance(node.value, int):
-            return Count(node.value, node.value)
-        least, most = node.number("min"), node.number("max")
-        count = Count(1 if least is None else least, most)
-        if not count.holds(count.min):
-            message = f"no number is at least {count.min} and at most {most}; lower `min`, or raise `max`"
-            self._problems.append(node.problem("invalid-value", message))
-        return count
+        return next(
+            (a for a in self._private if a.matches(file.path) or (file.real and a.matches(file.real))), None
+        )
 
-
-def read_hub_path(owner: Node, key: str, parse: Callable[[str], str], problems: list[Problem]) -> str | None:
-    if (node := owner.get(key)) is None:
+    def ignoring(self, path: str, *, may_be_folder: bool) -> Ignore | None:
+        """The rule that ignores a link, or an entry that cannot be read."""
+        if self._must_upload(path):
+            return None
+        for rule in self.manifest.ignores:
+            taken = rule.matches(path) or (may_be_folder and rule.files.covers(path))
+            wanted_below = may_be_folder and (
+                rule.excepted.may_match_below(path)
+                or any(rule.name in a.overrides and a.files.may_match_below(path) for a in self._overriding)
+            )
+            if taken and not self._overrider(rule, path) and (rule.matches(path) or not wanted_below):
+                return rule
         return None
-    try:
-        return parse(str(node))
-    except HubPathError as error:
-        problems.append(node.problem(f"invalid-{key}", f"`{key}` {error}"))
+
+    def gives_up_folder(self, folder: str) -> bool:
+        return any(rule.files.covers(folder) for rule in self._giving_up)
+
+    def may_leave_root(self, folder: str) -> bool:
+        return any(a.follow_symlinks and a.files.may_match_below(folder) for a in self.manifest.artifacts)
+
+    def _must_upload(self, path: str) -> bool:
+        return self._always.matches(path) and not self.manifest.always_upload_exempt.matches(path)
+
+    def _overrider(self, rule: Rule, path: str) -> Artifact | None:
+        for artifact in self._overriding:
+            if rule.name in artifact.overrides and artifact.matches(path):
+                return artifact
         return None
-
-
-def duplicate_names(artifacts: list[Node]) -> list[Problem]:
-    first: dict[str, Node] = {}
-    return [
-        name.problem("duplicate-name", f"the artifact at {earlier.position} has this name too; rename one")
-        for artifact in artifacts
-        if (name := artifact.get("name")) and (earlier := first.setdefault(str(name), name)) is not name
-    ]
-
-
-def unknown_overrides(artifacts: list[Node], rules: list[Node]) -> list[Problem]:
-    problems = []
-    for artifact in artifacts:
-        for entry in artifact.each("overrides"):
-            names = [name for rule in rules if rule is not artifact and (name := rule.text("name"))]
-            if str(entry) not in names:
-                fix = (
-                    choose_from(str(entry), names) if names else "give the rule that it should beat a `name`"
-                )
-                problems.append(
-                    entry.problem("unknown-rule", f"no other rule is named {quoted(str(entry))}; {fix}")
-                )
-    return problems

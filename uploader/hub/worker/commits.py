@@ -11,17 +11,16 @@ from dataclasses import dataclass, field
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants
 from huggingface_hub.lfs import LFS_HEADERS
 
+from uploader import limits
+from uploader.disk.digest import FileChanged
+from uploader.disk.sources import Slice, SourceChanged, Upload, WholeFile, content_of
+from uploader.disk.walk import stamp_of
+from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
-from uploader.hub.messages import Draft
+from uploader.hub.messages import CommitRequest
 from uploader.hub.worker.reads import headers
 from uploader.hub.worker.transport import ENDPOINT, as_failure, hooks, session
-from uploader.local.digest import FileChanged
-from uploader.local.sources import SourceChanged, content_of
-from uploader.local.threads import spawn
-from uploader.local.walk import stamp_of
-from uploader.planning import limits
-from uploader.planning.parcels import Slice, Upload, WholeFile
-from uploader.record.model import Blob, Repo
+from uploader.threads import spawn
 
 api = HfApi(library_name="uploader")
 
@@ -69,7 +68,7 @@ def create_repo(repo: Repo, private: bool) -> None:
     api.create_repo(repo.id, repo_type=repo.type, private=private)
 
 
-def prepare(ticket: int, draft: Draft) -> frozenset[str]:
+def prepare(ticket: int, draft: CommitRequest) -> frozenset[str]:
     """Transfer the LFS files and encode the commit. Returns the paths that go by LFS."""
     additions = _additions(draft)
     lfs_paths = {a.upload.blob.path for a in additions if (draft.repo, a.upload.blob) in _transferred}
@@ -102,7 +101,7 @@ def drop(ticket: int) -> None:
     paused.released.set()
 
 
-def _additions(draft: Draft) -> list[_Addition]:
+def _additions(draft: CommitRequest) -> list[_Addition]:
     additions, errors = [], {}
     for upload in draft.uploads:
         try:
@@ -171,7 +170,7 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
     return HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({error})")
 
 
-def _encode(ticket: int, draft: Draft, additions: list[_Addition]) -> None:
+def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> None:
     paused = _Paused([(draft.repo, upload.blob) for upload in draft.uploads])
 
     def pause() -> None:

@@ -10,10 +10,10 @@ from urllib.parse import quote, urlsplit
 
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
+from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Folder, Head, Identity, Page
 from uploader.hub.worker.transport import ENDPOINT, session, streamed
-from uploader.record.model import Blob, Repo
 
 
 def headers() -> dict[str, str]:

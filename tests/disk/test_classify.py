@@ -1,0 +1,182 @@
+"""Rules against plain lists of paths."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from uploader.disk.classify import resolve
+from uploader.disk.layout import layout_problems
+from uploader.disk.suggestion import suggested_rule
+from uploader.disk.walk import DiskFile, Tree
+from uploader.filetypes import has_binary_name, is_binary
+from uploader.manifest.load import load_manifest
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
+from uploader.text import printable
+from uploader.verdict.missing import missing_problems
+
+HEAD = "version: 1\nround: r\nrepos: {data: {id: lab/data}}\n"
+
+
+@pytest.fixture(scope="module")
+def rules_of(tmp_path_factory):
+    path = tmp_path_factory.mktemp("round") / "artifacts.yaml"
+
+    def rules_of(text, **options):
+        path.write_text(HEAD + text)
+        return Rules(load_manifest(path), **options)
+
+    return rules_of
+
+
+def resolved(rules, paths, folders=()):
+    return resolve(
+        rules, Tree([DiskFile(path, 1) for path in paths], list(folders)), Scope(), has_binary_name
+    )
+
+
+def fates(disk):
+    found = [(item.path, item.artifact.name) for item in disk.declared] + [
+        (f.path, "undeclared") for f in disk.undeclared
+    ]
+    return (
+        found
+        + [(f.path, "discard") for f, _ in disk.discarded]
+        + [(f.path, "ignore") for f, _ in disk.ignored]
+    )
+
+
+def test_the_order_of_rules(rules_of):
+    rules = rules_of("""
+artifacts:
+  - {name: first, files: ["d/*.json", "run/**"], except: ["run/skip/"]}
+  - {name: second, files: "**/*.txt"}
+  - {name: best, files: "run/best/*", overrides: [state]}
+discard: [{name: state, files: "run/**", reason: x}]
+ignore: [{files: ["**/*.log", "tmp/", "hf_dl/"], reason: x}]
+always_upload: ["tmp/keep/**", "!hf_dl/**"]
+""")
+    expected = {
+        "d/a.json": "first",
+        "d/s/b.json": "undeclared",
+        "run/o.pt": "discard",
+        "run/state.json": "first",
+        "run/a.txt": "first",
+        "run/skip/a.txt": "second",
+        "run/best/w.pt": "best",
+        "run/a.log": "ignore",
+        "tmp/a.txt": "ignore",
+        "tmp/keep/a.txt": "second",
+        "tmp/my_completions.json": "undeclared",
+        "hf_dl/completions.json": "ignore",
+    }
+    assert dict(fates(resolved(rules, expected))) == expected
+
+
+def test_a_root_inside_raw_completions_keeps_its_text(rules_of):
+    text = 'artifacts: [{name: a, files: "a"}]\nignore: [{files: "**", reason: x}]'
+    assert fates(resolved(rules_of(text, root_in_raw_completions=True), ["x.json"])) == [
+        ("x.json", "undeclared")
+    ]
+
+
+SEGMENTS = st.sampled_from(
+    ["a", "b", ".c", "raw_completions", "[x]", "{1,2}", 'it\'s "q"', "é *", "#", "[phase=up]"]
+)
+PATHS = st.sets(
+    st.builds(
+        lambda parts, suffix: "/".join(parts) + suffix,
+        st.lists(SEGMENTS, min_size=1, max_size=4),
+        st.sampled_from([".json", ".pt", ".log", "_"]),
+    ),
+    max_size=30,
+)
+GLOBS = st.lists(
+    st.sampled_from(["**", "a/", "*/*.pt", "**/*.json", "**/b/**", "*", "**/*.{log,pt}"]),
+    min_size=1,
+    max_size=2,
+    unique=True,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(PATHS, GLOBS, GLOBS, GLOBS)
+def test_each_file_has_one_fate_and_the_suggested_rule_declares_the_rest(
+    rules_of, paths, files, discard, ignore
+):
+    text = (
+        f"discard: [{{files: {json.dumps(discard)}, reason: x}}]\nignore: "
+        f"[{{files: {json.dumps(ignore)}, reason: x}}]\n"
+    )
+    text += f"artifacts:\n  - name: a\n    files: {json.dumps(files)}\n"
+    rules = rules_of(text)
+    disk = resolved(rules, paths)
+    assert sorted(path for path, _ in fates(disk)) == sorted(paths)
+    assert all(file.path.endswith(".pt") for file, _ in disk.discarded)
+    assert not any("/raw_completions/" in f"/{f.path}" and f.path.endswith(".json") for f, _ in disk.ignored)
+    assert [problem.path for problem in disk.problems] == [file.path for file in disk.undeclared]
+    pasted = printable(suggested_rule(rules.manifest, disk) or "")
+    assert resolved(rules_of(text + pasted), paths).undeclared == []
+
+
+def test_everything_that_is_missing_is_named(rules_of):
+    rules = rules_of("""
+artifacts:
+  - name: a
+    files: ["*/adapter/*", "**/*.pt"]
+    expect: ["c{0..2}/adapter/*.json"]
+    each: {dir: "*/adapter", has: [config.json, w.bin], count: 4}
+    count: {max: 2}
+discard: [{files: "**/*.pt", reason: x}]
+""")
+    disk = resolved(rules, ["c0/adapter/config.json", "c0/adapter/w.bin", "c0/o.pt"], ["c2/adapter"])
+    missing = missing_problems(rules, Scope(), disk, ["c1/adapter/config.json"])
+    paths = [
+        "c2/adapter/*.json",
+        "c1/adapter/w.bin",
+        "c2/adapter/config.json",
+        "c2/adapter/w.bin",
+        "*/adapter",
+        "**/*.pt",
+        None,
+    ]
+    assert [problem.path for problem in missing] == paths
+    assert missing_problems(rules, Scope(partial=True), disk) == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["a\\b", "a\nb", "\udcff", "x/.git/HEAD", ".cache/x", "_uploader/x", "_conflicts/x", "a/" * 500 + "x"],
+)
+def test_names_that_the_hub_cannot_hold_are_refused(rules_of, path):
+    rules = rules_of('artifacts: [{name: a, files: "**"}]')
+    problems = layout_problems(rules.manifest, resolved(rules, [path, ".gitkeep", "x/_uploader"]).items)
+    assert [(problem.kind, problem.path) for problem in problems] == [("unsafe-name", path)]
+
+
+@pytest.mark.parametrize(
+    ("pack", "extra", "kinds"),
+    [("false", [], []), ("false", ["d/sub/x"], ["too-wide"]), ("true", ["d/x"], [])],
+)
+def test_a_directory_may_hold_10000_entries_unless_it_is_packed(rules_of, pack, extra, kinds):
+    rules = rules_of(f'artifacts: [{{name: a, files: "**", pack: {pack}}}]')
+    problems = list(
+        layout_problems(rules.manifest, resolved(rules, [f"d/{n}" for n in range(10_000)] + extra).items)
+    )
+    assert [problem.kind for problem in problems] == kinds
+    assert all("pack: true" in problem.message for problem in problems)
+
+
+def test_text_is_told_from_binary_by_content():
+    text = [
+        b"",
+        b"\x1b[0m log\r\n",
+        "é".encode("latin-1"),
+        "text".encode("utf-16"),
+        "日本語".encode("shift-jis"),
+        "é".encode()[:1],
+    ]
+    assert not any(map(is_binary, text))
+    assert all(map(is_binary, [b"PK\x03\x04\0", b"\x80\x04\x95", bytes(100), b"\xff\xd8\xff\xe0"]))

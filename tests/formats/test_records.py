@@ -1,0 +1,145 @@
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from uploader.formats import census, resolved
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.ledger import Ledger, merged
+from uploader.formats.pack import decode_index
+from uploader.formats.record import (
+    DamagedRecord,
+    Entry,
+    Record,
+    Reroute,
+    decode_record,
+    encode_record,
+    entry_bytes,
+    record_path,
+)
+
+SEEDED = settings(derandomize=True, deadline=None, max_examples=150)
+HOME, OTHER = Repo("lab/data", "dataset"), Repo("lab/data-2", "dataset")
+RELEASED = Path(__file__).parent / "version_1"
+
+
+def entry(path, version, content, repo=HOME, form="plain", prefix="r", target=None):
+    sha256, target = hashlib.sha256(content.encode()).hexdigest(), target or f"{prefix}/{path}"
+    blobs = {
+        "plain": (Blob(target, 1, sha256, "ab" * 20),),
+        "packed": (Blob(f"{prefix}/packed/000000-ab.jsonl", 9, "cd" * 32, "ef" * 20),),
+        "split": tuple(Blob(f"{target}.{n}", 1, "01" * 32, "23" * 20) for n in range(3)),
+    }[form]
+    return Entry(path, target, "a", version, 1, sha256, repo, "", blobs, (0, 9) if form == "packed" else None)
+
+
+ENTRIES = st.builds(
+    entry,
+    st.sampled_from(["x", "d/x", 'd/é "q"', "r/r"]),
+    st.integers(1, 3),
+    st.sampled_from("ab"),
+    st.sampled_from([HOME, OTHER]),
+    st.sampled_from(["plain", "packed", "split"]),
+    st.sampled_from(["r", "p/d"]),
+)
+RECORDS = st.lists(st.lists(ENTRIES, max_size=4).map(Record), max_size=4)
+
+
+def ledger(records):
+    return Ledger(records, lambda repo: "one family")
+
+
+def outcome(records):
+    return ledger(records).current, {
+        path: {e.sha256 for e in tied} for path, tied in ledger(records).ties.items()
+    }
+
+
+@SEEDED
+@given(RECORDS, st.randoms())
+def test_merging_depends_on_no_order_repetition_or_compaction(records, random):
+    shuffled = random.sample(records + records, 2 * len(records))
+    assert outcome(shuffled) == outcome(records) == outcome([merged(records[:2]), *records[2:]])
+
+
+@SEEDED
+@given(RECORDS)
+def test_the_highest_version_wins_and_two_hashes_under_it_are_a_conflict(records):
+    current, ties = outcome(records)
+    entries = [entry for record in records for entry in record.entries]
+    for path in {entry.path for entry in entries}:
+        highest = max(entry.version for entry in entries if entry.path == path)
+        hashes = {entry.sha256 for entry in entries if (entry.path, entry.version) == (path, highest)}
+        assert (
+            current[path].version == highest == ledger(records).next_version(path, "one family", "unused") - 1
+        )
+        assert ties.get(path) == (hashes if len(hashes) > 1 else None)
+
+
+def test_two_local_paths_contend_for_one_path_in_the_repo():
+    first, second = entry("a/x", 1, "a", target="r/x"), entry("b/x", 1, "b", target="r/x")
+    assert set(ledger([Record([first, second])]).ties) == {"a/x", "b/x"}
+    assert outcome([Record([first, second._replace(version=2)])]) == ({"b/x": second._replace(version=2)}, {})
+
+
+@SEEDED
+@given(st.lists(ENTRIES, max_size=8))
+def test_a_record_reads_back_whole_and_is_no_larger_than_planned(entries):
+    record = Record(entries, {"o.pt": 5}, [Reroute("lab/data", "lab/data-2", "dataset", "file-cap")])
+    content = encode_record(record, HOME)
+    decoded = decode_record(record_path("r", content), content, HOME)
+    assert (set(decoded.entries), decoded.discards, decoded.reroutes) == (
+        set(entries),
+        record.discards,
+        record.reroutes,
+    )
+    assert len(content) <= 200 + sum(entry_bytes(entry) + 250 * bool(entry.span) for entry in entries)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"[]",
+        b'{"groups": [{"artifact": "a", "files": [[1, 1, 1, "", ""]]}]}',
+        b'{"groups": [{"artifact": "a", "repo": "../x", "files": []}]}',
+    ],
+)
+def test_what_is_not_a_record_is_refused(content):
+    with pytest.raises(DamagedRecord):
+        decode_record(record_path("r", content), content, HOME)
+
+
+def test_the_resolved_manifest_has_one_sorted_file_a_line_and_reads_back():
+    rows = [
+        resolved.FileRow.uploaded(entry(path, 1, "a", form=form))
+        for path, form in (("z", "plain"), ("é", "packed"), ("b", "split"))
+    ]
+    rows.append(resolved.FileRow("bad\udcff\n", "failed", error="its name"))
+    whole = resolved.Resolved("r", "https://hub", "0" * 64, files={row.path: row for row in rows})
+    content = b"".join(resolved.render(whole))
+    assert resolved.parse(content) == whole
+    assert all(json.dumps(row.to_json(), ensure_ascii=False).encode() in content for row in rows[:3])
+    assert [json.loads(line.rstrip(b","))["path"] for line in content.split(b"\n")[8:-2]] == sorted(
+        whole.files
+    )
+
+
+def test_what_version_1_stored_still_opens():
+    """The files in version_1/ were written by the first release. Never regenerate them."""
+    (path,) = RELEASED.glob("v1-*.json")
+    record = decode_record(path.name, path.read_bytes(), HOME)
+    assert sorted(record.entries) == [
+        entry("d/x", 1, "a"),
+        entry("d/y", 2, "b", OTHER, "packed"),
+        entry("z", 3, "c", form="split"),
+    ]
+    assert (record.discards, record.reroutes[0].reason) == ({"o.pt": 5}, "file-cap")
+    rows = resolved.parse((RELEASED / "resolved.json").read_bytes()).files
+    assert list(rows.values()) == [resolved.FileRow.uploaded(entry) for entry in sorted(record.entries)]
+    tally = census.decode((RELEASED / "census.json").read_bytes())["datasets/lab/data"]
+    assert (tally.total, tally.is_exact, tally.folders["b"].cursor) == (8, False, "/api/next")
+    assert decode_index("p", (RELEASED / "index.json").read_bytes())[1] == [("d/y", 1, "ab" * 32, 0, 9)]

@@ -1,0 +1,1 @@
+"""Help with writing a manifest: the drafts of `init`, and the lints of `check`."""

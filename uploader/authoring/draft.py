@@ -1,0 +1,168 @@
+"""Drafts the rules for a tree. Every file that may be a result is declared; none is given up."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from uploader import limits
+from uploader.authoring.draft_globs import exact, folder_glob, grouped, label, name_globs, shape
+from uploader.authoring.draft_models import OPTIMIZER_STATE, model_groups
+from uploader.disk.walk import DiskFile, Tree, Via
+from uploader.manifest.globs import GlobSet
+from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD
+from uploader.paths import folder_of, name_of
+
+ALWAYS_IGNORED = ("**/*.log", "**/*.tmp")
+# No `logs/**`: tools write metrics and transcripts there too.
+NOT_RESULTS = GlobSet(
+    [
+        *ALWAYS_IGNORED,
+        "**/*.log.[0-9]",
+        "**/logs/**/*.{out,err}",
+        "**/slurm-*.{out,err}",
+        "**/*.{pid,swp,incomplete}",
+        *(f"**/{name}" for name in ("nohup.out", ".DS_Store", ".nfs*", ".env", ".git", "wandb/latest-run")),
+        *(f"**/{name}/" for name in (".git", ".cache", ".venv", "__pycache__", ".ipynb_checkpoints")),
+    ]
+)
+
+_OPTIMIZER_STATE = GlobSet(OPTIMIZER_STATE)
+_MOST_MODEL_ARTIFACTS = 3
+_MOST_FOLDER_ARTIFACTS = 4
+_MOST_EACH = 2
+_MOST_HAS = 6
+_MOST_TRIED = 10
+
+
+@dataclass
+class DraftArtifact:
+    name: str
+    globs: list[str]
+    is_model: bool = False
+    each: dict[str, list[str]] = field(default_factory=dict)
+    pack: bool = False
+    follow_symlinks: bool = False
+
+
+@dataclass
+class Draft:
+    """`not_files` names broken links and pipes by exact path: in another cell, that name may be a result."""
+
+    artifacts: list[DraftArtifact]
+    ignored: list[str]
+    not_files: list[str] = field(default_factory=list)
+    optimizer_state: list[str] = field(default_factory=list)
+
+
+def draft_rules(tree: Tree) -> Draft:
+    junk = [file.path for file in tree.files if _is_junk(file.path)]
+    results = [file for file in tree.files if not _is_junk(file.path)]
+    odd = [oddity.path for oddity in tree.oddities if oddity.kind in ("link", "special-file")]
+    seen = [*junk, *odd, *(f"{path}/x" for path in odd)]
+    return Draft(
+        artifacts=_Drafter(results, tree.folders).artifacts(),
+        ignored=list(dict.fromkeys([*ALWAYS_IGNORED, *_matching(NOT_RESULTS.patterns, seen)])),
+        not_files=[exact(p) for p in odd if not is_junk_link(p) and not BUILT_IN_ALWAYS_UPLOAD.matches(p)],
+        optimizer_state=_matching(
+            OPTIMIZER_STATE, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
+        ),
+    )
+
+
+def is_junk_link(path: str) -> bool:
+    return _is_junk(path) or NOT_RESULTS.covers(path)
+
+
+def _is_junk(path: str) -> bool:
+    return NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)
+
+
+def _matching(globs: tuple[str, ...], paths: list[str]) -> list[str]:
+    return [glob for glob in globs if any(map(GlobSet([glob]).matches, paths))]
+
+
+class _Drafter:
+    """Adds artifacts in order; each takes its files from those that are left."""
+
+    def __init__(self, files: list[DiskFile], folders: list[str]) -> None:
+        self._left = files
+        self._folders = folders
+        self._artifacts: list[DraftArtifact] = []
+
+    def artifacts(self) -> list[DraftArtifact]:
+        self._add("completions", _matching(BUILT_IN_ALWAYS_UPLOAD.patterns, self._paths()))
+        models = model_groups(self._paths())
+        if len(models) > _MOST_MODEL_ARTIFACTS:
+            self._add("models", list(models.values()), model_folders=list(models))
+        for folder, glob in models.items():
+            self._add(label(name_of(folder)) or "model", [glob], model_folders=[folder])
+        for top, paths in _distinct_folders(self._paths()).items():
+            self._add(label(top) or "folder", [f"{top}/**/{name}" for name in name_globs(paths)])
+        where = "**/" if any("/" in path for path in self._paths()) else ""
+        self._add("results", [where + name for name in name_globs(self._paths())])
+        return self._artifacts
+
+    def _paths(self) -> list[str]:
+        return [file.path for file in self._left]
+
+    def _add(self, name: str, globs: list[str], model_folders: list[str] | None = None) -> None:
+        globs = [glob.removesuffix("/*") if glob.endswith("**/*") else glob for glob in globs]
+        matches = GlobSet(globs).matches
+        parted = grouped(self._left, lambda file: matches(file.path))
+        taken, self._left = parted.get(True, []), parted.get(False, [])
+        if not taken:
+            return
+        while any(artifact.name == name for artifact in self._artifacts):
+            name += "_more"
+        paths = [file.path for file in taken]
+        small = sum(file.size <= limits.PACK_MEMBER_BYTES for file in taken)
+        self._artifacts.append(
+            DraftArtifact(
+                name,
+                globs,
+                is_model=model_folders is not None,
+                each=self._each(paths, model_folders or list(_cell_globs(paths))),
+                pack=model_folders is None and small > limits.PACK_ADVISED_ABOVE,
+                follow_symlinks=any(file.via is Via.OUTSIDE_LINK for file in taken),
+            )
+        )
+
+    def _each(self, paths: list[str], folder_globs: list[str]) -> dict[str, list[str]]:
+        """What all the folders of a kind hold, for the kinds with the most folders."""
+        kept = (path for path in paths if not _OPTIMIZER_STATE.matches(path) and name_of(path) != "README.md")
+        names = {folder: set(map(name_of, own)) for folder, own in grouped(kept, folder_of).items()}
+        each: dict[str, list[str]] = {}
+        checked: set[str] = set()
+        for glob in filter(None, folder_globs):
+            folders = list(filter(GlobSet([glob]).matches, self._folders))
+            common = sorted(set.intersection(*(names.get(folder, set()) for folder in folders)))
+            if len(common) > _MOST_HAS:
+                common = [name for name in common if shape(name) == exact(name)][:_MOST_HAS]
+            if common and checked.isdisjoint(folders):
+                each[glob] = list(map(exact, common))
+                checked.update(folders)
+            if len(each) == _MOST_EACH:
+                break
+        return each
+
+
+def _cell_globs(paths: list[str]) -> Iterator[str]:
+    """Globs for folders that may be cells, because they share a depth or a name; the larger sets first."""
+    by_depth = grouped(sorted(set(map(folder_of, paths)) - {""}), lambda folder: folder.count("/"))
+    sets = list(by_depth.values())
+    for folders in by_depth.values():
+        sets += grouped(folders, lambda folder: shape(name_of(folder))).values()
+    for folders in sorted(sets, key=len, reverse=True)[:_MOST_TRIED]:
+        if len(folders) > 1:
+            yield folder_glob(folders)
+
+
+def _distinct_folders(paths: list[str]) -> dict[str, list[str]]:
+    """The largest top-level folders that are not cells, which would share most of their file names."""
+    by_top = grouped((path for path in paths if "/" in path), lambda path: path.partition("/")[0])
+    tops = {glob: [p for top in alike for p in by_top[top]] for glob, alike in grouped(by_top, shape).items()}
+    kinds = {top: set(map(shape, set(map(name_of, own)))) for top, own in tops.items()}
+    holders = Counter(kind for own in kinds.values() for kind in own)
+    distinct = [top for top, own in kinds.items() if 2 * sum(holders[kind] > 1 for kind in own) < len(own)]
+    largest = sorted(distinct, key=lambda top: len(tops[top]), reverse=True)[:_MOST_FOLDER_ARTIFACTS]
+    return {top: tops[top] for top in sorted(largest)}

@@ -1,0 +1,125 @@
+"""Writes a draft as a short, commented manifest."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from uploader.authoring.draft import ALWAYS_IGNORED, Draft, DraftArtifact
+from uploader.text import yaml_string
+
+_WIDTH = 110
+_PLAIN = re.compile(r"(?!(?:null|true|false|yes|no|on|off|y|n)\Z)[a-z][\w./-]*", re.ASCII | re.IGNORECASE)
+
+_ARTIFACTS = "artifacts:  # A file goes to the first match. One that no rule takes stops the upload."
+_STARTER_RULES = """\
+  - name: completions
+    files: ["raw_completions/**"]
+    repo: data
+    # expect: ["raw_completions/{a,b}/shard_{0..3}.json"]  # each of these must exist
+  - name: adapters
+    files: ["*/adapter/**"]
+    repo: models
+    each: {dir: "*/adapter", has: [adapter_config.json, adapter_model.safetensors]}
+  - name: results
+    files: ["**/*.{csv,json,jsonl}"]
+    repo: data
+"""
+
+
+@dataclass(frozen=True)
+class Header:
+    """`root` is as the manifest spells it; `schema` is a URL."""
+
+    schema: str
+    round: str
+    root: str
+    repo: str
+    model_repo: str
+
+
+def starter_text(header: Header) -> str:
+    lines = [*_head(header, "A starter: edit the rules to fit what the run will write.", with_models=True)]
+    lines += [_ARTIFACTS, _STARTER_RULES, *_ignore(Draft([], list(ALWAYS_IGNORED)))]
+    return "\n".join(lines) + "\n"
+
+
+def draft_text(header: Header, draft: Draft) -> str:
+    with_models = any(artifact.is_model for artifact in draft.artifacts)
+    lines = [*_head(header, "Drafted from an output tree. Try it with `uploader plan`.", with_models)]
+    lines.append(_ARTIFACTS)
+    if any(artifact.each for artifact in draft.artifacts):
+        lines.append("  # `each` names what all such folders hold now. One without it fails the round.")
+    for artifact in draft.artifacts:
+        lines += _artifact(artifact, with_models)
+    lines += ["", *_ignore(draft)]
+    if draft.optimizer_state:
+        lines += [
+            "",
+            "# Optimizer state is uploaded too. To give it up, uncomment this and fill it in:",
+            "# discard:",
+            *(f"# {line}" for line in _list("  - files: ", draft.optimizer_state)),
+            "#     reason:",
+            "#     regen_recipe:",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _head(header: Header, remark: str, with_models: bool) -> Iterator[str]:
+    yield f"# yaml-language-server: $schema={header.schema}"
+    yield f"# {remark}"
+    yield "version: 1"
+    yield f"round: {_scalar(header.round)}"
+    yield f"root: {_scalar(header.root)}"
+    yield ""
+    yield "repos:  # A missing repo is created private. Overflow takes over when one is full."
+    yield f'  data: {{id: {_scalar(header.repo)}, overflow: ["{header.repo}-{{n}}"]}}'
+    if with_models:
+        repo = header.model_repo
+        yield f'  models: {{id: {_scalar(repo)}, type: model, overflow: ["{repo}-{{n}}"]}}'
+    yield ""
+
+
+def _artifact(artifact: DraftArtifact, name_the_repo: bool) -> Iterator[str]:
+    derived = "  # if it can be rebuilt from the adapters, move it to `ignore`"
+    yield f"  - name: {_scalar(artifact.name)}" + (derived if "merged" in artifact.name else "")
+    yield from _list("    files: ", artifact.globs)
+    if name_the_repo:
+        yield f"    repo: {'models' if artifact.is_model else 'data'}"
+    if artifact.each:
+        yield "    each:"
+    for folder, names in artifact.each.items():
+        in_one_line = f"      - {{dir: {_scalar(folder)}, has: [{', '.join(map(_scalar, names))}]}}"
+        if len(in_one_line) <= _WIDTH:
+            yield in_one_line
+        else:
+            yield f"      - dir: {_scalar(folder)}"
+            yield from _list("        has: ", names)
+    if artifact.pack:
+        yield "    pack: true  # many small files, stored as a few shards"
+    if artifact.follow_symlinks:
+        yield "    follow_symlinks: true  # some of these files lie outside the root"
+
+
+def _ignore(draft: Draft) -> Iterator[str]:
+    yield "ignore:"
+    yield from _list("  - files: ", draft.ignored)
+    yield "    reason: logs, temporary files and local settings"
+    if draft.not_files:
+        yield from _list("  - files: ", draft.not_files)
+        yield "    reason: broken or looping links, pipes and sockets"
+
+
+def _list(lead: str, items: list[str]) -> list[str]:
+    """A list in brackets, wrapped between items."""
+    lines = [f"{lead}[{_scalar(items[0])}"]
+    for item in map(_scalar, items[1:]):
+        if len(lines[-1]) + len(item) + 3 > _WIDTH:
+            lines[-1] += ","
+            lines.append(" " * (len(lead) + 1) + item)
+        else:
+            lines[-1] += f", {item}"
+    return [*lines[:-1], lines[-1] + "]"]
+
+
+def _scalar(text: str) -> str:
+    return text if _PLAIN.fullmatch(text) else yaml_string(text)

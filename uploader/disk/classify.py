@@ -1,0 +1,141 @@
+"""Holds a tree against a manifest: every entry is declared, discarded, ignored or a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from uploader import limits
+from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
+from uploader.manifest.globs import GlobSet
+from uploader.manifest.model import Artifact, Discard, Ignore
+from uploader.manifest.rules import Rules, describe
+from uploader.manifest.scope import Scope
+from uploader.paths import name_of
+from uploader.problems import ExitCode, Problem
+
+# Any of these stops `apply` before it sends a byte; other problems hold back only their file.
+BLOCKING_KINDS = frozenset({"root", "undeclared", "missing", "collision", "too-wide"})
+
+
+class LocalFile(NamedTuple):
+    """A file that an artifact takes. `target` is its path in the repo, before any pack or split."""
+
+    file: DiskFile
+    artifact: Artifact
+    target: str
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+    @property
+    def may_pack(self) -> bool:
+        return self.artifact.pack and self.file.size <= limits.PACK_MEMBER_BYTES
+
+    @property
+    def may_split(self) -> bool:
+        return self.artifact.split and self.file.size > limits.SPLIT_ABOVE_BYTES
+
+
+@dataclass
+class ClassifiedTree:
+    """`is_unseen` stands for a disk that could not be looked at."""
+
+    is_unseen: bool = False
+    declared: list[LocalFile] = field(default_factory=list)
+    discarded: list[tuple[DiskFile, Discard]] = field(default_factory=list)
+    ignored: list[tuple[DiskFile, Ignore]] = field(default_factory=list)
+    undeclared: list[DiskFile] = field(default_factory=list)
+    oddities: list[Oddity] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def file_count(self) -> int:
+        """The entries that are not ignored."""
+        return len(self.declared) + len(self.discarded) + len(self.undeclared) + len(self.oddities)
+
+    def judged_paths(self) -> set[str]:
+        """The paths of the entries that are not ignored."""
+        others: tuple[DiskFile | Oddity, ...] = (
+            *self.undeclared,
+            *self.oddities,
+            *(file for file, _ in self.discarded),
+        )
+        return {item.file.path for item in self.declared} | {entry.path for entry in others}
+
+
+def resolve(
+    rules: Rules,
+    tree: Tree,
+    scope: Scope,
+    is_binary: Callable[[str], bool],
+    on_file: Callable[[], None] = lambda: None,
+) -> ClassifiedTree:
+    found = ClassifiedTree(folders=tree.folders)
+    for file in tree.files:
+        on_file()
+        if not scope.has_path(file.path):
+            continue
+        rule, passed_over = rules.rule_on(file.path, is_binary)
+        if isinstance(rule, Artifact):
+            if not scope.artifacts or rule.name in scope.artifacts:
+                _declare(found, rules, LocalFile(file, rule, rule.path_in_repo(file.path)))
+        elif scope.artifacts:
+            continue
+        elif isinstance(rule, Discard):
+            found.discarded.append((file, rule))
+        elif isinstance(rule, Ignore):
+            found.ignored.append((file, rule))
+        else:
+            found.undeclared.append(file)
+            found.problems.append(_undeclared(file, passed_over))
+    for oddity in tree.oddities:
+        if not _may_be_in_scope(oddity, rules, scope):
+            continue
+        if ignore := rules.ignoring(oddity.path, may_be_folder=oddity.may_be_folder):
+            found.ignored.append((DiskFile(oddity.path, 0), ignore))
+        else:
+            found.oddities.append(oddity)
+            found.problems.append(Problem(oddity.kind, oddity.message, ExitCode.DISK, oddity.path))
+    return found
+
+
+def _undeclared(file: DiskFile, passed_over: str) -> Problem:
+    cause = f"no artifact takes this file; {passed_over}" if passed_over else "no rule takes this file"
+    cause += ", whose name ends in a space" if file.path.endswith(" ") else ""
+    return Problem("undeclared", f"{cause}. Declare it under `artifacts`.", ExitCode.DISK, file.path)
+
+
+def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
+    found.declared.append(item)
+    path, artifact = item.file.path, item.artifact
+    if item.file.via is Via.OUTSIDE_LINK and not artifact.follow_symlinks:
+        found.problems.append(Problem("link", LEAVES_ROOT, ExitCode.DISK, path))
+    if _is_env(path, item.file.real) and not artifact.allow_secrets.matches(path):
+        message = (
+            "a `.env` file is never sent unasked. Add it to `ignore`, or to the artifact's `allow_secrets`."
+        )
+        found.problems.append(Problem("secret", message, ExitCode.DISK, path))
+    if rival := rules.private_rival(artifact, item.file):
+        message = (
+            f"{describe(artifact)} sends it to {artifact.chain.repos[0].id}, which is not marked "
+            f"`private: true`, while {describe(rival)} means it for the private {rival.chain.repos[0].id}. "
+            "Put the private artifact first, or add an `except` to one of them."
+        )
+        found.problems.append(Problem("visibility", message, ExitCode.HUB_REFUSES, path))
+
+
+def _is_env(path: str, real: str) -> bool:
+    return (path.endswith(".env") or bool(real)) and ".env" in (name_of(path), name_of(real))
+
+
+def _may_be_in_scope(oddity: Oddity, rules: Rules, scope: Scope) -> bool:
+    def reaches(globs: GlobSet) -> bool:
+        below = oddity.may_be_folder and (oddity.path == "." or globs.may_match_below(oddity.path))
+        return below or globs.matches(oddity.path)
+
+    chosen = (a for a in rules.manifest.artifacts if a.name in scope.artifacts)
+    return (not scope.only or reaches(scope.only)) and (
+        not scope.artifacts or any(reaches(a.files) for a in chosen)
+    )

@@ -1,0 +1,94 @@
+"""Finds paths that the Hub cannot hold: unsafe names, collisions and directories that are too wide."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from uploader import limits
+from uploader.disk.classify import LocalFile
+from uploader.formats.record import conflicts_folder, records_folder
+from uploader.manifest.families import Families
+from uploader.manifest.model import Manifest
+from uploader.paths import folder_of, is_utf8, with_ancestors
+from uploader.problems import ExitCode, Problem
+from uploader.text import one_line
+
+_UNSAFE_CHARACTER = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
+_REFUSED_FOLDER = re.compile(r"/(\.git|\.cache)/")
+
+
+def layout_problems(manifest: Manifest, items: list[LocalFile]) -> Iterator[Problem]:
+    reserved = (records_folder(manifest.round) + "/", conflicts_folder(manifest.round) + "/")
+    families = Families(manifest)
+    by_family: dict[str, list[LocalFile]] = defaultdict(list)
+    for item in items:
+        by_family[families.of_chain(item.artifact.chain)].append(item)
+        if cause := _unsafe(item, reserved):
+            message = f"{cause}. Rename it, or add it to `ignore`."
+            yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
+    for members in by_family.values():
+        folders = with_ancestors({folder_of(item.target) for item in members})
+        yield from _collisions(members, folders)
+        yield from _too_wide(members)
+        yield from _lookalikes(members, folders)
+
+
+def _unsafe(item: LocalFile, reserved: tuple[str, ...]) -> str | None:
+    if found := _UNSAFE_CHARACTER.search(item.file.path):
+        if not is_utf8(found[0]):
+            return "its name is not valid UTF-8"
+        return "its name holds a backslash or a control character, which the Hub may change"
+    fenced = f"/{item.target}/"
+    if "/." in fenced and (found := _REFUSED_FOLDER.search(fenced)):
+        return f"the Hub takes no path with a `{found[1]}` segment"
+    if len(item.target) > limits.PATH_CHARACTERS:
+        return f"its path in the repo is longer than the Hub's {limits.PATH_CHARACTERS:,} characters"
+    if fenced.startswith(reserved, 1):
+        return f"its path in the repo, {one_line(item.target)}, is reserved for uploader's own files"
+    return None
+
+
+def _collisions(items: list[LocalFile], folders: set[str]) -> Iterator[Problem]:
+    first: dict[str, LocalFile] = {}
+    clashes: dict[str, str] = {}
+    for item in items:
+        rival = first.setdefault(item.target, item)
+        if rival is not item:
+            clashes[item.path] = f"{item.target}, and so does {rival.path}"
+            clashes.setdefault(rival.path, f"{item.target}, and so does {item.path}")
+        elif item.target in folders:
+            clashes[item.path] = f"{item.target}, which other files need as a folder"
+    for path, clash in clashes.items():
+        message = f"maps to {one_line(clash)}. Give one of the artifacts another `prefix` or `strip`."
+        yield Problem("collision", message, ExitCode.DISK, path)
+
+
+def _too_wide(items: list[LocalFile]) -> Iterator[Problem]:
+    widths = Counter(folder_of(item.target) for item in items if not item.may_pack)
+    widths.update(folder_of(folder) for folder in with_ancestors(set(widths)))
+    for folder, width in widths.items():
+        if width > limits.DIRECTORY_ENTRIES:
+            artifact = next(
+                item.artifact for item in items if not folder or item.target.startswith(folder + "/")
+            )
+            can_pack = artifact.chain.type == "dataset" and not artifact.pack
+            packing = f"Set `pack: true` on artifact `{artifact.name}`, or spread" if can_pack else "Spread"
+            message = (
+                f"this directory would hold {width:,} entries on the Hub, which allows "
+                f"{limits.DIRECTORY_ENTRIES:,}. {packing} the files over subfolders."
+            )
+            yield Problem("too-wide", message, ExitCode.DISK, folder + "/")
+
+
+def _lookalikes(items: list[LocalFile], folders: set[str]) -> Iterator[Problem]:
+    first: dict[str, str] = {}
+    for path in (*sorted(folders), *(item.target for item in items)):
+        folded = path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
+        twin = first.setdefault(path if folded == path else folded, path)
+        if twin != path and folder_of(twin) == folder_of(path):
+            message = (
+                f"differs from {one_line(twin)} only in case or Unicode form. Both keep their exact "
+                "names on the Hub, but macOS and Windows cannot restore them side by side."
+            )
+            yield Problem("lookalike", message, ExitCode.OK, path)

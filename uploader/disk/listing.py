@@ -1,0 +1,91 @@
+"""Reads the output of `find ROOT -type f` or of `sha256sum`, which stands in for a disk."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from uploader.disk.walk import DiskFile, Tree
+from uploader.errors import usage_error
+from uploader.filetypes import wide_encoding
+from uploader.paths import folder_of, with_ancestors
+from uploader.text import one_line
+
+_HASHED = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](.+)", re.DOTALL)
+_TAGGED = re.compile(r"(\\?)SHA256 \((.+)\) = ([0-9a-fA-F]{64})", re.DOTALL)
+_OTHER_TOOL = re.compile(
+    r"([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{128}) [ *]|(\s*\d+\s+\d+ )?[-dl][-rwxsStT]{9}[ .+@]|total \d+$"
+)
+_ESCAPES = {"n": "\n", "r": "\r", "\\": "\\"}
+_HOW = "Make it with `find ROOT -type f`, or `find ROOT -type f -exec sha256sum {} +`."
+
+
+@dataclass
+class Listing:
+    """`hashes` is empty where the listing has names only."""
+
+    tree: Tree
+    hashes: dict[str, str]
+
+
+def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
+    """`roots` are the ways in which the root may be spelt at the start of a line."""
+    name = "standard input" if source == "-" else os.fspath(source)
+    try:
+        content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    except OSError as error:
+        raise usage_error(f"cannot read the listing {name}: {error.strerror}. {_HOW}") from error
+    lines = [(number, *_fields(line)) for number, line in enumerate(_lines(content), 1) if line.strip()]
+    if not lines:
+        raise usage_error(f"the listing {name} names no file. {_HOW}")
+    prefix = _root_prefix([path for _, path, _ in lines], roots)
+    has_columns = all("\t" in path for _, path, _ in lines)
+    hashes: dict[str, str] = {}
+    for number, path, sha256 in lines:
+        relative = path[len(prefix) :]
+        cause = None
+        if has_columns:
+            cause = f"has a tab, as all others have: the listing has more columns than the path. {_HOW}"
+        elif not sha256 and _OTHER_TOOL.match(path):
+            cause = f"is the output of another tool. {_HOW}"
+        elif bool(sha256) != bool(lines[0][2]):
+            cause = f"differs from the first in having a hash or none. {_HOW}"
+        elif not path.startswith(prefix) or relative.startswith("/") or ".." in relative.split("/"):
+            under = f"the root {roots[0]}" if roots else "a known root"
+            cause = (
+                f"names {one_line(path)}, which is not under {under}. "
+                "Pass --root with the folder that was listed."
+            )
+        elif hashes.setdefault(relative, sha256) != sha256:
+            cause = f"gives {one_line(path)} a second hash. List one tree only."
+        if cause:
+            raise usage_error(f"{name}:{number}: this line {cause}")
+    if folder := min(with_ancestors({folder_of(path) for path in hashes}).intersection(hashes), default=None):
+        raise usage_error(f"the listing {name} names the folder {one_line(folder)}. {_HOW}")
+    return Listing(Tree([DiskFile(path, 0) for path in sorted(hashes)]), hashes if lines[0][2] else {})
+
+
+def _lines(content: bytes) -> list[str]:
+    encoding = wide_encoding(content[:512])
+    text = content.decode(encoding, "replace") if encoding else content.decode("utf-8-sig", "surrogateescape")
+    return text.split("\0") if "\0" in text else re.split(r"\r\n|\n" if "\n" in text else "\r", text)
+
+
+def _fields(line: str) -> tuple[str, str]:
+    escaped, sha256, path = "", "", line
+    if found := _HASHED.fullmatch(line):
+        escaped, sha256, path = found.groups()
+    elif found := _TAGGED.fullmatch(line):
+        escaped, path, sha256 = found.groups()
+    if escaped:
+        path = re.sub(r"\\([nr\\])", lambda escape: _ESCAPES[escape[1]], path)
+    return (os.path.normpath(path) if "//" in path or "./" in path else path), sha256.lower()
+
+
+def _root_prefix(paths: list[str], roots: list[str]) -> str:
+    """Lines start with the root as it is spelt, or are relative to it."""
+    prefixes = [os.path.normpath(root).rstrip("/") + "/" for root in roots]
+    if paths[0].startswith("/"):
+        return next((prefix for prefix in prefixes if paths[0].startswith(prefix)), "")
+    return next((prefix for prefix in prefixes if all(path.startswith(prefix) for path in paths)), "")

@@ -1,0 +1,85 @@
+"""The resolved manifest on disk."""
+
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from uploader.disk.atomic import temporary_prefix, write_atomically
+from uploader.disk.walk import stamp_of
+from uploader.formats.resolved import DamagedResolved, NewerResolved, Resolved, parse, render
+from uploader.problems import ExitCode, Position, Problem
+
+_SET_ASIDE = ".set-aside-"
+
+
+class ResolvedFile:
+    """`endpoint` is the Hub whose rows count as claims; None takes those of any."""
+
+    def __init__(self, path: Path, round_name: str, endpoint: str | None) -> None:
+        self.path = path
+        self.damage: DamagedResolved | None = None
+        self._round = round_name
+        self._endpoint = endpoint
+        self._stamp: bytes | None = None
+        self._loaded: Resolved | None = None
+
+    def own_prefixes(self) -> tuple[str, str]:
+        """How the names of its temporary and set-aside copies start."""
+        return temporary_prefix(self.path), self.path.name + _SET_ASIDE
+
+    def load(self) -> Resolved | None:
+        """None where it is absent, damaged, or about another round or Hub. Read anew only if it changed."""
+        try:
+            with open(self.path, "rb") as file:
+                if (stamp := stamp_of(os.fstat(file.fileno()))) != self._stamp:
+                    self._stamp, self._loaded, self.damage = stamp, None, None
+                    self._loaded = parse(file.read())
+        except (FileNotFoundError, NotADirectoryError):
+            self._stamp = self._loaded = self.damage = None
+        except OSError as error:
+            self._loaded, self.damage = None, DamagedResolved(f"it cannot be read: {error.strerror}")
+        except DamagedResolved as error:
+            self.damage = error
+        loaded = self._loaded
+        is_ours = loaded and loaded.round == self._round and self._endpoint in (None, loaded.endpoint)
+        return loaded if is_ours else None
+
+    def damage_problem(self, exit_code: ExitCode = ExitCode.INVALID) -> Problem:
+        is_newer = isinstance(self.damage, NewerResolved)
+        fix = (
+            "Upgrade uploader."
+            if is_newer
+            else "`uploader apply` sets it aside and rebuilds it from the Hub."
+        )
+        message = f"the resolved manifest is not valid: {self.damage}. {fix}"
+        return Problem("resolved", message, exit_code, position=Position(str(self.path)))
+
+    def update(self, change: Callable[[Resolved | None], Resolved]) -> list[Problem]:
+        """Write what `change` makes of the present content, unless that is the same."""
+        previous = self.load()
+        resolved = change(previous)
+        if resolved == previous:
+            return []
+        notes = []
+        try:
+            if previous is None and self.path.is_file():
+                notes.append(self._set_aside())
+            write_atomically(self.path, render(resolved))
+        except OSError as error:
+            message = (
+                f"cannot write the resolved manifest ({error.strerror}); "
+                "the records on the Hub are not affected. "
+                "Make room, or pass --resolved FILE, and run the same command again."
+            )
+            notes.append(Problem("local-write", message, ExitCode.DISK, str(self.path)))
+        return notes
+
+    def _set_aside(self) -> Problem:
+        names = (
+            self.path.with_name(f"{self.path.name}{_SET_ASIDE}{number}") for number in itertools.count(1)
+        )
+        aside = next(name for name in names if not os.path.lexists(name))
+        self.path.rename(aside)
+        cause = f"was damaged ({self.damage})" if self.damage else "described another round or another Hub"
+        return Problem("resolved", f"{cause}. It is kept as {aside.name}.", ExitCode.OK, str(self.path))

@@ -1,0 +1,196 @@
+"""The resolved manifest: its model and its text. schema/resolved.schema.json describes it."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from uploader.formats.blobs import Blob, Repo, repo_type
+from uploader.formats.record import Entry, Reroute
+
+VERSION = 1
+UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
+_STATUSES = frozenset({UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
+class DamagedResolved(ValueError):
+    pass
+
+
+class NewerResolved(DamagedResolved):
+    pass
+
+
+class Part(NamedTuple):
+    path_in_repo: str
+    size: int
+    sha256: str
+
+
+class Span(NamedTuple):
+    offset: int
+    length: int
+
+
+class FileRow(NamedTuple):
+    """One file of a round. Fields that do not apply to its status are None."""
+
+    path: str
+    status: str
+    artifact: str | None = None
+    size: int | None = None
+    sha256: str | None = None
+    repo: str | None = None
+    repo_type: str | None = None
+    revision: str | None = None
+    path_in_repo: str | None = None
+    pack: Span | None = None
+    parts: tuple[Part, ...] | None = None
+    reason: str | None = None
+    regen_recipe: str | None = None
+    error: str | None = None
+
+    @classmethod
+    def uploaded(cls, entry: Entry) -> "FileRow":
+        parts = tuple(Part(blob.path, blob.size, blob.sha256) for blob in entry.parts) or None
+        place = (*entry.repo, entry.revision, entry.path_in_repo, entry.span and Span(*entry.span), parts)
+        return cls(entry.path, UPLOADED, entry.artifact, entry.size, entry.sha256, *place)
+
+    def as_claim(self, packed_target: str) -> Entry:
+        """An `uploaded` row as an entry. A row has no hash of a shard or a parts list."""
+        size, sha256, stored = self.size or 0, self.sha256 or "", self.path_in_repo or ""
+        parts = [Blob(*part, git="") for part in self.parts or ()]
+        is_plain = not parts and not self.pack
+        first = Blob(stored, size, sha256, "") if is_plain else Blob(stored, -1, "", "")
+        repo = Repo(self.repo or "", repo_type(self.repo_type))
+        place = (repo, self.revision or "", (first, *parts), self.pack)
+        return Entry(
+            self.path, stored if is_plain else packed_target, self.artifact or "", 1, size, sha256, *place
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {k: v for k, v in zip(self._fields, self, strict=True) if v is not None}
+        if self.pack:
+            fields["pack"] = {"offset": self.pack.offset, "length": self.pack.length}
+        if self.parts:
+            fields["parts"] = [part._asdict() for part in self.parts]
+        return fields
+
+
+@dataclass
+class Resolved:
+    round: str
+    endpoint: str
+    manifest_sha256: str
+    complete: bool = False
+    reroutes: list[Reroute] = field(default_factory=list)
+    ignored: list[dict[str, Any]] = field(default_factory=list)
+    files: dict[str, FileRow] = field(default_factory=dict)
+
+    def claims(self) -> Iterator[FileRow]:
+        """The rows that place a file on the Hub. One that was lost there is `failed`, and says where."""
+        return (row for row in self.files.values() if row.path_in_repo)
+
+
+def render(resolved: Resolved) -> Iterator[bytes]:
+    head = {
+        "version": VERSION,
+        "round": resolved.round,
+        "complete": resolved.complete,
+        "endpoint": resolved.endpoint,
+        "manifest_sha256": resolved.manifest_sha256,
+        "reroutes": [reroute.to_json() for reroute in resolved.reroutes],
+        "ignored": resolved.ignored,
+    }
+    fields = ",\n ".join(f'"{name}": {_ENCODER.encode(value)}' for name, value in head.items())
+    yield _utf8("{" + fields + ',\n "files": [')
+    paths = sorted(resolved.files)
+    for start in range(0, len(paths), 1000):
+        lines = (_line(resolved.files[path]) for path in paths[start : start + 1000])
+        yield _utf8((",\n" if start else "\n") + ",\n".join(lines))
+    yield b"\n]}\n"
+
+
+def _line(row: FileRow) -> str:
+    """The commonest rows are spelt out, since a round may have a million."""
+    if row.status != UPLOADED or row.parts:
+        return _ENCODER.encode(row.to_json())
+    path, _, artifact, size, sha256, repo, kind, revision, stored, pack, *_ = row
+    span = f', "pack": {{"offset": {pack[0]}, "length": {pack[1]}}}' if pack else ""
+    return (
+        f'{{"path": {_ENCODER.encode(path)}, "status": "uploaded", "artifact": {_repeated(artifact)}, '
+        f'"size": {size}, "sha256": {_ENCODER.encode(sha256)}, {_place(repo, kind, revision)}, '
+        f'"path_in_repo": {_repeated(stored)}{span}}}'
+    )
+
+
+@lru_cache(maxsize=256)
+def _repeated(text: str) -> str:
+    return _ENCODER.encode(text)
+
+
+@lru_cache(maxsize=256)
+def _place(repo: str, kind: str, revision: str) -> str:
+    return _ENCODER.encode({"repo": repo, "repo_type": kind, "revision": revision})[1:-1]
+
+
+def _utf8(text: str) -> bytes:
+    # A name that is not valid UTF-8 becomes the JSON escape of its stand-in.
+    return text.encode(errors="backslashreplace")
+
+
+def parse(content: bytes) -> Resolved:
+    try:
+        # Rows shrink as they are read: a million dicts would take a gigabyte.
+        document = json.loads(content, object_hook=_row_or_fields)
+        version = document["version"]
+        if isinstance(version, int) and version > VERSION:
+            raise NewerResolved(f"it has version {version}, and this uploader reads version {VERSION}")
+        if version != VERSION or not all(isinstance(row, FileRow) for row in document["files"]):
+            raise ValueError("its version or one of its files is not valid")
+        return Resolved(
+            round=sys.intern(document["round"]),
+            endpoint=sys.intern(document["endpoint"]),
+            manifest_sha256=sys.intern(document["manifest_sha256"]),
+            complete=document["complete"] is True,
+            reroutes=[Reroute.from_json(fields) for fields in document["reroutes"]],
+            ignored=list(document["ignored"]),
+            files={row.path: row for row in document["files"]},
+        )
+    except NewerResolved:
+        raise
+    except KeyError as error:
+        raise DamagedResolved(f"it lacks the field {error}") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DamagedResolved(str(error)) from error
+
+
+def _row_or_fields(fields: dict[str, Any]) -> object:
+    """`sys.intern` shares the strings that repeat, and rejects what is not a string."""
+    if "status" not in fields:
+        return fields
+    path, status = "" + fields["path"], sys.intern(fields["status"])
+    if status not in _STATUSES:
+        raise ValueError(f"{status!r} is not a status")
+    if status != UPLOADED and "path_in_repo" not in fields:
+        return FileRow(**{name: fields[name] for name in FileRow._fields if name in fields})
+    pack, parts = fields.get("pack"), fields.get("parts")
+    return FileRow(
+        path,
+        status,
+        sys.intern(fields["artifact"]),
+        int(fields["size"]),
+        "" + fields["sha256"],
+        sys.intern(fields["repo"]),
+        repo_type(fields["repo_type"]),
+        sys.intern(fields["revision"]),
+        sys.intern(fields["path_in_repo"]),
+        Span(int(pack["offset"]), int(pack["length"])) if pack else None,
+        tuple(Part("" + p["path_in_repo"], int(p["size"]), "" + p["sha256"]) for p in parts)
+        if parts
+        else None,
+        error=fields.get("error"),
+    )

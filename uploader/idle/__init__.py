@@ -1,0 +1,1 @@
+"""Notices GPUs that idle, and tells a person."""

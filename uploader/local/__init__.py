@@ -1,1 +1,0 @@
-"""This machine: walking, hashing, the secret scan, atomic writes, GPUs and alerts."""

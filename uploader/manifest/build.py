@@ -1,0 +1,204 @@
+"""Builds each entry of `repos` into a chain."""
+
+import re
+from collections.abc import Callable
+
+from uploader.formats.blobs import RepoType
+from uploader.manifest.glob_reader import GlobReader
+from uploader.manifest.globs import GlobSet
+from uploader.manifest.hub_paths import HubPathError, parse_prefix, parse_strip
+from uploader.manifest.model import (
+    DEFAULT_MAX_FILES,
+    Artifact,
+    Chain,
+    Count,
+    Discard,
+    Each,
+    Expected,
+    Ignore,
+    RepoSpec,
+)
+from uploader.manifest.node import Node
+from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
+from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.problems import Problem
+
+
+def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
+    """The chain, less the repos for which it adds a problem."""
+    repo_type: RepoType | None = None
+    if stated := node.text("type"):
+        repo_type = "model" if stated == "model" else "dataset"
+    repos: list[RepoSpec] = []
+    for entry in [node, *node.each("overflow")]:
+        if (id_node := entry if isinstance(entry.value, str) else entry.get("id")) is None or not node.valid:
+            continue
+        try:
+            repo_id, implied = parse_repo_id(str(id_node), may_be_numbered=entry is not node)
+        except RepoIdError as error:
+            problems.append(id_node.problem("invalid-repo-id", str(error)))
+            continue
+        repo_type = repo_type or implied or "dataset"
+        if implied not in (None, repo_type):
+            message = f"this names a {implied} repo, but `type` is {repo_type}; make the two agree"
+            problems.append(id_node.problem("invalid-repo-id", message))
+        max_files = entry.number("max_files") or DEFAULT_MAX_FILES[repo_type]
+        repo = RepoSpec(repo_id, entry.flag("private"), max_files, id_node.position)
+        if earlier := next((other for other in repos if _overlap(other.id, repo.id)), None):
+            message = f"{repo.id} repeats {earlier.id}, which is earlier in this chain; name another repo"
+            problems.append(id_node.problem("duplicate-repo", message))
+        if node.flag("private") and repo.private is False:
+            message = f"{repo.id} would publish what overflows a private repo; make it `private: true`"
+            problems.append(entry.fields["private"].problem("visibility", message))
+        repos.append(repo)
+    return Chain(key, repo_type or "dataset", tuple(repos))
+
+
+def _overlap(first: str, second: str) -> bool:
+    """The Hub ignores case in ids, and `{n}` stands for every number from 2."""
+    first, second = first.lower(), second.lower()
+    return first == second or _counts_to(first, second) or _counts_to(second, first)
+
+
+def _counts_to(numbered: str, repo_id: str) -> bool:
+    if "{n}" not in numbered:
+        return False
+    return any(numbered.replace("{n}", n) == repo_id for n in re.findall(r"[1-9]\d+|[2-9]", repo_id))
+
+
+_NO_CHAIN = Chain("", "dataset", ())
+
+
+class RuleBuilder:
+    """`chains` is None where an error elsewhere leaves it open which repos there are."""
+
+    def __init__(self, round_name: str, chains: dict[str, Chain] | None, problems: list[Problem]) -> None:
+        self._round = round_name
+        self._chains = chains
+        self._problems = problems
+        self._globs = GlobReader(problems)
+
+    def discard(self, node: Node) -> Discard:
+        return Discard(
+            name=node.text("name"),
+            files=self._globs.glob_set(node, "files"),
+            excepted=self._globs.glob_set(node, "except"),
+            position=node.position,
+            reason=(node.text("reason") or "").strip(),
+            regen_recipe=(node.text("regen_recipe") or "").strip() or None,
+        )
+
+    def ignore(self, node: Node) -> Ignore:
+        return Ignore(
+            name=node.text("name"),
+            files=self._globs.glob_set(node, "files"),
+            excepted=self._globs.glob_set(node, "except"),
+            position=node.position,
+            reason=(node.text("reason") or "").strip(),
+        )
+
+    def artifact(self, node: Node) -> Artifact:
+        chain = self._chain(node)
+        for key in ("pack", "split"):
+            if chain.type == "model" and node.flag(key):
+                message = f"a model could not be loaded after `{key}`; remove it, or use a dataset repo"
+                self._problems.append(node.fields[key].problem("invalid-value", message))
+        prefix = read_hub_path(node, "prefix", lambda text: parse_prefix(text, self._round), self._problems)
+        return Artifact(
+            name=node.text("name") or "",
+            files=self._globs.glob_set(node, "files"),
+            excepted=self._globs.glob_set(node, "except"),
+            position=node.position,
+            chain=chain,
+            prefix=self._round if prefix is None else prefix,
+            strip=read_hub_path(node, "strip", parse_strip, self._problems) or "",
+            expect=tuple(Expected(str(glob), glob.position) for glob in self._globs.valid(node, "expect")),
+            each=tuple(map(self._each, node.each("each"))),
+            count=self._count(node) or Count(),
+            overrides=frozenset(map(str, node.each("overrides"))),
+            allow_secrets=self._globs.glob_set(node, "allow_secrets"),
+            mutable=bool(node.flag("mutable")),
+            keep_local=bool(node.flag("keep_local")),
+            follow_symlinks=bool(node.flag("follow_symlinks")),
+            pack=bool(node.flag("pack")),
+            split=bool(node.flag("split")),
+        )
+
+    def always_upload(self, entries: list[Node]) -> tuple[GlobSet, GlobSet]:
+        """The globs that add, and those that exempt."""
+        texts = [str(node) for node in entries if self._globs.accepts(str(node).removeprefix("!"), node)]
+        adding = GlobSet(text for text in texts if not text.startswith("!"))
+        return adding, GlobSet(text[1:] for text in texts if text.startswith("!"))
+
+    def _chain(self, artifact: Node) -> Chain:
+        chains, named = self._chains, artifact.get("repo")
+        if not chains:
+            return _NO_CHAIN
+        if named and str(named) not in chains:
+            by_id = [key for key, chain in chains.items() if any(r.id == str(named) for r in chain.repos)]
+            fix = f"write its key, {quoted(by_id[0])}" if by_id else choose_from(str(named), chains)
+            self._problems.append(
+                named.problem("unknown-repo", f"`repos` has no {quoted(str(named))}; {fix}")
+            )
+        if "repo" not in artifact.fields and len(chains) > 1:
+            message = f"`repo` is needed where there are several; add it, with one of {listed(chains)}"
+            self._problems.append(artifact.problem("missing-key", message))
+        return chains.get(str(named), _NO_CHAIN) if named or len(chains) > 1 else next(iter(chains.values()))
+
+    def _each(self, node: Node) -> Each:
+        if "has" not in node.fields and "count" not in node.fields:
+            self._problems.append(
+                node.problem("missing-key", "this `each` checks nothing; add `has` or `count`")
+            )
+        folder = "".join(str(glob).rstrip("/") for glob in self._globs.valid(node, "dir"))
+        if folder == ".":
+            message = "`dir` names folders below the root; for the root's own files use `expect`"
+            self._problems.append(node.fields["dir"].problem("invalid-glob", message))
+        has = tuple(map(str, self._globs.valid(node, "has")))
+        return Each(folder, has, self._count(node), node.position)
+
+    def _count(self, owner: Node) -> Count | None:
+        if (node := owner.get("count")) is None:
+            return None
+        if isinstance(node.value, int):
+            return Count(node.value, node.value)
+        least, most = node.number("min"), node.number("max")
+        count = Count(1 if least is None else least, most)
+        if not count.holds(count.min):
+            message = f"no number is at least {count.min} and at most {most}; lower `min`, or raise `max`"
+            self._problems.append(node.problem("invalid-value", message))
+        return count
+
+
+def read_hub_path(owner: Node, key: str, parse: Callable[[str], str], problems: list[Problem]) -> str | None:
+    if (node := owner.get(key)) is None:
+        return None
+    try:
+        return parse(str(node))
+    except HubPathError as error:
+        problems.append(node.problem(f"invalid-{key}", f"`{key}` {error}"))
+        return None
+
+
+def duplicate_names(artifacts: list[Node]) -> list[Problem]:
+    first: dict[str, Node] = {}
+    return [
+        name.problem("duplicate-name", f"the artifact at {earlier.position} has this name too; rename one")
+        for artifact in artifacts
+        if (name := artifact.get("name")) and (earlier := first.setdefault(str(name), name)) is not name
+    ]
+
+
+def unknown_overrides(artifacts: list[Node], rules: list[Node]) -> list[Problem]:
+    problems = []
+    for artifact in artifacts:
+        for entry in artifact.each("overrides"):
+            names = [name for rule in rules if rule is not artifact and (name := rule.text("name"))]
+            if str(entry) not in names:
+                fix = (
+                    choose_from(str(entry), names) if names else "give the rule that it should beat a `name`"
+                )
+                problems.append(
+                    entry.problem("unknown-rule", f"no other rule is named {quoted(str(entry))}; {fix}")
+                )
+    return problems

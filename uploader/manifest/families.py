@@ -1,0 +1,43 @@
+"""Chains that share a repo form a family: within one, a path in the repo names one file."""
+
+import re
+
+from uploader.formats.blobs import Repo
+from uploader.manifest.model import Chain, Manifest, RepoSpec
+
+
+def _names(spec: RepoSpec, repo_id: str) -> bool:
+    pattern = re.escape(spec.id).replace(re.escape("{n}"), r"(\d+|\{n\})")
+    return re.fullmatch(pattern, repo_id, re.IGNORECASE) is not None
+
+
+def spec_of(chain: Chain, repo: Repo) -> RepoSpec | None:
+    """The entry of a chain that stands for a repo."""
+    return next((spec for spec in chain.repos if chain.type == repo.type and _names(spec, repo.id)), None)
+
+
+def _overlap(one: Chain, other: Chain) -> bool:
+    pairs = ((a, b) for a in one.repos for b in other.repos)
+    return one.type == other.type and any(_names(a, b.id) or _names(b, a.id) for a, b in pairs)
+
+
+class Families:
+    def __init__(self, manifest: Manifest) -> None:
+        self._chains = manifest.chains
+        self._of_chain = {chain.key: chain.key for chain in manifest.chains}
+        self._of_repo: dict[Repo, str] = {}
+        for one in manifest.chains:
+            joined = {self._of_chain[other.key] for other in manifest.chains if _overlap(one, other)}
+            self._of_chain = {
+                key: min(joined) if old in joined else old for key, old in self._of_chain.items()
+            }
+
+    def of_chain(self, chain: Chain) -> str:
+        return self._of_chain[chain.key]
+
+    def of_repo(self, repo: Repo) -> str:
+        """A repo that the manifest no longer names is a family of its own."""
+        if repo not in self._of_repo:
+            chains = (chain for chain in self._chains if spec_of(chain, repo))
+            self._of_repo[repo] = next((self.of_chain(chain) for chain in chains), f"{repo.type}:{repo.id}")
+        return self._of_repo[repo]

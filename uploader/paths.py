@@ -1,0 +1,41 @@
+"""Paths as a round spells them: relative, with / between folders."""
+
+import os
+import re
+from collections.abc import Iterator
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above a path, innermost first, without the root."""
+    while path := folder_of(path):
+        yield path
+
+
+def with_ancestors(folders: set[str]) -> set[str]:
+    """The folders and all above them, without the root."""
+    found: set[str] = set()
+    for folder in folders:
+        while folder and folder not in found:
+            found.add(folder)
+            folder = folder_of(folder)
+    return found
+
+
+def is_utf8(path: str) -> bool:
+    """Bytes of a name that are not UTF-8 arrive as lone surrogates."""
+    return path.isascii() or not re.search("[\ud800-\udfff]", path)
+
+
+StrPath = str | os.PathLike[str]

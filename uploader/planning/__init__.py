@@ -1,1 +1,0 @@
-"""Resolution against a file list, batches, routing, pack and split. No disk, network or clock."""

@@ -1,1 +1,0 @@
-"""Records on the Hub and the resolved manifest: model, text and merge. No disk, network or clock."""

@@ -1,0 +1,197 @@
+"""Sorts the files of a prefix on the Hub: which may be packed, and which have to stay as they are."""
+
+import hashlib
+import re
+import time
+from collections import Counter, deque
+from collections.abc import Iterable
+from itertools import accumulate, chain, islice, takewhile
+from typing import NamedTuple
+
+from uploader import limits
+from uploader.disk.sources import Upload
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.pack import (
+    LINE_OVERHEAD_BYTES,
+    encode_index,
+    index_path,
+    members_of,
+    pack_line,
+    shard_blob,
+    shard_number,
+)
+from uploader.formats.split import LIST_SUFFIX, PART_NAME
+from uploader.hub.client import Hub
+from uploader.hub.commit import try_commit
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import CommitRequest
+from uploader.paths import ancestors, folder_of, join, name_of
+from uploader.progress import Progress
+from uploader.text import counted, human_duration
+from uploader.threads import in_parallel
+
+# A commit also adds the shard and its index, and with fewer than three members wins nothing.
+MOST_MEMBERS = limits.COMMIT_OPERATIONS - 2
+FEWEST_MEMBERS = 3
+
+_WEIGHTS = re.compile(r".*\.(safetensors|gguf|onnx)|(pytorch|adapter|tf|flax)_model.*\.(bin|h5|msgpack)")
+_MODEL_FILES = {"adapter_config.json", "model_index.json", "tokenizer_config.json", "generation_config.json"}
+
+
+class Sorted(NamedTuple):
+    """`left` counts the files that stay, by reason."""
+
+    packable: list[Blob]
+    left: Counter[str]
+
+
+def is_record(path: str) -> bool:
+    return "/_uploader/" in f"/{path}"
+
+
+def pack_files(files: list[Blob]) -> set[str]:
+    shards = [blob.path for blob in files if shard_number(blob.path) is not None]
+    return {*shards, *map(index_path, shards)}
+
+
+def sort_files(files: list[Blob]) -> Sorted:
+    paths = {blob.path for blob in files}
+    packs, models = pack_files(files), _model_folders(paths)
+    stems = {join(folder_of(path), part[1]) for path in paths if (part := PART_NAME.fullmatch(name_of(path)))}
+
+    def reason_to_leave(blob: Blob) -> str | None:
+        if is_record(blob.path):
+            return "records"
+        if blob.path in packs:
+            return "shards and indexes"
+        if not models.isdisjoint(ancestors(blob.path)):
+            return "in model folders"
+        is_list = blob.path.endswith(LIST_SUFFIX) and blob.path.removesuffix(LIST_SUFFIX) in stems
+        if is_list or PART_NAME.fullmatch(name_of(blob.path)):
+            return "split files"
+        if blob.sha256:
+            return "LFS files"
+        return "above 1 MB" if blob.size > limits.PACK_MEMBER_BYTES else None
+
+    reasons = {blob: reason_to_leave(blob) for blob in files}
+    return Sorted(
+        sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values()))
+    )
+
+
+def _model_folders(paths: set[str]) -> set[str]:
+    """Weights alone make no model: a folder of results may hold a tensor."""
+    with_weights = {folder_of(path) for path in paths if _WEIGHTS.fullmatch(name_of(path))}
+    marked = {folder_of(path) for path in paths if name_of(path) in _MODEL_FILES}
+    return marked | {folder for folder in with_weights if join(folder, "config.json") in paths}
+
+
+def first_shard(lengths: Iterable[int], most: int = MOST_MEMBERS) -> int:
+    """How many of the lines the next shard takes."""
+    return sum(
+        1 for _ in takewhile(lambda size: size <= limits.SHARD_BYTES, accumulate(islice(lengths, most)))
+    )
+
+
+def estimated_shards(files: list[Blob]) -> list[int]:
+    """The members of each shard that is worth a commit. JSON escapes are taken to add a tenth."""
+    lengths = [int(blob.size * 1.1) + len(blob.path) + LINE_OVERHEAD_BYTES for blob in files]
+    shards, start = [], 0
+    while start < len(lengths):
+        shards.append(first_shard(lengths[start : start + MOST_MEMBERS]))
+        start += shards[-1]
+    return [members for members in shards if members >= FEWEST_MEMBERS]
+
+
+_HOUR = 3600.0
+_DOWNLOADS_PER_SECOND = 5000 / 300
+_SECONDS_PER_COMMIT = 3.0
+
+
+class _Line(NamedTuple):
+    blob: Blob
+    text: bytes
+
+
+def estimated_seconds(files: int, commits: int, commits_per_hour: int) -> float:
+    """At the lowest rate of downloads that the Hub documents."""
+    paced = max(commits - 1, 0) // commits_per_hour * _HOUR
+    return max(files / _DOWNLOADS_PER_SECOND + commits * _SECONDS_PER_COMMIT, paced)
+
+
+class Consolidation:
+    def __init__(
+        self, hub: Hub, repo: Repo, prefix: str, number: int, commits_per_hour: int, progress: Progress
+    ) -> None:
+        self.shards: list[int] = []
+        self.changed: list[str] = []
+        self._hub, self._repo, self._prefix, self._number, self._progress = (
+            hub,
+            repo,
+            prefix,
+            number,
+            progress,
+        )
+        self._committed_at: deque[float] = deque(maxlen=commits_per_hour)
+
+    def run(self, revision: str, files: list[Blob]) -> None:
+        self._progress.stage("packing", len(files), sum(blob.size for blob in files))
+        waiting, lines = deque(files), list[_Line]()
+        while waiting or lines:
+            sizes = chain((len(line.text) for line in lines), (blob.size for blob in waiting))
+            wanted = [waiting.popleft() for _ in range(first_shard(sizes) - len(lines))]
+            lines += in_parallel(lambda blob: self._line(revision, blob), wanted)
+            count = first_shard(len(line.text) for line in lines)
+            if count >= FEWEST_MEMBERS:
+                self._replace(lines[:count])
+            self._progress.advance(sum(line.blob.size for line in lines[:count]), count)
+            lines = lines[count:]
+
+    def _line(self, revision: str, blob: Blob) -> _Line:
+        content = self._hub.read_checked(self._repo, revision, blob)
+        return _Line(
+            blob, pack_line(blob.path[len(self._prefix) + 1 :], content, hashlib.sha256(content).hexdigest())
+        )
+
+    def _replace(self, lines: list[_Line]) -> None:
+        """The commit names its parent, so the Hub refuses it if anything changed after the look."""
+        self._keep_pace()
+        budget = self._hub.connection.new_budget()
+        while True:
+            if not (head := self._hub.head(self._repo)):
+                raise HubFailure(Kind.NO_REPO, f"{self._repo.id} is gone")
+            found = self._hub.paths(self._repo, head.commit, [line.blob.path for line in lines])
+            self.changed += [line.blob.path for line in lines if found.get(line.blob.path) != line.blob]
+            lines = [line for line in lines if found.get(line.blob.path) == line.blob]
+            if len(lines) < FEWEST_MEMBERS:
+                return
+            try:
+                if try_commit(self._hub, self._draft(lines, head.commit), budget):
+                    break
+            except HubFailure as failure:
+                if failure.kind is not Kind.TOO_LARGE or len(lines) < 2 * FEWEST_MEMBERS:
+                    raise
+                self._replace(lines[: len(lines) // 2])
+                lines = lines[len(lines) // 2 :]
+        self._number += 1
+        self._committed_at.append(time.monotonic())
+        self.shards.append(len(lines))
+        self._progress.say(
+            f"packed {counted(sum(self.shards), 'file')} into {counted(len(self.shards), 'shard')}"
+        )
+
+    def _draft(self, lines: list[_Line], parent: str) -> CommitRequest:
+        content = b"".join(line.text for line in lines)
+        shard = shard_blob(self._prefix, self._number, content)
+        index = encode_index(shard, list(members_of(content)))
+        uploads = [Upload(shard, content), Upload(Blob.of(index_path(shard.path), index), index)]
+        message = f"{self._prefix}: pack {counted(len(lines), 'file')}"
+        return CommitRequest(self._repo, message, uploads, [line.blob.path for line in lines], parent)
+
+    def _keep_pace(self) -> None:
+        is_spent = len(self._committed_at) == self._committed_at.maxlen
+        if is_spent and (seconds := self._committed_at[0] + _HOUR - time.monotonic()) > 0:
+            self._progress.say(
+                f"waiting {human_duration(seconds)}, to leave commits for the rest of the fleet"
+            )
+            self._hub.connection.new_budget().sleep(seconds)

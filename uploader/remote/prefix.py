@@ -1,0 +1,61 @@
+"""A prefix of a repo, named on the command line: what `consolidate` and `unpack` work on."""
+
+from typing import NamedTuple
+
+from uploader.disk.cache import Cache
+from uploader.errors import UploaderError, usage_error
+from uploader.formats.blobs import Blob, Repo, repo_type
+from uploader.formats.pack import PACK_FOLDER
+from uploader.hub.client import Hub
+from uploader.manifest.repo_ids import normalize_repo_id
+from uploader.paths import folder_of, name_of
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Progress
+from uploader.remote.snapshot import RepoSnapshot
+
+
+class Prefix(NamedTuple):
+    repo: Repo
+    path: str
+
+    @classmethod
+    def of(cls, repo: str, kind: str, prefix: str) -> "Prefix":
+        segments = [segment for segment in prefix.split("/") if segment not in ("", ".")]
+        if not segments or ".." in segments:
+            raise usage_error(
+                "PREFIX has to be a folder of the repo, such as a round's name; not the whole repo."
+            )
+        if kind.lower() not in ("dataset", "model"):
+            raise usage_error(f"--type is dataset or model, not {kind}.")
+        return cls(Repo(normalize_repo_id(repo), repo_type(kind.lower())), "/".join(segments))
+
+    def read(self, hub: Hub, progress: Progress) -> tuple[RepoSnapshot, list[Blob]]:
+        """The files under it, and a snapshot that knows the packs in, below and above it."""
+        if not (head := hub.head(self.repo)):
+            message = (
+                f"there is no {self.repo.type} repo {self.repo.id} that this token can see. "
+                "Check the id, --type and the token."
+            )
+            raise UploaderError.of(Problem("no-repo", message, ExitCode.HUB_REFUSES))
+        progress.stage(f"listing {self.path}/")
+        snapshot = RepoSnapshot(hub, self.repo, head.commit, Cache(None, progress.say))
+        snapshot.look([f"{self.path}/{PACK_FOLDER}/any"])
+        listed = (
+            hub.listing(self.repo, head.commit, self.path, recursive=True)
+            if snapshot.lookup.has_folder(self.path)
+            else ()
+        )
+        files = [entry for entry in listed if isinstance(entry, Blob)]
+        snapshot.packs.open(
+            {folder for blob in files if name_of(folder := folder_of(blob.path)) == PACK_FOLDER}
+        )
+        if not files and not any(map(self.holds, snapshot.packs.members)):
+            message = f"{self.repo.id} holds nothing under {self.path}/. Check the prefix."
+            raise UploaderError.of(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+        return snapshot, files
+
+    def holds(self, path: str) -> bool:
+        return path.startswith(self.path + "/")
+
+    def below(self, path: str) -> str:
+        return path[len(self.path) + 1 :]

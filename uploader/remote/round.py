@@ -1,0 +1,129 @@
+"""A round as the Hub has it: its repos, their records, and what they really hold."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from uploader.disk.cache import Cache
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.ledger import Ledger
+from uploader.formats.record import Entry, Record
+from uploader.hub.client import Hub
+from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
+from uploader.hub.messages import Head
+from uploader.manifest.families import Families
+from uploader.manifest.model import Chain, Manifest
+from uploader.remote.chains import ChainRepo, discover
+from uploader.remote.records import RecordStore
+from uploader.remote.snapshot import RepoSnapshot, paths_of
+from uploader.threads import in_parallel
+
+_COMMITS_TO_SAMPLE = 4
+
+
+class RemoteRound:
+    def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
+        self.hub, self.manifest = hub, manifest
+        self.families = Families(manifest)
+        self.records = RecordStore(hub, manifest.round, cache)
+        self.members: dict[str, list[ChainRepo]] = {}
+        self.heads: dict[Repo, Head | None] = {}
+        self.ledger = Ledger([], self.families.of_repo)
+        self._cache = cache
+        self._snapshots: dict[Repo, RepoSnapshot] = {}
+        self._refreshed_at = 0.0
+        self._read_at: dict[Repo, str] = {}
+
+    @property
+    def age(self) -> float:
+        """Seconds since the last refresh began."""
+        return time.monotonic() - self._refreshed_at
+
+    def refresh(self) -> None:
+        """Move to the present head of every repo, and read the records that are new."""
+        chains, self._refreshed_at = self.manifest.chains, time.monotonic()
+        found = in_parallel(lambda chain: discover(self.hub, chain), chains)
+        self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
+        self.heads = {member.repo: member.head for members in found for member in members}
+        commits = {repo: head.commit for repo, head in self.heads.items() if head}
+        moved = [repo for repo, commit in commits.items() if self._read_at.get(repo) != commit]
+        in_parallel(lambda repo: self.records.read(repo, commits[repo]), moved)
+        if commits != self._read_at:
+            self._read_at = commits
+            self._snapshots = {
+                repo: snapshot
+                for repo, snapshot in self._snapshots.items()
+                if commits.get(repo) == snapshot.revision
+            }
+            self._merge([file.record for repo in commits for file in self.records.files[repo].values()])
+            if self.ledger.ties:
+                self.pin()
+
+    def pin(self) -> None:
+        """Give every entry of the ledger its commit, which takes a slow call that uploads can spare."""
+
+        def pinned(repo: Repo) -> list[Record]:
+            return self.records.pinned(repo, list(self.records.files[repo].values()), self._read_at[repo])
+
+        self._merge([record for records in in_parallel(pinned, list(self._read_at)) for record in records])
+
+    def snapshot(self, repo: Repo) -> RepoSnapshot | None:
+        if repo not in self.heads:
+            self.heads[repo] = self.hub.head(repo)
+        if (head := self.heads[repo]) and repo not in self._snapshots:
+            entries = (entry for record in self.ledger.records for entry in record.entries)
+            packed = (entry for entry in entries if entry.span and entry.repo == repo)
+            self._snapshots[repo] = RepoSnapshot(self.hub, repo, head.commit, self._cache, packed)
+        return self._snapshots.get(repo)
+
+    def snapshots(self, chain: Chain) -> list[RepoSnapshot]:
+        return [snapshot for member in self.members[chain.key] if (snapshot := self.snapshot(member.repo))]
+
+    def check(self, claims: Iterable[Entry]) -> Iterator[tuple[Entry, Entry | None]]:
+        """Each claim, and where its bytes are at the head, if they are there."""
+        by_repo: dict[Repo, list[Entry]] = defaultdict(list)
+        for claim in claims:
+            by_repo[claim.repo].append(claim)
+        for repo, entries in by_repo.items():
+            if snapshot := self.snapshot(repo):
+                snapshot.look([path for entry in entries for path in paths_of(entry)])
+                snapshot.compare_ahead(blob for entry in entries if not entry.span for blob in entry.blobs)
+            yield from ((entry, snapshot.holding(entry) if snapshot else None) for entry in entries)
+
+    def with_hashes(self, held: Entry) -> Entry:
+        """Fill the gaps in what is known of a file that was found, from the Hub's own account of it."""
+        if not (snapshot := self.snapshot(held.repo)):
+            return held
+        if held.span:
+            member = snapshot.packs.members[held.target]
+            return held._replace(size=member.size, sha256=member.sha256)
+        pairs = ((blob, snapshot.lookup.file(blob.path) or blob) for blob in held.blobs)
+        blobs = tuple(
+            Blob(b.path, found.size, b.sha256 or found.sha256, b.git or found.git) for b, found in pairs
+        )
+        return held._replace(size=sum(blob.size for blob in blobs[1:] or blobs), blobs=blobs)
+
+    def rewritten(self, noted: dict[Repo, dict[str, str]]) -> set[Repo]:
+        """The repos that have lost commits which earlier runs noted, each given with a path that it held.
+
+        A rewrite takes all old commits, so a few tell. Where the head is among them, there was none.
+        """
+
+        def is_gone(sample: tuple[Repo, str, str]) -> bool:
+            repo, commit, path = sample
+            try:
+                return not self.hub.paths(repo, commit, [path])
+            except HubFailure as failure:
+                if failure.kind in (*NOT_FOUND, Kind.REFUSED):
+                    return True
+                raise
+
+        moved = {repo: commits for repo, commits in noted.items() if self._read_at.get(repo) not in commits}
+        flat = [
+            (repo, *sample) for repo in moved for sample in islice(moved[repo].items(), _COMMITS_TO_SAMPLE)
+        ]
+        return {sample[0] for sample, gone in zip(flat, in_parallel(is_gone, flat), strict=True) if gone}
+
+    def _merge(self, records: list[Record]) -> None:
+        self.ledger = Ledger(records, self.families.of_repo)

@@ -1,0 +1,92 @@
+"""What every command that needs the Hub sets up."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from uploader.errors import usage_error
+from uploader.formats.blobs import Repo, repo_type
+from uploader.hub.client import Hub
+from uploader.hub.connection import Connection
+from uploader.manifest.families import spec_of
+from uploader.manifest.model import DEFAULT_MAX_FILES, Manifest
+from uploader.paths import StrPath
+from uploader.progress import Progress
+
+SANDBOX_ENDPOINT = "sandbox"
+
+
+@dataclass(frozen=True)
+class HubOptions:
+    sandbox: StrPath | None
+    retry_budget: float
+    stall_timeout: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.retry_budget < math.inf or not 0 < self.stall_timeout < math.inf:
+            raise usage_error("--retry-budget takes seconds from 0 up, and --stall-timeout seconds above 0.")
+        if self.sandbox is not None and not os.fspath(self.sandbox):
+            raise usage_error("--sandbox is empty. Give it the folder in which to rehearse.")
+
+    @property
+    def sandbox_folder(self) -> Path | None:
+        return None if self.sandbox is None else Path(self.sandbox).expanduser().absolute()
+
+    @property
+    def endpoint(self) -> str:
+        if self.sandbox is not None:
+            return SANDBOX_ENDPOINT
+        url = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        return re.sub(r"//[^/]*@", "//", url, count=1)
+
+
+@contextmanager
+def open_hub(options: HubOptions, progress: Progress, manifest: Manifest | None = None) -> Iterator[Hub]:
+    with ExitStack() as stack:
+        environment = dict(os.environ)
+        if folder := options.sandbox_folder:
+            age = "" if folder.is_dir() else "the new, empty sandbox "
+            environment = _rehearsing(stack.enter_context(_sandbox(folder, manifest)), folder)
+            progress.say(f"REHEARSAL in {age}{folder}: nothing goes to the real Hub")
+        connection = Connection(environment, options.retry_budget, options.stall_timeout, progress)
+        stack.callback(connection.close)
+        yield Hub(connection, options.endpoint)
+
+
+@contextmanager
+def _sandbox(folder: Path, manifest: Manifest | None) -> Iterator[str]:
+    import sqlite3
+
+    from uploader.sandbox import Sandbox
+
+    def max_files(kind: str, repo_id: str) -> int:
+        repo = Repo(repo_id, repo_type(kind))
+        specs = (spec_of(chain, repo) for chain in (manifest.chains if manifest else ()))
+        return next((spec.max_files for spec in specs if spec), DEFAULT_MAX_FILES[repo.type])
+
+    with ExitStack() as stack:
+        try:
+            sandbox = stack.enter_context(Sandbox(folder))
+        except (OSError, sqlite3.Error) as error:
+            raise usage_error(
+                f"cannot keep a sandbox in {folder} ({error}). Give --sandbox another folder."
+            ) from error
+        sandbox.max_files = max_files
+        yield sandbox.endpoint
+
+
+def _rehearsing(endpoint: str, folder: Path) -> dict[str, str]:
+    """An environment in which the client has no token, no proxy and no Hub but the sandbox."""
+    foreign = re.compile(r"HF_|HUGGING_?FACE|TRANSFORMERS_OFFLINE|.*_PROXY$", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not foreign.match(name)} | {
+        "HF_ENDPOINT": endpoint,
+        "HF_HOME": str(folder / "client"),
+        "HF_TOKEN": "rehearsal",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_DISABLE_XET": "1",
+        "NO_PROXY": "127.0.0.1",
+    }

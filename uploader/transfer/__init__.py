@@ -1,1 +1,0 @@
-"""Moves files between the disk and the Hub: what to send, sending it, judging the outcome, and restoring."""

@@ -1,0 +1,215 @@
+"""One try at one commit: its record, the look before it, and the proof after it."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from pathlib import Path
+
+from uploader.disk.sources import HubFile, Source, Upload, WholeFile
+from uploader.formats.blobs import Blob
+from uploader.formats.ledger import merged
+from uploader.formats.record import (
+    Entry,
+    Record,
+    Reroute,
+    encode_record,
+    record_path,
+)
+from uploader.hub.client import Prepared
+from uploader.hub.compare import Comparer
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import CommitRequest
+from uploader.problems import ExitCode, Problem
+from uploader.remote.records import RecordFile
+from uploader.remote.round import RemoteRound
+from uploader.text import counted
+from uploader.threads import spawn
+from uploader.upload.changes import Change
+from uploader.upload.queue import Batch
+from uploader.upload.tools import Tools
+
+
+class CommitAttempt:
+    """Starts to transfer and encode its batch at once. `absorbed` records are merged into the new one."""
+
+    def __init__(
+        self,
+        remote: RemoteRound,
+        batch: Batch,
+        reroutes: list[Reroute],
+        absorbed: list[RecordFile],
+        scratch: Path,
+    ) -> None:
+        self.batch, self.repo, self.absorbed = batch, batch.state.repo, absorbed
+        self.was_sent = False
+        self.uploads = [change.upload for change in batch.changes if change.upload]
+        self.deletes = [path for change in batch.changes for path in change.stale_in(self.repo)]
+        self.added: list[str] = []
+        self._remote, self._hub, self._scratch = remote, remote.hub, scratch
+        self._comparer = Comparer(remote.hub)
+        self._placed: dict[tuple[Change, str], list[Entry]] = {}
+        self._downloaded: dict[Blob, WholeFile] = {}
+        self._record: tuple[RecordFile, bytes] | None = None
+        self.prepared: Future[Prepared] = spawn(self._prepare, reroutes)
+
+    @property
+    def net_added(self) -> int:
+        return len(self.added) - len(self.deletes)
+
+    def entries_of(self, change: Change, revision: str = "") -> list[Entry]:
+        """Its entries, placed in this repo. Record and delivery share them, since they may be many."""
+        if change.upload and (change, revision) not in self._placed:
+            self._placed[change, revision] = [entry.at(self.repo, revision) for entry in change.entries]
+        return self._placed[change, revision] if change.upload else change.entries
+
+    def source_of(self, change: Change) -> Source | None:
+        """Where the change's bytes were read from in this attempt."""
+        return change.upload and self._downloaded.get(change.upload.blob, change.upload.source)
+
+    def may_have_landed(self, failure: HubFailure) -> bool:
+        # Where the client finds nothing to change, it makes a call that times out on a large repo.
+        changes_nothing = failure.kind is Kind.SLOW and self._record is not None and not self.batch.has_lfs
+        return changes_nothing or (self.was_sent and failure.kind in (Kind.TRANSIENT, Kind.SLOW))
+
+    def transferred(self) -> set[str]:
+        """The files that have reached LFS storage. Waits for the transfer, and raises its failure."""
+        lfs_paths = self.prepared.result().lfs_paths
+        return {
+            p.upload.blob.path for p in self.batch.changes if p.upload and p.upload.blob.path in lfs_paths
+        }
+
+    def abandon(self) -> None:
+        def drop() -> None:
+            if not self.prepared.exception():
+                self._hub.drop(self.prepared.result())
+
+        spawn(drop)
+
+    def look_before(self) -> tuple[list[Change], list[str]]:
+        """What others did meanwhile: changes whose path now has other bytes, and deletes that are moot."""
+        found = self._hub.paths(
+            self.repo, "main", [*(upload.blob.path for upload in self.uploads), *self.deletes]
+        )
+        self.added = [upload.blob.path for upload in self.uploads if upload.blob.path not in found]
+        guarded = ((p, p.upload) for p in self.batch.changes if p.upload and not p.may_replace)
+        taken = [
+            p
+            for p, upload in guarded
+            if upload.blob.path in found and not self._comparer.finds(self.repo, "main", found, upload)
+        ]
+        return taken, [path for path in self.deletes if not isinstance(found.get(path), Blob)]
+
+    def send(self) -> str:
+        self.was_sent = True
+        return self._hub.send(self.prepared.result())
+
+    def find_landed(self) -> str | None:
+        return self._comparer.find_landed(self.repo, self.uploads, self.deletes)
+
+    def await_landing(self, wait: Callable[[], None]) -> str | None:
+        return self._comparer.await_landing(self.repo, self.uploads, self.deletes, wait)
+
+    def note_record(self, commit: str | None) -> None:
+        if self._record:
+            file = self._record[0]
+            file.commit = commit
+            if commit and not self.absorbed:
+                file.record.entries = [
+                    e for change in self.batch.changes for e in self.entries_of(change, commit)
+                ]
+            self._remote.records.note_commit(self.repo, *self._record, self.absorbed)
+
+    def unproven(self, commit: str) -> dict[Change, str]:
+        """The changes that the commit does not hold, each with the path that is not as it should be."""
+        # A split file is proven with its list, also the parts that earlier commits brought.
+        parts = {p: p.entries[0].parts for p in self.batch.changes if p.upload and p.entries}
+        wanted = {
+            part.path: Upload(part, HubFile(self.repo, commit)) for some in parts.values() for part in some
+        }
+        wanted |= {upload.blob.path: upload for upload in self.uploads}
+        found = self._hub.paths_once_visible(self.repo, commit, list(wanted))
+        absent = {
+            path
+            for path, upload in wanted.items()
+            if not self._comparer.finds(self.repo, commit, found, upload)
+        }
+        record = [self._record[0].blob] if self._record else []
+        unproven = {}
+        for change in self.batch.changes if absent else ():
+            needed = (*([change.upload.blob] if change.upload else []), *parts.get(change, ()), *record)
+            if path := next((blob.path for blob in needed if blob.path in absent), None):
+                unproven[change] = path
+        return unproven
+
+    def _prepare(self, reroutes: list[Reroute]) -> Prepared:
+        entries = [entry for change in self.batch.changes for entry in self.entries_of(change)]
+        discards = {
+            path: size for change in self.batch.changes for path, size in (change.discards or {}).items()
+        }
+        self.uploads = [self._on_disk(upload) for upload in self.uploads]
+        if self.batch.with_record and (entries or discards):
+            self._add_record(Record(entries, discards, reroutes))
+        files = counted(len(entries), "file") if entries else "bookkeeping"
+        return self._hub.prepare(
+            CommitRequest(self.repo, f"{self._remote.manifest.round}: {files}", self.uploads, self.deletes)
+        )
+
+    def _add_record(self, record: Record) -> None:
+        if self.absorbed:
+            record = merged([*self._remote.records.pinned(self.repo, self.absorbed), record])
+        content = encode_record(record, self.repo)
+        blob = Blob.of(record_path(self._remote.manifest.round, content), content)
+        self._record = RecordFile(blob, record), content
+        self.uploads.append(Upload(blob, content))
+        self.deletes += [file.blob.path for file in self.absorbed if file.blob.path != blob.path]
+
+    def _on_disk(self, upload: Upload) -> Upload:
+        if not isinstance(upload.source, HubFile):
+            return upload
+        local = self._scratch / upload.blob.sha256
+        try:
+            os.makedirs(self._scratch, exist_ok=True)
+        except OSError as error:
+            raise HubFailure(Kind.LOCAL_WRITE, f"cannot create {self._scratch} ({error.strerror})") from error
+        self._hub.download(*upload.source, upload.blob, str(local))
+        self._downloaded[upload.blob] = WholeFile(str(local))
+        return upload._replace(source=self._downloaded[upload.blob])
+
+
+class Proofs:
+    def __init__(self, tools: Tools) -> None:
+        self._delivery, self._progress = tools.delivery, tools.progress
+        self._started: list[Future[None]] = []
+
+    def start(self, attempt: CommitAttempt, commit: str) -> None:
+        self._started.append(spawn(self._prove, attempt, commit))
+
+    def wait(self) -> None:
+        wait(self._started)
+
+    def raise_failure(self) -> None:
+        """Of those that have ended."""
+        for proof in self._started:
+            if proof.done():
+                proof.result()
+
+    def _prove(self, attempt: CommitAttempt, commit: str) -> None:
+        entries = [entry for entries in self.proven(attempt, commit) for entry in entries]
+        self._delivery.credit(entries)
+        self._progress.advance(sum(entry.size for entry in entries), len(entries))
+
+    def proven(self, attempt: CommitAttempt, commit: str) -> Iterator[list[Entry]]:
+        unproven = attempt.unproven(commit)
+        for change in attempt.batch.changes:
+            if change not in unproven:
+                self._delivery.sent.update(
+                    (entry.path, entry.size) for entry in change.entries if change.upload
+                )
+                yield attempt.entries_of(change, commit)
+                continue
+            message = (
+                f"commit {commit} of {attempt.repo.id} was accepted, but does not hold {unproven[change]} "
+                "as it was sent. Run the same command again."
+            )
+            for entry in change.entries:
+                self._delivery.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))

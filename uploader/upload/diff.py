@@ -1,0 +1,211 @@
+"""Decides what a file needs, from what the records say and what the chain holds."""
+
+from collections import defaultdict
+from enum import Enum
+from typing import NamedTuple
+
+from uploader.disk.classify import LocalFile
+from uploader.disk.sources import Members, Upload, WholeFile
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import Entry
+from uploader.manifest.model import Chain
+from uploader.paths import folder_of
+from uploader.problems import ExitCode, Problem
+from uploader.remote.round import RemoteRound
+from uploader.remote.snapshot import Copy, RepoSnapshot
+from uploader.threads import in_parallel
+from uploader.upload import attributes
+from uploader.upload.changes import Change, ChangeGroup
+from uploader.upload.model_folders import keep_together
+from uploader.upload.packing import Packer
+from uploader.upload.splitting import Splitter
+from uploader.upload.tools import Tools
+from uploader.verdict.fates import conflict, other_bytes, race
+
+
+class Need(Enum):
+    NOTHING = "it is on the Hub, and recorded"
+    RECORD = "it is on the Hub, and no record says so"
+    SEND = "it has to be sent"
+    CONFLICT = "other bytes hold its path"
+
+
+class Decision(NamedTuple):
+    """`copy` is the file's own, or the one that stands in its way."""
+
+    need: Need
+    copy: Copy | None = None
+
+
+def decide(
+    sha256: str,
+    own: Entry | None,
+    newest: Entry | None,
+    copies: list[Copy],
+    *,
+    is_tied: bool,
+    may_replace: bool,
+) -> Decision:
+    """`own` is the file's current entry, and `newest` the latest for its path in the repo."""
+    recorded = own or newest
+    if len(copies) > 1 and recorded:
+        copies = sorted(copies, key=lambda copy: copy.repo != recorded.repo)
+    same = next((copy for copy in copies if copy.place), None)
+    other = next((copy for copy in copies if not copy.place), None)
+    # A stale copy in an earlier repo does not make a file current once other bytes have replaced it.
+    is_replaced = bool(newest and other and newest.sha256 != sha256 and other.repo == newest.repo)
+    is_contested = is_tied or is_replaced
+    if same and (may_replace or not is_contested):
+        is_recorded = bool(own and own.sha256 == sha256 and own.repo == same.repo and not is_contested)
+        return Decision(Need.NOTHING if is_recorded else Need.RECORD, same)
+    if (other or is_tied) and not may_replace:
+        return Decision(Need.CONFLICT, other or same)
+    return Decision(Need.SEND, other)
+
+
+class Triage:
+    """`all_items` are the files whose names a split file's parts have to avoid."""
+
+    def __init__(self, tools: Tools, chain: Chain, packer: Packer, all_items: list[LocalFile]) -> None:
+        self._tools, self._chain, self._packer = tools, chain, packer
+        self._remote, self._hasher, self._delivery = tools.remote, tools.hasher, tools.delivery
+        self._ledger, self._snapshots = tools.remote.ledger, tools.remote.snapshots(chain)
+        self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
+        self._family = tools.remote.families.of_chain(chain)
+        self._first = Repo(chain.repos[0].id, chain.type)
+        self._splitter = Splitter(tools, chain, all_items)
+        self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
+        self._to_pack: dict[tuple[str, Repo | None], list[Entry]] = defaultdict(list)
+        self._to_record: list[Entry] = []
+        self._splits: list[ChangeGroup] = []
+
+    def groups(self, items: list[LocalFile]) -> list[ChangeGroup]:
+        paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
+        in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
+        for item in items:
+            if not self._is_as_recorded(item) and (problem := self._sort(item)):
+                self._delivery.fail(item.path, problem)
+        homes = self._homes()
+        groups = [
+            ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
+            for (folder, holder), changes in self._plain.items()
+        ]
+        if self._chain.type == "model":
+            groups = keep_together(self._remote, self._family, self._hasher, items, groups, self._to_record)
+        self._packer.start_from(max((snapshot.packs.next_number for snapshot in self._snapshots), default=0))
+        for (prefix, holder), entries in self._to_pack.items():
+            entries.sort(key=lambda entry: entry.target)
+            self._packer.order(Members(self._hasher.root, prefix, entries), holder)
+        return [
+            *groups,
+            *record_only(self._remote, self._to_record),
+            *self._splits,
+            *self._splitter.leftovers(items),
+        ]
+
+    def _is_as_recorded(self, item: LocalFile) -> bool:
+        """A short cut past `_sort` for the commonest case of a later run."""
+        path, own = item.file.path, self._ledger.current.get(item.file.path)
+        if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
+            return False
+        snapshot = self._snapshot_of.get(own.repo)
+        is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
+        if held := snapshot.holding(own) if snapshot and is_in_place else None:
+            self._delivery.verified[path] = held
+        return bool(held)
+
+    def _sort(self, item: LocalFile) -> Problem | None:
+        path, target, digest = item.file.path, item.target, self._hasher.digests[item.file.path]
+        if owner := self._splitter.owner_of(target):
+            return _in_the_way(f"its path in the repo belongs to the split file {owner}")
+        version = self._ledger.next_version(path, self._family, target)
+        blobs = (Blob(target, digest.size, digest.sha256, digest.git),)
+        entry = Entry(
+            path, target, item.artifact.name, version, digest.size, digest.sha256, self._first, "", blobs
+        )
+        newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
+        # `mutable` lets a file replace its own versions, never another file of the round.
+        may_replace = self._tools.switches.overwrite or (
+            item.artifact.mutable and (not newest or newest.path == path)
+        )
+        if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
+            if own.sha256 != digest.sha256 and not may_replace:
+                return conflict(
+                    f"the round records other bytes for this path, at {own.target} in {own.repo.id}"
+                )
+            own = None
+        source, tied = WholeFile(self._hasher.local_path(path)), self._ledger.ties.get(path, [])
+        copies = [copy for snapshot in self._snapshots if (copy := _copy(snapshot, entry, source, newest))]
+        need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
+        if need is Need.NOTHING and own and copy and copy.place:
+            self._delivery.verified[path] = copy.place._replace(version=own.version)
+        elif need is Need.RECORD and copy and copy.place:
+            self._to_record.append(copy.place)
+        elif need is Need.CONFLICT:
+            return other_bytes(copy.repo, target) if copy and not tied else race(tied)
+        else:
+            self._delivery.unsent.add(path)
+            change = Change([entry], Upload(blobs[0], source, digest.is_lfs), may_replace=may_replace)
+            return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
+        return None
+
+    def _queue(
+        self, item: LocalFile, change: Change, holder: Repo | None, newest: Entry | None
+    ) -> Problem | None:
+        change.overwrites_in = tuple(
+            snapshot.repo for snapshot in self._snapshots if snapshot.lookup.file(item.target)
+        )
+        if item.may_split and not self._hasher.digests[item.path].is_binary:
+            outcome = self._splitter.group(change, newest, holder)
+            if isinstance(outcome, Problem):
+                return outcome
+            self._splits.append(outcome)
+        elif problem := self._splitter.replace_with_plain(item, change, newest):
+            return problem
+        elif item.may_pack and not change.overwrites_in and not change.stale:
+            # Its blob is the shard, which is not known yet.
+            self._to_pack[item.artifact.prefix, holder].append(Entry(*change.entries[0][:8], ()))
+        else:
+            self._plain[folder_of(item.target), holder].append(change)
+        return None
+
+    def _obstacle(self, item: LocalFile) -> Problem | None:
+        for snapshot in () if item.may_pack else self._snapshots:
+            if obstacle := snapshot.lookup.obstacle(item.target):
+                what = "a folder at" if obstacle == item.target else "a file where this needs the folder"
+                return _in_the_way(f"{snapshot.repo.id} has {what} {obstacle}")
+        return None
+
+    def _homes(self) -> dict[str, Repo]:
+        """Where the folders that get new files have their others."""
+        if not self._plain or len(self._snapshots) < 2:
+            return {}
+        repos = {snapshot.repo for snapshot in self._snapshots}
+        held = (*self._ledger.current.values(), *self._to_record)
+        return {folder_of(entry.target): entry.repo for entry in held if entry.repo in repos}
+
+
+def record_only(remote: RemoteRound, entries: list[Entry]) -> list[ChangeGroup]:
+    """Records for bytes that are on the Hub already. Those of a private repo stay in private ones."""
+    changes: dict[Repo, list[Change]] = defaultdict(list)
+    for entry in entries:
+        changes[entry.repo].append(Change([entry]))
+    private = {repo for repo, head in remote.heads.items() if head and head.private}
+    return [
+        ChangeGroup(some, home=holder, private_only=holder in private) for holder, some in changes.items()
+    ]
+
+
+def _in_the_way(cause: str) -> Problem:
+    return Problem(
+        "conflict",
+        f"{cause}. Rename one of them, or give the artifact another `prefix`.",
+        ExitCode.HUB_REFUSES,
+    )
+
+
+def _copy(snapshot: RepoSnapshot, entry: Entry, source: WholeFile, newest: Entry | None) -> Copy | None:
+    if newest and newest.parts and newest.repo == snapshot.repo and snapshot.holding(newest):
+        place = Entry(*entry[:6], snapshot.repo, snapshot.revision, newest.blobs)
+        return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
+    return snapshot.copy(entry, source)

@@ -1,0 +1,110 @@
+"""Turns small files into shards, numbered after every shard that the chain has."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+
+from uploader import limits
+from uploader.disk.digest import FileChanged
+from uploader.disk.hasher import unreadable
+from uploader.disk.sources import Members, Upload, packed_lines
+from uploader.disk.watchdog import Watchdog
+from uploader.formats.blobs import Repo
+from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
+from uploader.formats.record import Entry, entry_bytes
+from uploader.problems import Problem
+from uploader.threads import spawn
+from uploader.upload.changes import Change, ChangeGroup
+from uploader.verdict.fates import Delivery
+
+
+def plan_shards(
+    members: Members,
+    numbers: Iterator[int],
+    on_file: Callable[[], None],
+    fail: Callable[[str, Problem], None],
+) -> Iterator[Change]:
+    """Build each shard once, to learn its name and its members' places, and keep none of its bytes.
+
+    It empties `members` as it goes, so that a large round is not in memory twice.
+    """
+    errors: dict[str, OSError | FileChanged] = {}
+    lines: list[tuple[Entry, bytes]] = []
+    size = record_size = 0
+    members.entries.reverse()
+    waiting = (members.entries.pop() for _ in range(len(members.entries)))
+    for entry, line in packed_lines(members, waiting, errors):
+        on_file()
+        if size + len(line) > limits.SHARD_BYTES or record_size > limits.RECORD_BYTES // 2:
+            yield _shard(members, next(numbers), lines)
+            lines, size, record_size = [], 0, 0
+        lines.append((entry, line))
+        size, record_size = size + len(line), record_size + entry_bytes(entry, packed=True)
+    if lines:
+        yield _shard(members, next(numbers), lines)
+    for local, error in errors.items():
+        path = local[len(members.root) + 1 :]
+        fail(path, unreadable(path, error))
+
+
+def _shard(members: Members, number: int, lines: list[tuple[Entry, bytes]]) -> Change:
+    blobs = (shard_blob(members.prefix, number, b"".join(line for _, line in lines)),)
+    entries, offset = [], 0
+    for entry, line in lines:
+        entries.append(Entry(*entry[:8], blobs, (offset, len(line))))
+        offset += len(line)
+    return Change(entries, Upload(blobs[0], members._replace(entries=entries)))
+
+
+_DOING = "files were packed"
+
+
+class Packer:
+    def __init__(self, watchdog: Watchdog, delivery: Delivery) -> None:
+        self._watchdog, self._delivery = watchdog, delivery
+        self._numbers = itertools.count()
+        self._orders: list[tuple[Members, Repo | None]] = []
+
+    def start_from(self, number: int) -> None:
+        self._numbers = itertools.count(max(next(self._numbers), number))
+
+    def order(self, members: Members, holder: Repo | None) -> None:
+        """`holder` has the versions that these files replace."""
+        self._orders.append((members, holder))
+
+    def ordered_sizes(self) -> list[int]:
+        return [entry.size for members, _ in self._orders for entry in members.entries]
+
+    def expected_shards(self) -> int:
+        """A low guess: it leaves out what JSON has to escape."""
+        sizes = (
+            sum(e.size + len(e.path) + LINE_OVERHEAD_BYTES for e in members.entries)
+            for members, _ in self._orders
+        )
+        return sum(math.ceil(size / limits.SHARD_BYTES) for size in sizes)
+
+    def feed(self) -> Iterator[ChangeGroup]:
+        """The ordered shards, planned in the background while the first ones are on their way."""
+        orders, self._orders = self._orders, []
+        planned: SimpleQueue[ChangeGroup | None] = SimpleQueue()
+
+        def plan_all() -> None:
+            try:
+                while orders:
+                    members, holder = orders.pop(0)
+                    for shard in self._shards(members):
+                        planned.put(ChangeGroup([shard], home=holder, insists=holder is not None))
+            finally:
+                planned.put(None)
+
+        planning = spawn(plan_all)
+        while group := self._watchdog.run(_DOING, planned.get):
+            yield group
+        planning.result()
+
+    def repack(self, members: Members) -> list[Change]:
+        return self._watchdog.run(_DOING, lambda: list(self._shards(members)))
+
+    def _shards(self, members: Members) -> Iterator[Change]:
+        return plan_shards(members, self._numbers, self._watchdog.step, self._delivery.fail)

@@ -1,0 +1,115 @@
+"""The repos of a chain as a sender needs them: created on first need, and never public by surprise."""
+
+import itertools
+import time
+
+from uploader.formats.blobs import Repo
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import Head
+from uploader.manifest.model import Chain
+from uploader.remote.chains import ChainRepo, exposure, numbered
+from uploader.remote.records import RecordFile
+from uploader.upload import attributes
+from uploader.upload.queue import FULL_SIZE, Batch
+from uploader.upload.routing import FILE_CAP, RepoState
+from uploader.upload.tools import Tools
+
+_VISIBILITY_HOLDS_SECONDS = 30.0
+# Merging keeps a round of many small commits quick to read, and each of those commits small.
+_SMALL_RECORD_BYTES = 64_000
+_MERGE_FROM_RECORDS = 24
+_MERGED_BYTES = 400_000
+_SPARE_RECORD_BYTES = 1_400_000
+
+
+class ChainRepos:
+    def __init__(self, tools: Tools, chain: Chain) -> None:
+        self.chain = chain
+        self.may_merge_many = True
+        self._remote, self._delivery, self._say = tools.remote, tools.delivery, tools.progress.say
+        self._first = self._remote.members[chain.key][0]
+        self._seen_at: dict[Repo, float] = {}
+        self.states = [self._state(member) for member in self._remote.members[chain.key]]
+
+    def create(self, state: RepoState) -> None:
+        """Afterwards the state exists, or is barred."""
+        try:
+            head, is_new = self._remote.hub.ensure(state.repo, private=state.private)
+        except HubFailure as failure:
+            if (
+                failure.kind not in (Kind.TOKEN, Kind.REFUSED, Kind.NO_ENTRY, Kind.NO_REPO)
+                or state is self.states[0]
+            ):
+                raise
+            state.barred = f"{state.repo.id} cannot be created ({failure.text})."
+            self._say(state.barred)
+            return
+        state.exists, state.is_empty = True, is_new
+        self._note_head(state, head)
+        if is_new:
+            self._delivery.created.append(state.repo)
+            visibility = "private" if head.private else "public"
+            self._say(f"created the {visibility} {state.repo.type} repo {state.repo.id}")
+        if state.number:
+            member = numbered(self.chain, state.spec, state.number + 1)
+            if all(other.repo != member.repo for other in self.states):
+                self.states.insert(self.states.index(state) + 1, self._state(member))
+
+    def recheck_visibility(self, state: RepoState) -> None:
+        """A transfer may take hours, and a repo can be made public meanwhile."""
+        is_stale = time.monotonic() - self._seen_at[state.repo] > _VISIBILITY_HOLDS_SECONDS
+        if state.private and is_stale and (head := self._remote.hub.head(state.repo)):
+            self._note_head(state, head)
+            if not head.private:
+                state.barred = (
+                    f"{state.repo.id} was made public during the run. Make it private, or run again."
+                )
+
+    def reread_records(self, state: RepoState) -> None:
+        if head := self._remote.hub.head(state.repo):
+            self._remote.records.read(state.repo, head.commit)
+        self.note_records(state)
+
+    def note_records(self, state: RepoState) -> None:
+        files = self._remote.records.files[state.repo].values()
+        state.has_spare_record = any(file.blob.size <= _SPARE_RECORD_BYTES for file in files)
+
+    def records_to_absorb(self, batch: Batch) -> list[RecordFile]:
+        """In a tight repo one, so that the new record needs no slot; or many, once they pile up."""
+        files = sorted(self._remote.records.files[batch.state.repo].values(), key=lambda file: file.blob.size)
+        if not batch.with_record or not batch.size.record_bytes:
+            return []
+        small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
+        sizes = itertools.accumulate(file.blob.size for file in small)
+        many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
+        spare_operations = FULL_SIZE.operations - batch.size.operations
+        if self.may_merge_many and len(small) >= _MERGE_FROM_RECORDS and spare_operations > 1:
+            return many[: min(spare_operations, 2 * _MERGE_FROM_RECORDS)]
+        return files[:1] if batch.state.is_tight and batch.state.has_spare_record else []
+
+    def bloating(self, state: RepoState, lfs_paths: list[str]) -> list[str]:
+        """Those of the paths that would swell the repo's `.gitattributes` beyond what is safe."""
+        snapshot = self._remote.snapshot(state.repo) if self._remote.heads.get(state.repo) else None
+        known = snapshot.lookup.file(attributes.PATH) if snapshot else None
+        if attributes.is_safe(known.size if known else 0, lfs_paths):
+            return []
+        exists = self._remote.hub.paths(state.repo, "main", [attributes.PATH])
+        content = self._remote.hub.read(state.repo, "main", attributes.PATH) if exists else b""
+        uncovered = attributes.uncovered(content.decode(errors="replace"), lfs_paths)
+        return [] if attributes.is_safe(len(content), uncovered) else uncovered
+
+    def _state(self, member: ChainRepo) -> RepoState:
+        reroutes = self._delivery.reroutes
+        was_full = any((r.source, r.repo_type, r.reason) == (*member.repo, FILE_CAP) for r in reroutes)
+        state = RepoState(
+            member.repo, member.spec, member.number, bool(member.head), member.is_private, was_full
+        )
+        state.barred = exposure(member, self._first)
+        self._seen_at[state.repo] = time.monotonic()
+        self.note_records(state)
+        return state
+
+    def _note_head(self, state: RepoState, head: Head) -> None:
+        state.private, self._seen_at[state.repo] = head.private, time.monotonic()
+        member = ChainRepo(state.repo, state.spec, state.number, head)
+        state.barred = exposure(member, self._first)

@@ -1,0 +1,233 @@
+"""Sends the groups of one chain: batch, commit, verify, with the next batch prepared meanwhile."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import wait
+from dataclasses import replace
+
+from uploader.formats.record import Reroute
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.retry import RetryBudget
+from uploader.threads import spawn
+from uploader.upload.changes import Change, ChangeGroup
+from uploader.upload.commit import CommitAttempt, Proofs
+from uploader.upload.packing import Packer
+from uploader.upload.queue import Batch
+from uploader.upload.refusals import Recovery
+from uploader.upload.repos import ChainRepos
+from uploader.upload.routing import RepoState
+from uploader.upload.tools import Tools
+
+TEXT_WAITS_SECONDS = 25.0
+_OPTIONAL_BUDGET_SECONDS = 20.0
+_ABOUT_FILES = (Kind.PUBLIC_STORAGE, Kind.LOCAL_FILES, Kind.TOO_LARGE, Kind.BAD_FILE)
+
+
+class Sender:
+    """While a slow or failed LFS transfer is `_parked`, only text is sent."""
+
+    def __init__(self, tools: Tools, repos: ChainRepos, packer: Packer) -> None:
+        remote = self._remote = tools.remote
+        self._repos, self._delivery = repos, tools.delivery
+        self._turn, self._progress, self._scratch = tools.turn, tools.progress, tools.scratch
+        self._recovery = Recovery(tools, repos, packer.repack)
+        self._packer = packer
+        self._shards: Iterator[ChangeGroup] = iter(())
+        self._queue = self._recovery.queue
+        self._budget = remote.hub.connection.new_budget()
+        self._brief_budget = remote.hub.connection.new_budget(at_most=_OPTIONAL_BUDGET_SECONDS)
+        self._text_deadline: float | None = None
+        self._parked: CommitAttempt | None = None
+        self._text_is_stuck = False
+        self._transferred: set[str] = set()
+        self._proofs = Proofs(tools)
+        self._screened: set[RepoState] = set()
+
+    def send(self, groups: list[ChangeGroup]) -> None:
+        self._queue.add(groups)
+        self._queue.expect_shards(self._packer.expected_shards())
+        self._shards, self._text_is_stuck = self._packer.feed(), False
+        try:
+            attempt = self._begin()
+            while attempt or self._parked:
+                if not attempt:
+                    # What text is left has no room but beside the large files.
+                    self._text_is_stuck = True
+                    self._resume_parked()
+                attempt = (attempt and self._finish(attempt)) or self._begin()
+        finally:
+            self._proofs.wait()
+        self._proofs.raise_failure()
+
+    def _begin(self, behind: RepoState | None = None) -> CommitAttempt | None:
+        """With `behind`, a commit to that repo is under way, and this one is to follow it."""
+        if self._parked and self._parked.prepared.done() and not self._parked.prepared.exception():
+            self._resume_parked()
+        while batch := self._next_batch(behind):
+            state = batch.state
+            if state.exists and state in self._screened:
+                self._queue.note_begun()
+                absorbed = [] if behind else self._repos.records_to_absorb(batch)
+                return CommitAttempt(self._remote, batch, self._fit_to_record(batch), absorbed, self._scratch)
+            self._queue.put_back(batch)
+            if state.exists:
+                self._recovery.hold_back_bloat(state)
+                self._screened.add(state)
+            else:
+                self._repos.create(state)
+        return None
+
+    def _next_batch(self, behind: RepoState | None) -> Batch | None:
+        while True:
+            has_more_shards = self._queue.top_up(self._shards)
+            batch = self._queue.next_batch(text_only=bool(self._parked), only_for=behind)
+            if batch or behind or not has_more_shards or self._queue.has_shards():
+                return batch
+
+    def _finish(self, attempt: CommitAttempt) -> CommitAttempt | None:
+        """See an attempt through, and return the one that was prepared behind it."""
+        state = attempt.batch.state
+        following = (
+            self._begin(behind=state) if attempt.batch.precedes_transfer and not state.is_tight else None
+        )
+        if not self._await_transfer(attempt):
+            self._progress.say("a large transfer is slow or failing; sending the text ahead of it")
+            self._parked = attempt
+            self._put_back(attempt, following)
+            return None
+        try:
+            return self._commit(attempt, following)
+        except HubFailure as failure:
+            if not attempt.batch.is_optional or failure.kind is Kind.STOPPED:
+                raise
+            for group, changes in attempt.batch.shares:
+                group.waiting = changes
+                self._recovery.give_up(group, changes, failure.problem())
+            return None
+
+    def _await_transfer(self, attempt: CommitAttempt) -> bool:
+        """False if text would otherwise wait behind it."""
+        batch = attempt.batch
+        if batch.has_lfs:
+            self._text_deadline = self._text_deadline or time.monotonic() + TEXT_WAITS_SECONDS
+            if self._text_waits(batch):
+                if not wait([attempt.prepared], max(0, self._text_deadline - time.monotonic())).done:
+                    return False
+            elif not wait([attempt.prepared], TEXT_WAITS_SECONDS).done:
+                with self._turn.yielded():
+                    wait([attempt.prepared])
+        failure = attempt.prepared.exception()
+        if not isinstance(failure, HubFailure):
+            return True
+        batch.note_lfs(failure.lfs_paths)
+        # One quick retry is better than a folder that lands in two commits, and so perhaps in two repos.
+        delay = self._budget.first_wait(failure)
+        is_brief = delay is not None and time.monotonic() + delay < (self._text_deadline or 0)
+        in_transfer = bool(failure.lfs_paths or failure.stood_still) and batch.has_lfs
+        return not in_transfer or is_brief or failure.kind in _ABOUT_FILES or not self._text_waits(batch)
+
+    def _text_waits(self, batch: Batch) -> bool:
+        has_text = self._queue.has_text() or any(group.text_of(changes) for group, changes in batch.shares)
+        return has_text and not self._parked and not self._text_is_stuck
+
+    def _resume_parked(self) -> None:
+        """Its files are back in the queue, and what it transferred need not be transferred again."""
+        parked, self._parked = self._parked, None
+        if parked is None:
+            return
+        if not parked.prepared.done():
+            with self._turn.yielded():
+                wait([parked.prepared])
+        parked.abandon()
+        failure = parked.prepared.exception()
+        if not isinstance(failure, HubFailure):
+            parked.prepared.result()
+        elif failure.kind not in (*_ABOUT_FILES, Kind.REFUSED):
+            self._budget.wait_out(failure)
+
+    def _commit(self, attempt: CommitAttempt, following: CommitAttempt | None) -> CommitAttempt | None:
+        state = attempt.batch.state
+        try:
+            if transferred := attempt.transferred() - self._transferred:
+                self._transferred |= transferred
+                self._budget.renew()
+            self._repos.recheck_visibility(state)
+            taken, moot = attempt.look_before()
+            if taken or moot or state.barred:
+                self._withdraw(attempt, following)
+                self._recovery.adjust_to_others(attempt, taken, moot)
+                return None
+            found = None if attempt.added else attempt.find_landed()
+            sending = spawn(lambda: found or attempt.send())
+            following = following or (None if state.is_tight else self._begin(behind=state))
+            is_own, commit = not found, sending.result()
+        except HubFailure as failure:
+            is_own, commit = False, self._landed_anyway(attempt, failure) or ""
+            if not commit:
+                self._withdraw(attempt, following)
+                self._recover(attempt, failure)
+                return None
+        self._settle(attempt, commit, is_own=is_own)
+        return following
+
+    def _landed_anyway(self, attempt: CommitAttempt, failure: HubFailure) -> str | None:
+        if not attempt.may_have_landed(failure):
+            return None
+        if commit := attempt.await_landing(lambda: self._budget_for(attempt).wait_out(failure)):
+            self._progress.say(f"{str(failure).rstrip('.')}, but the commit has landed")
+        return commit
+
+    def _withdraw(self, attempt: CommitAttempt, following: CommitAttempt | None) -> None:
+        self._put_back(attempt, following)
+        if not attempt.was_sent:
+            attempt.abandon()
+
+    def _put_back(self, attempt: CommitAttempt, following: CommitAttempt | None) -> None:
+        if following:
+            self._queue.put_back(following.batch)
+            if following.batch.has_lfs and not following.prepared.done() and not self._parked:
+                self._parked = following
+            else:
+                following.abandon()
+        self._queue.put_back(attempt.batch)
+
+    def _recover(self, attempt: CommitAttempt, failure: HubFailure) -> None:
+        attempt.batch.note_lfs(failure.lfs_paths)
+        if attempt.may_have_landed(failure):
+            self._recovery.note_lost_commit(attempt.batch, failure)
+        elif failure.kind is Kind.NO_ENTRY and attempt.deletes:
+            # Another writer deleted it first; the look before the next try finds out which.
+            self._budget.wait_out(replace(failure, kind=Kind.CONTENDED))
+        elif not self._recovery.handle(attempt, failure):
+            self._budget_for(attempt).wait_out(failure)
+
+    def _budget_for(self, attempt: CommitAttempt) -> RetryBudget:
+        return self._brief_budget if attempt.batch.is_optional else self._budget
+
+    def _settle(self, attempt: CommitAttempt, commit: str, *, is_own: bool) -> None:
+        batch = attempt.batch
+        batch.state.note_landed(attempt.added, len(attempt.deletes))
+        attempt.note_record(commit if is_own else None)
+        self._repos.note_records(batch.state)
+        self._delivery.commits.append(commit)
+        for reroute in self._delivery.new_reroutes(batch.reroutes):
+            self._delivery.reroutes.add(reroute)
+            self._progress.say(f"rerouted from {reroute.source} to {reroute.destination} ({reroute.reason})")
+        self._budget.renew()
+        self._recovery.note_success()
+        self._queue.note_landed(batch)
+        if batch.with_record:
+            self._proofs.start(attempt, commit)
+        else:
+            changes = [Change(entries) for entries in self._proofs.proven(attempt, commit) if entries]
+            self._queue.add([ChangeGroup(changes, private_only=batch.state.private)])
+        self._proofs.raise_failure()
+
+    def _fit_to_record(self, batch: Batch) -> list[Reroute]:
+        """A public repo's records name no private repo."""
+        hidden = (
+            set() if batch.state.private else {state.repo.id for state in self._repos.states if state.private}
+        )
+        return [
+            reroute for reroute in self._delivery.new_reroutes(batch.reroutes) if reroute.source not in hidden
+        ]
