@@ -152,7 +152,7 @@ discard: [{files: "**/*.pt", reason: x}]
 )
 def test_names_that_the_hub_cannot_hold_are_refused(rules_of, path):
     rules = rules_of('artifacts: [{name: a, files: "**"}]')
-    problems = layout_problems(rules.manifest, resolved(rules, [path, ".gitkeep", "x/_uploader"]).items)
+    problems = layout_problems(rules.manifest, resolved(rules, [path, ".gitkeep", "x/_uploader"]).declared)
     assert [(problem.kind, problem.path) for problem in problems] == [("unsafe-name", path)]
 
 
@@ -163,7 +163,7 @@ def test_names_that_the_hub_cannot_hold_are_refused(rules_of, path):
 def test_a_directory_may_hold_10000_entries_unless_it_is_packed(rules_of, pack, extra, kinds):
     rules = rules_of(f'artifacts: [{{name: a, files: "**", pack: {pack}}}]')
     problems = list(
-        layout_problems(rules.manifest, resolved(rules, [f"d/{n}" for n in range(10_000)] + extra).items)
+        layout_problems(rules.manifest, resolved(rules, [f"d/{n}" for n in range(10_000)] + extra).declared)
     )
     assert [problem.kind for problem in problems] == kinds
     assert all("pack: true" in problem.message for problem in problems)

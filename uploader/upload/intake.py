@@ -4,8 +4,9 @@ from concurrent.futures import Future, wait
 
 from uploader import limits
 from uploader.disk.classify import LocalFile
+from uploader.disk.screening import secret_problems
 from uploader.disk.walk import DiskFile
-from uploader.problems import ExitCode, Problem
+from uploader.problems import Problem
 from uploader.threads import spawn
 from uploader.upload.tools import Tools
 
@@ -41,21 +42,11 @@ class Intake:
             with self._tools.turn.yielded():
                 wait([self._hashing])
             self._tools.remote.refresh()
-        problems = [*self._hashing.result(), *filter(None, map(self._secret_in, self._items))]
+        problems = [*self._hashing.result(), *secret_problems(self._items, self._tools.hasher)]
         for problem in problems:
             self._tools.delivery.fail(problem.path or "", problem)
         held_back = {problem.path for problem in problems}
         return [item for item in self._items if item.file.path not in held_back]
-
-    def _secret_in(self, item: LocalFile) -> Problem | None:
-        digest = self._tools.hasher.digests.get(item.file.path)
-        if not digest or not digest.secrets or item.artifact.allow_secrets.matches(item.path):
-            return None
-        found = ", ".join(f"line {secret.line}: {secret.kind} ({secret.masked})" for secret in digest.secrets)
-        message = (
-            f"holds a credential at {found}. Remove it, or name the file in the artifact's `allow_secrets`."
-        )
-        return Problem("secret", message, ExitCode.DISK, item.path)
 
 
 def _unhashed(tools: Tools, items: list[LocalFile]) -> list[DiskFile]:
