@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from uploader.authoring.glob_logic import GlobLogic
-from uploader.manifest import glob_regex
+from uploader.manifest import globs as compiler
 from uploader.manifest.globs import GlobError, GlobSet, escape, expand_braces, literal
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
@@ -35,13 +35,13 @@ def naive(parts, names):
     return fnmatchcase(names[0], parts[0]) and naive(parts[1:], names[1:])
 
 
-@pytest.mark.parametrize("atomic_groups", {False, glob_regex.HAS_ATOMIC_GROUPS})
+@pytest.mark.parametrize("atomic_groups", {False, compiler.HAS_ATOMIC_GROUPS})
 @seeded
 @given(glob_lists)
 def test_agrees_with_a_naive_matcher(atomic_groups, patterns):
     expansions = [e + "**" if e.endswith("/") else e for glob in patterns for e in expand_braces(glob)]
     expected = [p for p in PATHS if any(naive(e.split("/"), p.split("/")) for e in expansions)]
-    with mock.patch.object(glob_regex, "HAS_ATOMIC_GROUPS", atomic_groups):
+    with mock.patch.object(compiler, "HAS_ATOMIC_GROUPS", atomic_groups):
         assert list(filter(GlobSet(patterns).matches, PATHS)) == expected
 
 

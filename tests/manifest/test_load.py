@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from uploader.errors import UploaderError
-from uploader.manifest.load import load_manifest, normalize_repo_id
+from uploader.manifest.load import load_manifest
 from uploader.manifest.model import Count
+from uploader.manifest.repo_ids import normalize_repo_id
 
 FULL = """\
     version: 1

@@ -1,16 +1,20 @@
-"""Drafts the rules for a tree. Every file that may be a result is declared; none is given up."""
+"""Drafts the rules for an output tree, as `init` prints them.
 
+Every file that may be a result is declared, and none is given up. The globs are made to fit the next run too:
+other seeds, more cells (the folders of a sweep's conditions), more shards.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from uploader import limits
-from uploader.authoring.draft_globs import exact, folder_glob, grouped, label, name_globs, shape
-from uploader.authoring.draft_models import OPTIMIZER_STATE, model_groups
 from uploader.disk.walk import DiskFile, Tree, Via
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD
-from uploader.paths import folder_of, name_of
+from uploader.paths import ancestors, folder_of, name_of
 
 ALWAYS_IGNORED = ("**/*.log", "**/*.tmp")
 # No `logs/**`: tools write metrics and transcripts there too.
@@ -26,12 +30,38 @@ NOT_RESULTS = GlobSet(
     ]
 )
 
-_OPTIMIZER_STATE = GlobSet(OPTIMIZER_STATE)
 _MOST_MODEL_ARTIFACTS = 3
 _MOST_FOLDER_ARTIFACTS = 4
 _MOST_EACH = 2
 _MOST_HAS = 6
 _MOST_TRIED = 10
+
+_OPTIMIZER_STATE = GlobSet(
+    [
+        "**/optimizer*.{pt,bin}",
+        "**/{scheduler,scaler}.{pt,bin}",
+        "**/rng_state*.pth",
+        "**/*optim_states.pt",
+    ]
+)
+
+_FEWEST_CELLS = 3
+_MARKS_A_MODEL = GlobSet(
+    [
+        "{adapter_config,generation_config,model_index}.json",
+        "{model,adapter_model,pytorch_model,diffusion_pytorch_model}{,-*}.{safetensors,bin}",
+        "*.gguf",
+    ]
+)
+_CHECKPOINT = GlobSet(["checkpoint[-_]*"])
+_TEXT_RESULTS = (".json", ".jsonl", ".csv", ".txt")
+
+_MOST_KINDS = 8
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)*")
+_EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{0,11})\Z")
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass
@@ -46,7 +76,10 @@ class DraftArtifact:
 
 @dataclass
 class Draft:
-    """`not_files` names broken links and pipes by exact path: in another cell, that name may be a result."""
+    """The rules for a tree.
+
+    `not_files` names broken links and pipes by exact path: in another cell, that name may be a result.
+    """
 
     artifacts: list[DraftArtifact]
     ignored: list[str]
@@ -64,7 +97,7 @@ def draft_rules(tree: Tree) -> Draft:
         ignored=list(dict.fromkeys([*ALWAYS_IGNORED, *_matching(NOT_RESULTS.patterns, seen)])),
         not_files=[exact(p) for p in odd if not is_junk_link(p) and not BUILT_IN_ALWAYS_UPLOAD.matches(p)],
         optimizer_state=_matching(
-            OPTIMIZER_STATE, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
+            _OPTIMIZER_STATE.patterns, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
         ),
     )
 
@@ -166,3 +199,104 @@ def _distinct_folders(paths: list[str]) -> dict[str, list[str]]:
     distinct = [top for top, own in kinds.items() if 2 * sum(holders[kind] > 1 for kind in own) < len(own)]
     largest = sorted(distinct, key=lambda top: len(tops[top]), reverse=True)[:_MOST_FOLDER_ARTIFACTS]
     return {top: tops[top] for top in sorted(largest)}
+
+
+def model_groups(paths: list[str]) -> dict[str, str]:
+    """For each kind of model folder, a glob for the folders and one for their files. "" is the root."""
+    folders = {folder_of(path) for path in paths if _marks_a_model(path)}
+    mixed = _with_other_results(paths, folders)
+    outermost = sorted(
+        folder for folder in folders - {""} if all(a not in folders or a in mixed for a in ancestors(folder))
+    )
+    groups = {"": "*"} if "" in folders else {}
+    for members in _kinds(outermost, paths):
+        glob = folder_glob(members)
+        groups[glob] = f"{glob}/**" if mixed.isdisjoint(members) else f"{glob}/*"
+    return groups
+
+
+def _marks_a_model(path: str) -> bool:
+    in_checkpoint = _CHECKPOINT.matches(name_of(folder_of(path)))
+    return _MARKS_A_MODEL.matches(name_of(path)) or (in_checkpoint and path.endswith((".pt", ".pth", ".bin")))
+
+
+def _with_other_results(paths: list[str], folders: set[str]) -> set[str]:
+    """Model folders whose subfolders hold results of another kind, as a trainer's output folder may."""
+    holders = {folder_of(p) for p in paths if p.endswith(_TEXT_RESULTS) and name_of(p) != "config.json"}
+    return {
+        nearest
+        for holder in holders - folders
+        if (nearest := next((above for above in ancestors(holder) if above in folders), None))
+    }
+
+
+def _kinds(folders: list[str], paths: list[str]) -> list[list[str]]:
+    """Folders are of a kind by name or, where each is named after its cell, by their place in the tree."""
+    by_name = grouped(folders, lambda folder: shape(name_of(folder)))
+    kinds = [members for members in by_name.values() if len(members) > 1]
+    loners = [members[0] for members in by_name.values() if len(members) == 1]
+    others = {above for folder in set(map(folder_of, paths)) for above in (folder, *ancestors(folder))}
+    others.difference_update(loners, [""])
+    for alike in grouped(loners, lambda folder: folder.count("/")).values():
+        glob = GlobSet([folder_glob(alike)])
+        if len(alike) >= _FEWEST_CELLS and not any(map(glob.matches, others)):
+            kinds.append(alike)
+        else:
+            kinds += [[folder] for folder in alike]
+    return kinds
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def exact(path: str) -> str:
+    """A glob for the path, with ? for each character that a manifest could not show."""
+    visible = "".join(c if c.isprintable() else "?" for c in escape(path))
+    return re.sub(r"\A~", r"\\~", re.sub(r"\A | \Z", "?", visible))
+
+
+def shape(name: str) -> str:
+    """A glob for the name, whatever its numbers."""
+    return _NUMBER.sub("[0-9]*", exact(name))
+
+
+def label(name: str) -> str:
+    return "_".join(re.findall("[A-Za-z]+", name))[:40].lower()
+
+
+def folder_glob(folders: list[str]) -> str:
+    """One glob for folders that play the same part in several cells."""
+    rows = [folder.split("/") for folder in folders]
+    last = _common([row[-1] for row in rows])
+    if len({len(row) for row in rows}) > 1:
+        return f"**/{last}"
+    above = [
+        _common(list(names)) if len(rows) > 1 else "*" for names in zip(*(r[:-1] for r in rows), strict=True)
+    ]
+    return "/".join([*above, last])
+
+
+def _common(names: list[str]) -> str:
+    if len(set(names)) == 1 and not names[0].startswith("checkpoint"):
+        return exact(names[0])
+    shapes = set(map(shape, names))
+    return shapes.pop() if len(shapes) == 1 else "*"
+
+
+def name_globs(paths: Iterable[str]) -> list[str]:
+    """Globs for the kinds of file among the paths: by extension where there is one."""
+    extensions, others = set(), set()
+    for name in set(map(name_of, paths)):
+        if found := _EXTENSION.search(name, 1):
+            extensions.add(found[1])
+        else:
+            others.add(shape(name))
+    if len(extensions) > _MOST_KINDS or len(others) > 2:
+        return ["*"]
+    listed = ",".join(sorted(extensions))
+    by_extension = [f"*.{{{listed}}}" if len(extensions) > 1 else f"*.{listed}"] if extensions else []
+    return by_extension + sorted(others)

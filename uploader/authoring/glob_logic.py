@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from uploader.manifest.glob_syntax import ANY_CHARACTER, ANY_NAME, GLOBSTAR, STAR, Pattern, Segment
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import ANY_CHARACTER, ANY_NAME, GLOBSTAR, STAR, GlobSet, Pattern, Segment
 
 MAX_STEPS = 1_000_000
 

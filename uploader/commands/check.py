@@ -12,9 +12,8 @@ from uploader.errors import Result, UploaderError, passed, usage_error
 from uploader.manifest.globs import GlobError, GlobSet
 from uploader.manifest.load import Loader
 from uploader.manifest.search import search
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(kw_only=True)

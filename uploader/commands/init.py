@@ -14,17 +14,16 @@ from uploader.disk.walk import Tree, Via, WalkRules, walk
 from uploader.errors import Result, UploaderError, usage_error
 from uploader.filetypes import has_binary_name
 from uploader.manifest.hub_paths import HubPathError, parse_round
-from uploader.manifest.load import Loader, normalize_repo_id
+from uploader.manifest.load import Loader
 from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.manifest.rules import Rules
 from uploader.manifest.schema import MANIFEST_SCHEMA, schema_path
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import git_root
-from uploader.paths import name_of
+from uploader.paths import StrPath, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.text import counted, one_line
-
-StrPath = str | os.PathLike[str]
 
 _PLACEHOLDER_REPO = "your-namespace/results"
 _SAYS_NOTHING_OF_THE_ROUND = ("", "out", "output", "outputs", "results", "artifacts", "manifests")
@@ -103,7 +102,9 @@ def _round_name(given: str | None, root: Path | None, target: Path | None) -> st
             return parse_round(given)
         except HubPathError as error:
             raise usage_error(f"--round {error}") from None
-    home = Path(os.path.abspath(target)).parent if target else root.parent if root else Path.cwd()
+    home = root.parent if root else Path.cwd()
+    if target:
+        home = Path(os.path.abspath(target)).parent
     names = (re.sub(r"[^\w.-]+", "_", folder.name).strip("._") for folder in (root, home) if folder)
     return next((name for name in names if name not in _SAYS_NOTHING_OF_THE_ROUND), "round_1")
 

@@ -117,7 +117,7 @@ def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
             "a `.env` file is never sent unasked. Add it to `ignore`, or to the artifact's `allow_secrets`."
         )
         found.problems.append(Problem("secret", message, ExitCode.DISK, path))
-    if rival := rules.private_rival(artifact, item.file):
+    if rival := rules.private_rival(artifact, path, item.file.real):
         message = (
             f"{describe(artifact)} sends it to {artifact.chain.repos[0].id}, which is not marked "
             f"`private: true`, while {describe(rival)} means it for the private {rival.chain.repos[0].id}. "

@@ -1,1 +1,1 @@
-"""Manifest text to a frozen `Manifest` with positions; globs; lint."""
+"""A manifest: how it is read, which of its rules takes a path, and where in a repo that path goes."""

@@ -1,11 +1,17 @@
-"""Builds each entry of `repos` into a chain."""
+"""Turns the trees of a manifest's files into its repos and rules, checking what the schema cannot."""
 
 import re
 from collections.abc import Callable
 
 from uploader.formats.blobs import RepoType
-from uploader.manifest.glob_reader import GlobReader
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import (
+    MAX_EXPANDED_LENGTH,
+    GlobError,
+    GlobLimitError,
+    GlobSet,
+    expand_braces,
+    literal,
+)
 from uploader.manifest.hub_paths import HubPathError, parse_prefix, parse_strip
 from uploader.manifest.model import (
     DEFAULT_MAX_FILES,
@@ -18,10 +24,13 @@ from uploader.manifest.model import (
     Ignore,
     RepoSpec,
 )
-from uploader.manifest.node import Node
 from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
 from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.yaml_tree import Node
 from uploader.problems import Problem
+
+MAX_GLOBS = 200_000
+MAX_WILDCARD_CHARACTERS = 300_000
 
 
 def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
@@ -70,7 +79,7 @@ _NO_CHAIN = Chain("", "dataset", ())
 
 
 class RuleBuilder:
-    """`chains` is None where an error elsewhere leaves it open which repos there are."""
+    """Builds the rules of one manifest. `chains` is None where an error leaves open which repos there are."""
 
     def __init__(self, round_name: str, chains: dict[str, Chain] | None, problems: list[Problem]) -> None:
         self._round = round_name
@@ -150,7 +159,7 @@ class RuleBuilder:
             self._problems.append(
                 node.problem("missing-key", "this `each` checks nothing; add `has` or `count`")
             )
-        folder = "".join(str(glob).rstrip("/") for glob in self._globs.valid(node, "dir"))
+        folder = next((str(glob).rstrip("/") for glob in self._globs.valid(node, "dir")), "")
         if folder == ".":
             message = "`dir` names folders below the root; for the root's own files use `expect`"
             self._problems.append(node.fields["dir"].problem("invalid-glob", message))
@@ -202,3 +211,65 @@ def unknown_overrides(artifacts: list[Node], rules: list[Node]) -> list[Problem]
                     entry.problem("unknown-rule", f"no other rule is named {quoted(str(entry))}; {fix}")
                 )
     return problems
+
+
+class GlobReader:
+    """Checks a manifest's globs one by one, so that each error has its own position.
+
+    There is one for each manifest, because the limits hold for all its globs together.
+    """
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self._problems = problems
+        self._globs = 0
+        self._characters = 0
+        self._wildcard_characters = 0
+        self._over_a_limit = False
+
+    def glob_set(self, rule: Node, key: str) -> GlobSet:
+        return GlobSet(str(node) for node in self.valid(rule, key))
+
+    def valid(self, rule: Node, key: str) -> list[Node]:
+        return [node for node in rule.each(key) if self.accepts(str(node), node)]
+
+    def accepts(self, glob: str, place: Node) -> bool:
+        if self._over_a_limit:
+            return False
+        try:
+            _refuse_habits_from_elsewhere(glob)
+            self._expand(glob)
+        except GlobError as error:
+            self._over_a_limit = isinstance(error, GlobLimitError)
+            kind = "limit" if self._over_a_limit else "invalid-glob"
+            self._problems.append(place.problem(kind, f"{quoted(glob)}: {error}"))
+            return False
+        return True
+
+    def _expand(self, glob: str) -> None:
+        expansions = expand_braces(glob)
+        self._globs += len(expansions)
+        self._characters += sum(map(len, expansions))
+        if self._globs > MAX_GLOBS or self._characters > MAX_EXPANDED_LENGTH:
+            raise GlobLimitError(
+                f"the manifest's braces spell over {MAX_GLOBS:,} globs or {MAX_EXPANDED_LENGTH:,} "
+                "characters; use * and `count`"
+            )
+        for expansion in expansions:
+            if literal(expansion) != expansion:
+                self._wildcard_characters += len(expansion)
+            if self._wildcard_characters > MAX_WILDCARD_CHARACTERS:
+                raise GlobLimitError(
+                    f"the globs with wildcards spell over {MAX_WILDCARD_CHARACTERS:,} characters; "
+                    "use * in place of long ranges"
+                )
+
+
+def _refuse_habits_from_elsewhere(glob: str) -> None:
+    if glob.startswith("!"):
+        raise GlobError(r"! negates only in `always_upload`; use `except`, or \! for a name that starts so")
+    if "${" in glob or glob.startswith("~/"):
+        raise GlobError("variables and ~ expand in `root` and `extends` only; write it relative to the root")
+    if glob != glob.strip().strip("\u200b\u2060\ufeff"):
+        raise GlobError(
+            "it starts or ends with an invisible character; remove that, or write ? where a name has it"
+        )

@@ -1,4 +1,8 @@
-"""Chains that share a repo form a family: within one, a path in the repo names one file."""
+"""Tells which artifacts can collide on the Hub.
+
+A chain is a repo and its overflow. Chains that share a repo form a family, within which a path in the repo
+names one file.
+"""
 
 import re
 

@@ -1,7 +1,10 @@
-"""From a manifest's path to a `Manifest`, or to all of its errors at once."""
+"""Reads a manifest and the files that it extends, and gives a `Manifest` or all its errors at once."""
 
+import hashlib
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from uploader.errors import UploaderError
@@ -12,15 +15,13 @@ from uploader.manifest.build import (
     read_hub_path,
     unknown_overrides,
 )
-from uploader.manifest.documents import Document, follow_extends, parse_document, read_document
 from uploader.manifest.hub_paths import parse_round
 from uploader.manifest.model import MANIFEST_NAME, Chain, Manifest, Root
-from uploader.manifest.node import Node
-from uploader.manifest.repo_ids import normalize_repo_id
-from uploader.manifest.variables import VariableError, parse_variables
+from uploader.manifest.schema import check_shape
+from uploader.manifest.spelling import quoted
+from uploader.manifest.variables import VariableError, expand_path, parse_variables
+from uploader.manifest.yaml_tree import Node, decode, parse_yaml, read_bytes
 from uploader.problems import ExitCode, Position, Problem
-
-__all__ = ["Loader", "load_manifest", "normalize_repo_id"]
 
 _NEEDED_IN_A_ROUND = {
     "version": "add `version: 1`",
@@ -28,6 +29,22 @@ _NEEDED_IN_A_ROUND = {
     "repos": "add one, as in `repos: {data: {id: lab/data}}`",
     "artifacts": 'add what to upload, as in `artifacts: [{name: results, files: "**"}]`',
 }
+
+MAX_EXTENDS_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class Document:
+    """One file, held against the schema. `path` is absolute."""
+
+    path: Path
+    sha256: str
+    tree: Node
+    problems: tuple[Problem, ...]
+
+    @cached_property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
 
 
 def load_manifest(path: str | os.PathLike[str]) -> Manifest:
@@ -48,10 +65,10 @@ class Loader:
 
     def parse(self, text: str, path: Path) -> Manifest:
         """The manifest that `text` would be if it were saved at `path`."""
-        return self._load(parse_document(path.absolute(), str(path), text.encode()), allow_defaults=False)
+        return self._load(_parse_document(path.absolute(), str(path), text.encode()), allow_defaults=False)
 
     def _load(self, first: Document, allow_defaults: bool) -> Manifest:
-        documents, problems = follow_extends(first, self._extended)
+        documents, problems = _follow_extends(first, self._extended)
         whole = "extends" not in documents[-1].tree.fields
         problems += [problem for document in documents for problem in document.problems]
         if not (allow_defaults and _holds_defaults_only(first)):
@@ -64,7 +81,7 @@ class Loader:
 
 def _read(name: str) -> Document:
     try:
-        return read_document(Path(name).absolute(), name)
+        return _read_document(Path(name).absolute(), name)
     except OSError as error:
         message = f"cannot read the manifest: {error.strerror}; check the path"
         raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name)) from None
@@ -145,3 +162,53 @@ def _in_reading_order(problems: list[Problem], documents: list[Document]) -> lis
         return order.get(position.file, len(order)), position.line, position.column
 
     return sorted(dict.fromkeys(problems), key=place)
+
+
+def _read_document(path: Path, name: str) -> Document:
+    """Raises OSError where it cannot be read, and `UploaderError` where it is not YAML."""
+    return _parse_document(path, name, read_bytes(path))
+
+
+def _parse_document(path: Path, name: str, data: bytes) -> Document:
+    tree, problems = parse_yaml(decode(name, data))
+    problems += check_shape(tree)
+    if not tree.valid:
+        raise UploaderError.of(*problems)
+    return Document(path, hashlib.sha256(data).hexdigest(), tree, tuple(problems))
+
+
+def _follow_extends(first: Document, known: dict[Path, Document]) -> tuple[list[Document], list[Problem]]:
+    """The document and all that it extends, nearest first; and why that list ends early, if it does."""
+    documents = [first]
+    while extends := documents[-1].tree.get("extends"):
+        try:
+            documents.append(_extended(extends, documents, known))
+        except UploaderError as error:
+            return documents, error.problems
+    return documents, []
+
+
+def _extended(extends: Node, documents: list[Document], known: dict[Path, Document]) -> Document:
+    try:
+        path = expand_path(str(extends), documents[-1].path.parent, documents[0].path)
+        if path not in known:
+            known[path] = _read_document(path, _shown(path))
+    except VariableError as error:
+        raise UploaderError.of(extends.problem("variable", f"in `extends`, {error}")) from None
+    except OSError as error:
+        message = f"cannot read {quoted(str(path))}: {error.strerror}; name a file, relative to this one"
+        raise UploaderError.of(extends.problem("extends-unreadable", message)) from None
+    if any(document.real_path == known[path].real_path for document in documents):
+        cycle = " -> ".join(quoted(document.tree.source.name) for document in [*documents, known[path]])
+        raise UploaderError.of(
+            extends.problem("extends-cycle", f"`extends` is a cycle, {cycle}; remove this one")
+        )
+    if len(documents) > MAX_EXTENDS_DEPTH:
+        message = f"`extends` goes over {MAX_EXTENDS_DEPTH} files deep; merge some of them"
+        raise UploaderError.of(extends.problem("limit", message))
+    return known[path]
+
+
+def _shown(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative

@@ -94,7 +94,7 @@ class Ignore(Rule):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Artifact(Rule):
-    """`prefix` and `strip` have no slash at either end, and are empty for none."""
+    """Files to upload, and where to. `prefix` and `strip` have no slash at either end, and may be empty."""
 
     name: str
     chain: Chain
@@ -130,7 +130,7 @@ class Root:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Manifest:
-    """`sha256` is that of the file's own bytes; `sources` are that file and all that it extends.
+    """A round's declaration. `sha256` is that of the file's bytes; `sources` are it and all that it extends.
 
     Paths are absolute. `lines` holds the text of each source, under the name that positions give it.
     """

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from uploader.disk.walk import DiskFile
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Discard, Ignore, Manifest, Rule
 
@@ -23,6 +22,8 @@ def describe(rule: Rule) -> str:
 
 
 class Rules:
+    """A manifest's rules in their order: the discards, the ignores, then the artifacts."""
+
     def __init__(self, manifest: Manifest, *, root_in_raw_completions: bool = False) -> None:
         self.manifest = manifest
         self._giving_up: tuple[Discard | Ignore, ...] = (*manifest.discards, *manifest.ignores)
@@ -63,12 +64,12 @@ class Rules:
         # Artifacts that override each other: the first still takes the file.
         return next((artifact for artifact in self._overriding if artifact.matches(path)), None)
 
-    def private_rival(self, artifact: Artifact, file: DiskFile) -> Artifact | None:
+    def private_rival(self, artifact: Artifact, path: str, link_target: str = "") -> Artifact | None:
         """An artifact for a private repo that matches a file, or a link's target, that this would expose."""
         if not self._private or artifact.chain.repos[0].private:
             return None
         return next(
-            (a for a in self._private if a.matches(file.path) or (file.real and a.matches(file.real))), None
+            (a for a in self._private if a.matches(path) or (link_target and a.matches(link_target))), None
         )
 
     def ignoring(self, path: str, *, may_be_folder: bool) -> Ignore | None:

@@ -13,6 +13,8 @@ Names = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Scope:
+    """What `--only`, `--artifact`, `--partial` and `--require` select."""
+
     only: GlobSet = field(default_factory=GlobSet)
     artifacts: frozenset[str] = frozenset()
     partial: bool = False
@@ -45,7 +47,9 @@ class Scope:
 
     @property
     def name(self) -> str:
-        return "only" if self.is_narrow else "partial" if self.partial else "round"
+        if self.is_narrow:
+            return "only"
+        return "partial" if self.partial else "round"
 
     def has_path(self, path: str) -> bool:
         return not self.only or self.only.matches(path)

@@ -1,16 +1,34 @@
-"""YAML text to nodes. PyYAML's own loader would lose positions, merge duplicate keys and read 0123 as 83."""
+"""Reads a manifest's bytes into a tree of values that know their line and column.
 
+PyYAML's own loader would lose positions, merge duplicate keys and read 0123 as 83, so the tree is built from
+its parser's events. Where the parser gives up, its complaint is reworded as the author's likely mistake.
+"""
+
+import codecs
+import re
+import stat
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
 from uploader.errors import UploaderError
-from uploader.manifest.node import Node
-from uploader.manifest.source import MAX_BYTES, Source
-from uploader.manifest.yaml_errors import CURLY_QUOTE_FIX, CURLY_QUOTES, explain, find_unquoted
-from uploader.problems import Problem
+from uploader.problems import ExitCode, Position, Problem
+from uploader.text import yaml_string
+
+MAX_BYTES = 1_000_000
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
@@ -18,6 +36,145 @@ MAX_VALUES = 50_000
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_REPAIRS = 100
+
+_WORD = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|#.*|[^\s"']+""")
+_BRACKETED = re.compile(r"\{[^{}\s:]*\}|(?<=[^\[,])\[[^\[\]\s]*\]|\[[^\[\]\s]*\](?=[^,\]}])")
+_NEEDS_QUOTES = re.compile(r"^[*!]|[{\[?]")
+_MAX_LINE = 2_000
+
+_FIXES = {
+    "mapping values are not allowed": "line the key up with the others, or quote a value that holds `: `",
+    "unknown escape": "put / between folders; where a \\ is meant, use single quotes",
+    "hex": "put / between folders; where a \\ is meant, use single quotes",
+    "end of stream": "close the quote",
+    "expected ':'": "write `key: value`, with a space after the colon",
+    "expected ','": "close the bracket, put commas between items, and quote those with brackets or braces",
+    "cannot start any token": "put the value in double quotes",
+    "has no anchor": "if it is a glob, put it in double quotes",
+    "is a tag": "put it in double quotes",
+}
+_CURLY_QUOTES = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019")
+_CURLY_QUOTE_FIX = 'a curly quote, which YAML does not take for a quote; write "'
+
+# What an editor, a web page or a merge leaves in a text, and is then the likely cause.
+_LEFTOVERS = (
+    (re.compile(r"^(?=<{7} )."), "a merge conflict marker; finish the merge"),
+    (re.compile(r"^(?=```)."), "a Markdown code fence; remove this line"),
+    (re.compile(r"^ *\t(?=\s*[^#\s])"), "a tab in the indent, which YAML forbids; indent with spaces"),
+    (
+        re.compile(r"^[ -]*(?:\w+:)?[\xa0\u2000-\u200b\u202f\u3000]"),
+        "a no-break or other special space; type a plain one",
+    ),
+    (re.compile(rf"^[^#\"']*?[-:,\[] *[{''.join(_CURLY_QUOTES)}]"), _CURLY_QUOTE_FIX),
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A manifest file's text, for problems that point into it. `name` is the file as messages show it."""
+
+    name: str
+    text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return _LINE_BREAK.split(self.text)
+
+    def problem(self, kind: str, message: str, line: int = 1, column: int = 1) -> Problem:
+        source_line = self.lines[line - 1] if line <= len(self.lines) else ""
+        position = Position(self.name, line, column)
+        return Problem(kind, message, ExitCode.INVALID, position=position, source_line=source_line)
+
+    def problem_at_offset(self, kind: str, message: str, offset: int) -> Problem:
+        before = _LINE_BREAK.split(self.text[:offset])
+        return self.problem(kind, message, len(before), len(before[-1]) + 1)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A value of a manifest, with its place in the file.
+
+    A scalar is the text as written, or None for null, until the schema says what type it has.
+    A node that is not `valid` has had its error reported, and reads as absent, so that one mistake gives one
+    error while the rest of the file is still judged.
+    """
+
+    value: "str | int | list[Node] | dict[str, Node] | None"
+    source: Source
+    line: int
+    column: int
+    key: "Node | None" = None
+    valid: bool = True
+
+    @property
+    def position(self) -> Position:
+        return Position(self.source.name, self.line, self.column)
+
+    def problem(self, kind: str, message: str) -> Problem:
+        return self.source.problem(kind, message, self.line, self.column)
+
+    @property
+    def fields(self) -> "dict[str, Node]":
+        """The entries of a mapping, valid or not."""
+        return self.value if isinstance(self.value, dict) else {}
+
+    def get(self, key: str) -> "Node | None":
+        child = self.fields.get(key)
+        return child if child and child.valid and child.value is not None else None
+
+    def each(self, key: str) -> "list[Node]":
+        """The valid items under a key that takes a list, or one item alone."""
+        if (child := self.get(key)) is None:
+            return []
+        return [item for item in child.value if item.valid] if isinstance(child.value, list) else [child]
+
+    def text(self, key: str) -> str | None:
+        return str(child) if (child := self.get(key)) else None
+
+    def number(self, key: str) -> int | None:
+        return child.value if (child := self.get(key)) and isinstance(child.value, int) else None
+
+    def flag(self, key: str) -> bool | None:
+        return bool(child.value) if (child := self.get(key)) else None
+
+    def __str__(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+
+def read_bytes(path: Path) -> bytes:
+    """At most one byte more than a manifest may have. Raises OSError."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(0, "Not a regular file")
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+def decode(name: str, data: bytes) -> Source:
+    if len(data) > MAX_BYTES:
+        message = f"a manifest may have {MAX_BYTES:,} bytes; write globs rather than a list of files"
+        raise UploaderError.of(Problem("limit", message, ExitCode.INVALID, position=Position(name)))
+    encoding = _encoding(data)
+    try:
+        source = Source(name, data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a"))
+    except UnicodeDecodeError as error:
+        damaged = Source(name, data.decode(encoding, "replace"))
+        message = f"byte 0x{data[error.start]:02X} is not valid {encoding.upper()}; save the file as UTF-8"
+        offset = len(data[: error.start].decode(encoding, "replace"))
+        raise UploaderError.of(damaged.problem_at_offset("encoding", message, offset)) from None
+    if found := _CONTROL_CHARACTER.search(source.text):
+        message = f"control character U+{ord(found[0]):04X}; remove it, and save the file as UTF-8 text"
+        raise UploaderError.of(source.problem_at_offset("encoding", message, found.start()))
+    return source
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, the zero bytes of the first two ASCII characters tell.
+    zeros = tuple(byte == 0 for byte in data[:4])
+    unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
+    return unmarked.get(zeros, "utf-8") if len(zeros) == 4 else "utf-8"
 
 
 def parse_yaml(source: Source) -> tuple[Node, list[Problem]]:
@@ -31,9 +188,9 @@ def parse_yaml(source: Source) -> tuple[Node, list[Problem]]:
         except UploaderError as error:
             raise UploaderError.of(*repairs, *reader.problems, *error.problems) from None
         except yaml.MarkedYAMLError as error:
-            unquoted = find_unquoted(lines, error)
+            unquoted = _find_unquoted(lines, error)
             if unquoted is None:
-                raise UploaderError.of(*repairs, *reader.problems, explain(source, error)) from None
+                raise UploaderError.of(*repairs, *reader.problems, _explain(source, error)) from None
             repairs.append(unquoted.problem(source))
             if len(repairs) > min(_MAX_REPAIRS, MAX_BYTES // 10 // len(source.text)):
                 raise UploaderError.of(*repairs, *reader.problems) from None
@@ -77,9 +234,9 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             node.value = None if not event.style and event.value in _NULLS else event.value
             node.valid = (node.line, node.column) not in self._masked
-            if not event.style and event.value.startswith(CURLY_QUOTES):
+            if not event.style and event.value.startswith(_CURLY_QUOTES):
                 node.valid = False
-                self.problems.append(node.problem("syntax", CURLY_QUOTE_FIX))
+                self.problems.append(node.problem("syntax", _CURLY_QUOTE_FIX))
         elif isinstance(event, yaml.SequenceStartEvent):
             node.value = list(self._children(depth + 1))
         else:
@@ -143,3 +300,64 @@ def _misread(event: Any, complaint: str) -> yaml.MarkedYAMLError:
 
 def _stop(place: Node, kind: str, message: str) -> NoReturn:
     raise UploaderError.of(place.problem(kind, message))
+
+
+@dataclass(frozen=True)
+class _Unquoted:
+    """A value that YAML reads as an alias, a tag or a collection. `line` and `start` count from 0."""
+
+    text: str
+    line: int
+    start: int
+
+    def problem(self, source: Source) -> Problem:
+        symbol = self.text[0] if self.text[0] in "*!" else next(c for c in self.text if c in "{[?")
+        message = f"without quotes, YAML gives {symbol} a meaning of its own; write {yaml_string(self.text)}"
+        return source.problem("unquoted-glob", message, self.line + 1, self.start + 1)
+
+    def mask(self, lines: list[str]) -> None:
+        line = lines[self.line]
+        lines[self.line] = line[: self.start] + "x" * len(self.text) + line[self.start + len(self.text) :]
+
+
+def _find_unquoted(lines: list[str], error: yaml.MarkedYAMLError) -> _Unquoted | None:
+    mark = error.problem_mark
+    if mark is None or mark.line >= len(lines) or len(lines[mark.line]) > _MAX_LINE:
+        return None
+    for start, text in _bare_values(lines[mark.line]):
+        if start <= mark.column <= start + len(text) and _NEEDS_QUOTES.search(text):
+            return _Unquoted(text, mark.line, start)
+    return None
+
+
+def _bare_values(line: str) -> Iterator[tuple[int, str]]:
+    """Words outside quotes and comments, less the brackets and commas of a list around them."""
+    for word in _WORD.finditer(line):
+        if word[0][0] not in "\"'#":
+            outline = _BRACKETED.sub(lambda found: "x" * len(found[0]), word[0])
+            for value in re.finditer(r"[^\[\]{},]+", outline):
+                yield word.start() + value.start(), word[0][value.start() : value.end()]
+
+
+def _explain(source: Source, error: yaml.MarkedYAMLError) -> Problem:
+    complaint = error.problem or "unreadable"
+    mark = error.problem_mark
+    if "expected ':'" in complaint or "end of stream" in complaint:
+        mark = error.context_mark or mark
+    line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
+    if "nesting depth" in complaint:
+        return source.problem("limit", "values nest too deep; check the brackets", line, column)
+    if odd := _odd_character(source, line):
+        return odd
+    fix = next((fix for text, fix in _FIXES.items() if text in complaint), "check the indents and quotes")
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        complaint += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    return source.problem("syntax", f"not valid YAML: {complaint}; {fix}", line, column)
+
+
+def _odd_character(source: Source, line: int) -> Problem | None:
+    for number, text in enumerate(source.lines[: line + 1], 1):
+        for pattern, message in _LEFTOVERS:
+            if found := pattern.search(text):
+                return source.problem("syntax", message, number, found.end())
+    return None

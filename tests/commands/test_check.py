@@ -8,11 +8,14 @@ import pytest
 from click.testing import CliRunner
 
 import uploader
+from tests.manifest import conftest
 from uploader.cli.check import command
 from uploader.commands.check import check
 from uploader.errors import UploaderError
 
 NO_OVERFLOW = "{d: {id: lab/d}}"
+
+write = conftest.write
 
 
 def run(*arguments):
