@@ -1,0 +1,3 @@
+from tests.released.program import released
+
+__all__ = ["released"]
