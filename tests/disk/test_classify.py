@@ -2,39 +2,14 @@
 
 import json
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uploader.disk.classify import resolve
-from uploader.disk.layout import layout_problems
+from tests.disk.helpers import resolved
 from uploader.disk.suggestion import suggested_rule
-from uploader.disk.walk import DiskFile, Tree
-from uploader.filetypes import has_binary_name, is_binary
-from uploader.manifest.load import load_manifest
-from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.text import printable
 from uploader.verdict.missing import missing_problems
-
-HEAD = "version: 1\nround: r\nrepos: {data: {id: lab/data}}\n"
-
-
-@pytest.fixture(scope="module")
-def rules_of(tmp_path_factory):
-    path = tmp_path_factory.mktemp("round") / "artifacts.yaml"
-
-    def rules_of(text, **options):
-        path.write_text(HEAD + text)
-        return Rules(load_manifest(path), **options)
-
-    return rules_of
-
-
-def resolved(rules, paths, folders=()):
-    return resolve(
-        rules, Tree([DiskFile(path, 1) for path in paths], list(folders)), Scope(), has_binary_name
-    )
 
 
 def fates(disk):
@@ -144,39 +119,3 @@ discard: [{files: "**/*.pt", reason: x}]
     ]
     assert [problem.path for problem in missing] == paths
     assert missing_problems(rules, Scope(partial=True), disk) == []
-
-
-@pytest.mark.parametrize(
-    "path",
-    ["a\\b", "a\nb", "\udcff", "x/.git/HEAD", ".cache/x", "_uploader/x", "_conflicts/x", "a/" * 500 + "x"],
-)
-def test_names_that_the_hub_cannot_hold_are_refused(rules_of, path):
-    rules = rules_of('artifacts: [{name: a, files: "**"}]')
-    problems = layout_problems(rules.manifest, resolved(rules, [path, ".gitkeep", "x/_uploader"]).declared)
-    assert [(problem.kind, problem.path) for problem in problems] == [("unsafe-name", path)]
-
-
-@pytest.mark.parametrize(
-    ("pack", "extra", "kinds"),
-    [("false", [], []), ("false", ["d/sub/x"], ["too-wide"]), ("true", ["d/x"], [])],
-)
-def test_a_directory_may_hold_10000_entries_unless_it_is_packed(rules_of, pack, extra, kinds):
-    rules = rules_of(f'artifacts: [{{name: a, files: "**", pack: {pack}}}]')
-    problems = list(
-        layout_problems(rules.manifest, resolved(rules, [f"d/{n}" for n in range(10_000)] + extra).declared)
-    )
-    assert [problem.kind for problem in problems] == kinds
-    assert all("pack: true" in problem.message for problem in problems)
-
-
-def test_text_is_told_from_binary_by_content():
-    text = [
-        b"",
-        b"\x1b[0m log\r\n",
-        "é".encode("latin-1"),
-        "text".encode("utf-16"),
-        "日本語".encode("shift-jis"),
-        "é".encode()[:1],
-    ]
-    assert not any(map(is_binary, text))
-    assert all(map(is_binary, [b"PK\x03\x04\0", b"\x80\x04\x95", bytes(100), b"\xff\xd8\xff\xe0"]))

@@ -1,4 +1,7 @@
-"""Local state. It only saves time, so losing it is announced and never fails a run."""
+"""What this machine remembers between runs: hashes of its files, and what it has read from the Hub.
+
+It only saves time, so losing it is announced and never fails a run.
+"""
 
 import os
 import sqlite3
@@ -15,7 +18,7 @@ _LARGEST_BYTES = 4_000_000_000
 
 
 def state_folder(root: Path | None = None) -> Path:
-    """Under `$XDG_CACHE_HOME`, unless that lies under the root."""
+    """The folder for the cache and the locks: under `$XDG_CACHE_HOME`, unless that lies under the root."""
     home = os.environ.get("XDG_CACHE_HOME", "")
     folder = Path(home if os.path.isabs(home) else os.path.expanduser("~/.cache")) / "uploader"
     if root and Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(root)):
@@ -40,8 +43,9 @@ class Cache:
         )
         if row is None:
             return None
-        if isinstance(row[0], bytes) and _checksum(raw, row[0]) == row[1]:
-            return row[0]
+        value, checksum = row
+        if isinstance(value, bytes) and _checksum(raw, value) == checksum:
+            return value
         self._say("an entry of the local cache is damaged; rebuilding it")
         return None
 

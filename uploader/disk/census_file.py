@@ -1,4 +1,4 @@
-"""Keeps counts between runs: in the local cache, and in a file that can be committed."""
+"""Keeps the counts of repos' files between runs: in the local cache, and in the file of `--census`."""
 
 from pathlib import Path
 

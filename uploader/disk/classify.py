@@ -39,7 +39,7 @@ class LocalFile(NamedTuple):
 
 @dataclass
 class ClassifiedTree:
-    """`is_unseen` stands for a disk that could not be looked at."""
+    """The entries of a tree, by the rule that takes them. `is_unseen`: the disk could not be looked at."""
 
     is_unseen: bool = False
     declared: list[LocalFile] = field(default_factory=list)

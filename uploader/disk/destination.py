@@ -13,13 +13,15 @@ from uploader.problems import ExitCode, Problem
 
 
 class Refusal(Exception):
+    """A file may not be written."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.message)
         self.problem = problem
 
 
 def has_bytes(local: Path, entry: Entry) -> bool:
-    """A file that no record describes is known only by the hash that the Hub lists."""
+    """Whether a local file is the entry's. Without a record, only the hash that the Hub lists is known."""
     try:
         if os.path.getsize(local) != entry.size:
             return False

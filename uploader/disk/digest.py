@@ -18,11 +18,14 @@ _CHUNK_BYTES = 2**21
 
 
 class FileChanged(Exception):
-    pass
+    """A file is not the one that was listed or hashed."""
 
 
 class Digest(NamedTuple):
-    """`git` is empty for a file too large to be a regular one. `stamp` is the file's when it was read."""
+    """What one reading of a file showed.
+
+    `git` is its git hash, empty if it is too large to be stored outside LFS. `stamp` is the file's then.
+    """
 
     size: int
     sha256: str

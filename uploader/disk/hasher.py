@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from uploader.disk.cache import Cache
 from uploader.disk.digest import Digest, FileChanged, digest_file, read_ahead
@@ -57,10 +58,10 @@ class Hasher:
             remembered = self._remembered(folder)
             for file in members:
                 fields = remembered.get(name_of(file.path))
-                if fields and fields[3] == file.stamp:
-                    sha256, git, binary, _, secrets = fields
-                    found = tuple(Secret(*secret) for secret in secrets)
-                    self.digests[file.path] = Digest(file.size, sha256, git, binary, file.stamp, found)
+                if fields and fields["stamp"] == file.stamp:
+                    secrets = tuple(Secret(**secret) for secret in fields["secrets"])
+                    fields.update(size=file.size, stamp=file.stamp, secrets=secrets)
+                    self.digests[file.path] = Digest(**fields)
                 else:
                     unknown.append(file)
         return unknown
@@ -127,15 +128,13 @@ class Hasher:
             return unreadable(file.path, error)
         # Sharing the walk's size and stamp saves memory in a large round.
         stamp = file.stamp if digest.stamp == file.stamp else digest.stamp
-        self.digests[file.path] = Digest(file.size, *digest[1:4], stamp, digest.secrets)
+        self.digests[file.path] = digest._replace(size=file.size, stamp=stamp)
         return None
 
     def _key(self, folder: str) -> str:
-        return f"digests:{marshal.version}:{self._scan}:{self.root}/{folder}"
+        return f"digests-2:{marshal.version}:{self._scan}:{self.root}/{folder}"
 
-    def _remembered(
-        self, folder: str
-    ) -> dict[str, tuple[str, str, bool, bytes, tuple[tuple[str, int, str], ...]]]:
+    def _remembered(self, folder: str) -> dict[str, dict[str, Any]]:
         stored = self._cache.get(self._key(folder))
         return dict(marshal.loads(stored)) if stored else {}
 
@@ -145,14 +144,8 @@ class Hasher:
             remembered = self._remembered(folder)
             for file in members:
                 digest = self.digests[file.path]
-                secrets = tuple((secret.kind, secret.line, secret.masked) for secret in digest.secrets)
-                remembered[name_of(file.path)] = (
-                    digest.sha256,
-                    digest.git,
-                    digest.is_binary,
-                    digest.stamp,
-                    secrets,
-                )
+                secrets = [secret._asdict() for secret in digest.secrets]
+                remembered[name_of(file.path)] = digest._asdict() | {"secrets": secrets}
             values[self._key(folder)] = marshal.dumps(remembered)
             if len(values) == _FOLDERS_PER_WRITE:
                 self._cache.put(values)

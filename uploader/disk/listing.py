@@ -5,6 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from uploader.disk.walk import DiskFile, Tree
 from uploader.errors import usage_error
@@ -23,10 +24,16 @@ _HOW = "Make it with `find ROOT -type f`, or `find ROOT -type f -exec sha256sum 
 
 @dataclass
 class Listing:
-    """`hashes` is empty where the listing has names only."""
+    """The files of a disk that is elsewhere. `hashes` is empty where the listing has names only."""
 
     tree: Tree
     hashes: dict[str, str]
+
+
+class _Line(NamedTuple):
+    number: int
+    path: str
+    sha256: str
 
 
 def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
@@ -36,11 +43,12 @@ def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
         content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     except OSError as error:
         raise usage_error(f"cannot read the listing {name}: {error.strerror}. {_HOW}") from error
-    lines = [(number, *_fields(line)) for number, line in enumerate(_lines(content), 1) if line.strip()]
+    lines = [_parse(number, line) for number, line in enumerate(_lines(content), 1) if line.strip()]
     if not lines:
         raise usage_error(f"the listing {name} names no file. {_HOW}")
-    prefix = _root_prefix([path for _, path, _ in lines], roots)
-    has_columns = all("\t" in path for _, path, _ in lines)
+    prefix = _root_prefix([line.path for line in lines], roots)
+    has_columns = all("\t" in line.path for line in lines)
+    has_hashes = bool(lines[0].sha256)
     hashes: dict[str, str] = {}
     for number, path, sha256 in lines:
         relative = path[len(prefix) :]
@@ -49,7 +57,7 @@ def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
             cause = f"has a tab, as all others have: the listing has more columns than the path. {_HOW}"
         elif not sha256 and _OTHER_TOOL.match(path):
             cause = f"is the output of another tool. {_HOW}"
-        elif bool(sha256) != bool(lines[0][2]):
+        elif bool(sha256) != has_hashes:
             cause = f"differs from the first in having a hash or none. {_HOW}"
         elif not path.startswith(prefix) or relative.startswith("/") or ".." in relative.split("/"):
             under = f"the root {roots[0]}" if roots else "a known root"
@@ -63,7 +71,7 @@ def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
             raise usage_error(f"{name}:{number}: this line {cause}")
     if folder := min(with_ancestors({folder_of(path) for path in hashes}).intersection(hashes), default=None):
         raise usage_error(f"the listing {name} names the folder {one_line(folder)}. {_HOW}")
-    return Listing(Tree([DiskFile(path, 0) for path in sorted(hashes)]), hashes if lines[0][2] else {})
+    return Listing(Tree([DiskFile(path, 0) for path in sorted(hashes)]), hashes if has_hashes else {})
 
 
 def _lines(content: bytes) -> list[str]:
@@ -72,7 +80,7 @@ def _lines(content: bytes) -> list[str]:
     return text.split("\0") if "\0" in text else re.split(r"\r\n|\n" if "\n" in text else "\r", text)
 
 
-def _fields(line: str) -> tuple[str, str]:
+def _parse(number: int, line: str) -> _Line:
     escaped, sha256, path = "", "", line
     if found := _HASHED.fullmatch(line):
         escaped, sha256, path = found.groups()
@@ -80,7 +88,9 @@ def _fields(line: str) -> tuple[str, str]:
         escaped, path, sha256 = found.groups()
     if escaped:
         path = re.sub(r"\\([nr\\])", lambda escape: _ESCAPES[escape[1]], path)
-    return (os.path.normpath(path) if "//" in path or "./" in path else path), sha256.lower()
+    if "//" in path or "./" in path:
+        path = os.path.normpath(path)
+    return _Line(number, path, sha256.lower())
 
 
 def _root_prefix(paths: list[str], roots: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Lets the processes of one machine take turns, so that they do not fight for commits."""
+"""Locks a round, so that one process on this machine commits to it at a time."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _SHORTEST_PATIENCE = 15.0
 
 
 class RoundLock:
-    """A lock for one stretch of work.
+    """A lock between processes, held once, that its holder lends out while it has nothing to commit.
 
     The holder touches a file every second. Others wait for as long as it does, and `patience` beyond.
     """
@@ -48,7 +48,7 @@ class RoundLock:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Marks one of several threads that work during the turn."""
+        """Marks one of several threads that work while the lock is held."""
         self._count(working=1)
         try:
             yield

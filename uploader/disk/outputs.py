@@ -1,4 +1,8 @@
-"""Resolves a manifest against a root, or against a listing of one."""
+"""A round's files on this machine: the entry point to this package.
+
+`Outputs` walks the root, or takes a listing of it, and sorts what it finds by the manifest's rules. After
+the upload it walks once more, to show that nothing has changed.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -25,7 +29,7 @@ PARTIAL_DOWNLOADS = ".uploader-partial"
 
 
 class Outputs:
-    """`root` is None only for a listing whose root is not known."""
+    """The root as one manifest sees it. `root` is None only for a listing whose root is not known."""
 
     def __init__(
         self, manifest: Manifest, root: Path | None, scope: Scope, resolved: Path, sandbox: Path | None = None

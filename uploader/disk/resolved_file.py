@@ -1,4 +1,4 @@
-"""The resolved manifest on disk."""
+"""Reads and writes the resolved manifest: the local file that says where each file of a round went."""
 
 import itertools
 import os

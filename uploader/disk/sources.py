@@ -41,7 +41,7 @@ Source = WholeFile | Slice | Members | HubFile | bytes
 
 
 class Upload(NamedTuple):
-    """`is_lfs` is a guess until the Hub has said so."""
+    """A file for the Hub, and where its bytes come from. `is_lfs` is a guess until the Hub has said so."""
 
     blob: Blob
     source: Source
@@ -49,7 +49,7 @@ class Upload(NamedTuple):
 
 
 class SourceChanged(Exception):
-    """`errors` has the cause for each local file."""
+    """Local files no longer give the bytes of an upload. `errors` has the cause for each."""
 
     def __init__(self, errors: dict[str, OSError | FileChanged]) -> None:
         super().__init__(errors)
@@ -70,9 +70,9 @@ def content_of(upload: Upload) -> bytes:
     if not isinstance(source, WholeFile | Slice):
         raise TypeError(f"{upload.blob.path} has to be downloaded first")
     try:
-        return read_range(
-            source.local, *((source.offset, size) if isinstance(source, Slice) else (0, size + 1))
-        )
+        if isinstance(source, Slice):
+            return read_range(source.local, source.offset, size)
+        return read_range(source.local, 0, size + 1)
     except (OSError, FileChanged) as error:
         raise SourceChanged({source.local: error}) from error
 

@@ -59,27 +59,28 @@ def near_misses(
         sample = list({folder_of(item.file.path): item.file.path for item in disk.declared}.values())
         rules: tuple[Rule, ...] = (*manifest.discards, *manifest.ignores)
     else:
-        sample, rules = (
-            [file.path for file in disk.undeclared],
-            (*manifest.discards, *manifest.ignores, *manifest.artifacts),
-        )
-    for rule, glob in ((each, glob) for each in rules for glob in each.files.patterns) if sample else ():
-        meant = (
-            (f"{glob}/", f"**/{glob}", f"**/{glob}/")
-            if "*" not in name_of(glob) and glob[-1] != "/"
-            else (f"**/{glob}",)
-        )
-        better = next(
-            (other for other in meant if any(map(GlobSet([other]).matches, sample[:_SAMPLED_FILES]))), None
-        )
-        if better and not any(
-            map(
-                GlobSet([glob]).matches,
-                itertools.chain(disk.judged_paths(), (f.path for f, _ in disk.ignored)),
-            )
-        ):
-            message = f"`{glob}` matches nothing, since globs start at the root; did you mean `{better}`?"
-            yield Problem("near-miss", message, ExitCode.OK, position=rule.position)
+        sample = [file.path for file in disk.undeclared]
+        rules = (*manifest.discards, *manifest.ignores, *manifest.artifacts)
+    if not sample:
+        return
+    for rule in rules:
+        for glob in rule.files.patterns:
+            better = _as_gitignore_reads_it(glob, sample[:_SAMPLED_FILES])
+            if better and not _matches_anything(glob, disk):
+                message = f"`{glob}` matches nothing, since globs start at the root; did you mean `{better}`?"
+                yield Problem("near-miss", message, ExitCode.OK, position=rule.position)
+
+
+def _as_gitignore_reads_it(glob: str, paths: list[str]) -> str | None:
+    readings = [f"**/{glob}"]
+    if "*" not in name_of(glob) and not glob.endswith("/"):
+        readings = [f"{glob}/", f"**/{glob}", f"**/{glob}/"]
+    return next((other for other in readings if any(map(GlobSet([other]).matches, paths))), None)
+
+
+def _matches_anything(glob: str, disk: ClassifiedTree) -> bool:
+    paths = itertools.chain(disk.judged_paths(), (file.path for file, _ in disk.ignored))
+    return any(map(GlobSet([glob]).matches, paths))
 
 
 def _fresh_name(manifest: Manifest, paths: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""What lies under a root, as a walk or a listing saw it."""
+"""Lists what lies under a root: its files and folders, and the entries that cannot be uploaded."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ class Via(Enum):
 
 
 class DiskFile(NamedTuple):
-    """`stamp` changes whenever the file does; a listing knows neither it nor the size.
+    """A regular file. `stamp` changes whenever the file does; a listing knows neither it nor the size.
 
     `real` is where a link leads, relative to the root.
     """
@@ -62,7 +62,8 @@ def stamp_of(status: os.stat_result) -> bytes:
 
 
 def changed_at_ns(stamp: bytes) -> int:
-    return int(_STAMP.unpack(stamp)[2])
+    _size, _modified, changed, _inode = _STAMP.unpack(stamp)
+    return int(changed)
 
 
 @dataclass(frozen=True)

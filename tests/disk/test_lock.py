@@ -1,0 +1,12 @@
+import pytest
+
+from uploader import UploaderError
+from uploader.disk.lock import RoundLock
+
+
+def test_the_wait_for_a_frozen_process_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr("uploader.disk.lock._PULSE_SECONDS", 3600)
+    monkeypatch.setattr("uploader.disk.lock._SHORTEST_PATIENCE", 0.1)
+    holder, waiter = RoundLock(tmp_path, "r", 0, print), RoundLock(tmp_path, "r", 0, print)
+    with holder.held(), pytest.raises(UploaderError, match="shown no life"), waiter.held():
+        pytest.fail("two held the turn")
