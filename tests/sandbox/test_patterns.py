@@ -1,7 +1,6 @@
 import pytest
 
-from uploader.sandbox.lfs_rules import tracked_patterns, with_tracked
-from uploader.sandbox.patterns import Gitignore
+from uploader.sandbox.patterns import Gitignore, tracked_patterns, with_tracked
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
-"""An embedded Hub on loopback, for rehearsals, tests and benchmarks.
+"""A stand-in for the Hugging Face Hub on this machine, for rehearsals, tests and benchmarks.
 
-A request goes server → routes → api/ → store/. Nothing here shares code with the client that it checks.
+The real client talks to it over HTTP. `server` reads a request, `Sandbox` logs it and lets a test step in, a
+handler in `api` answers it, and `store` keeps the repos. Nothing here shares code with the uploader that it
+checks.
 """
 
 from uploader.sandbox import refusals

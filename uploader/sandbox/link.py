@@ -13,7 +13,7 @@ _BUFFERED_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Link:
-    """With any link, a repo takes one commit at a time and answers 409 to the others."""
+    """How slow requests, bodies and commits are. With any link, a repo takes one commit at a time."""
 
     latency: float = 0.0
     bytes_per_second: float | None = None

@@ -35,6 +35,8 @@ class Upload:
 
 @dataclass
 class Request:
+    """What a client sent. `kind` names the call, such as `commit` or `lfs-put`."""
+
     method: str
     path: str
     query: dict[str, list[str]]
@@ -59,7 +61,7 @@ class Request:
 
 @dataclass
 class Reply:
-    """A `Content-Length` header that promises more than the body holds makes a download that breaks off."""
+    """An answer. A `Content-Length` that promises more than the body holds makes a download break off."""
 
     status: int
     body: bytes = b""
@@ -101,5 +103,5 @@ def _header_text(text: str) -> str:
     if not (line.isascii() and line.isprintable()):
         line = line.encode("unicode_escape").decode()
     if len(line) > _LONGEST_ERROR_HEADER:
-        line = line[:_LONGEST_ERROR_HEADER].rsplit(" ", 1)[0]
+        line, *_ = line[:_LONGEST_ERROR_HEADER].rsplit(" ", 1)
     return line

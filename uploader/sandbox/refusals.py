@@ -98,6 +98,10 @@ def file_against_folder() -> Reply:
     return Reply.error(400, "Invalid file change")
 
 
+def not_logged_in() -> Reply:
+    return Reply.error(401, "Invalid username or password.")
+
+
 def repo_not_found(status: int = 404) -> Reply:
     return Reply.error(status, "Repository not found", {"X-Error-Code": "RepoNotFound"})
 

@@ -1,10 +1,10 @@
-"""The sandbox itself: takes in each request, logs it, and lets a test step in before the Hub answers."""
+"""The sandbox as its user sees it: a server to start, a log of requests, and direct access to the repos."""
 
 from __future__ import annotations
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from email.message import Message
@@ -12,26 +12,30 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from uploader.sandbox import refusals
+from uploader.sandbox import committing, refusals
+from uploader.sandbox.api import Route, find_route
 from uploader.sandbox.api.call import Call, Site
 from uploader.sandbox.api.repos import repo_to_create
-from uploader.sandbox.direct import DirectAccess
+from uploader.sandbox.committing import Delete, Operation
 from uploader.sandbox.link import Link, Pipe
 from uploader.sandbox.messages import Refused, Reply, Request, Upload
-from uploader.sandbox.routes import Route, find_route
+from uploader.sandbox.patterns import SAMPLE_SIZE, goes_to_lfs
 from uploader.sandbox.server import Server
 from uploader.sandbox.settings import Settings
-from uploader.sandbox.store.handle import Store
+from uploader.sandbox.store import Entry, LoggedCommit, Repo, Store
 
 logger = logging.getLogger(__name__)
 
 
-class Sandbox(Settings, DirectAccess):
-    """A Hub that stores in `directory`, and serves from threads of this process inside a `with` block."""
+class Sandbox(Settings):
+    """A Hub that stores in `directory`, and serves from threads of this process inside a `with` block.
+
+    Its methods set up and inspect repos without HTTP, tokens or caps. What does not exist is a `KeyError`.
+    """
 
     def __init__(self, directory: Path, *, xet: bool = False, link: Link | None = None) -> None:
-        Settings.__init__(self, xet=xet)
-        DirectAccess.__init__(self, Store(directory.absolute()))
+        super().__init__(xet=xet)
+        self._store = Store(directory.absolute())
         self.directory = directory
         # In order of arrival, without bodies.
         self.requests: list[Request] = []
@@ -40,13 +44,88 @@ class Sandbox(Settings, DirectAccess):
     def __enter__(self) -> Sandbox:
         self._server = Server(self._serve, Pipe(self._link or Link()))
         self.endpoint = self._server.endpoint
-        self._site = Site(self.endpoint, self, self._link)
+        self._site = Site(self.endpoint, self._link)
         self._server.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._server.stop()
         self._store.close()
+
+    def create_repo(self, repo_id: str, private: bool = False, *, repo_type: str = "dataset") -> bool:
+        """Whether the repo is new. One that exists is left as it is."""
+        _, is_new = committing.create_repo(self._store, repo_type, repo_id, private)
+        return is_new
+
+    def repos(self) -> list[tuple[str, str]]:
+        return [(repo.type, repo.id) for repo in self._store.repos()]
+
+    def is_private(self, repo_id: str, *, repo_type: str = "dataset") -> bool:
+        return bool(self._repo(repo_type, repo_id).private)
+
+    def set_private(self, repo_id: str, private: bool, *, repo_type: str = "dataset") -> None:
+        self._store.set_private(self._repo(repo_type, repo_id), private)
+
+    def pad(self, repo_id: str, files: int, *, repo_type: str = "dataset") -> None:
+        """Adds phantom files, which count toward the file cap only. A negative number takes some away."""
+        self._store.pad(self._repo(repo_type, repo_id), files)
+
+    def put(
+        self,
+        repo_id: str,
+        files: Mapping[str, bytes] | None = None,
+        delete: Iterable[str] = (),
+        *,
+        repo_type: str = "dataset",
+    ) -> str:
+        """Makes one commit and returns its id. A path to delete that ends in `/` is a folder."""
+        store = self._store
+        with store.new_pack() as pack, store.transaction():
+            repo = self._repo(repo_type, repo_id)
+            tracked = store.tracked(repo, store.attributes(repo))
+            operations: list[Operation] = [Delete(path.rstrip("/"), path.endswith("/")) for path in delete]
+            for path, content in (files or {}).items():
+                if goes_to_lfs(path, len(content), content[:SAMPLE_SIZE], tracked):
+                    operations.append(store.add_lfs_bytes(repo, path, content))
+                else:
+                    operations.append(pack.add(path, content))
+            return committing.apply_commit(store, repo, pack, "put", operations, caps=None).oid
+
+    def files(self, repo_id: str, revision: str | None = None, *, repo_type: str = "dataset") -> list[str]:
+        repo = self._repo(repo_type, repo_id)
+        entries = self._store.below(repo, self._commit_number(repo, revision), "")
+        return [entry.path for entry in entries if not entry.is_folder]
+
+    def read(
+        self, repo_id: str, path: str, revision: str | None = None, *, repo_type: str = "dataset"
+    ) -> bytes:
+        repo = self._repo(repo_type, repo_id)
+        return self._store.read(repo, self._file(repo, path, revision))
+
+    def is_lfs(self, repo_id: str, path: str, *, repo_type: str = "dataset") -> bool:
+        return self._file(self._repo(repo_type, repo_id), path).lfs is not None
+
+    def commits(self, repo_id: str, *, repo_type: str = "dataset") -> list[LoggedCommit]:
+        """Oldest first, from the one that created the repo."""
+        return self._store.log(self._repo(repo_type, repo_id))
+
+    def _repo(self, repo_type: str, repo_id: str) -> Repo:
+        repo = self._store.find_repo(repo_type, repo_id)
+        if repo is None:
+            raise KeyError(f"the sandbox has no {repo_type} repo {repo_id}")
+        return repo
+
+    def _commit_number(self, repo: Repo, revision: str | None) -> int:
+        commit = self._store.find_commit(repo, revision)
+        if commit is None:
+            raise KeyError(f"{repo.id} has no revision {revision}")
+        return commit.number
+
+    def _file(self, repo: Repo, path: str, revision: str | None = None) -> Entry:
+        entry = self._store.file(repo, self._commit_number(repo, revision), path)
+        if entry is None:
+            raise KeyError(f"{repo.id} has no file {path}")
+        return entry
 
     def _serve(self, method: str, target: str, headers: Message, body: Iterator[bytes]) -> Reply | None:
         path, _, query = target.partition("?")
@@ -66,7 +145,7 @@ class Sandbox(Settings, DirectAccess):
     @contextmanager
     def _received(self, request: Request, body: Iterator[bytes]) -> Iterator[None]:
         if request.kind in ("lfs-put", "xet-xorb"):
-            with self._store.disk.scratch_file() as file:
+            with self._store.scratch_file() as file:
                 request.upload = Upload.write(file, body, hashed=request.kind == "lfs-put")
                 request.body_size = file.stat().st_size
                 yield
@@ -87,8 +166,7 @@ class Sandbox(Settings, DirectAccess):
 
     def _proceed(self, request: Request, route: Route) -> Reply:
         try:
-            with self._store.open() as store:
-                reply = route.handler(Call(request, route.args, self._site, store))
+            reply = route.handler(Call(request, route.args, self._site, self, self._store))
         except Refused as refusal:
             reply = refusal.reply
         reply.headers = {**refusals.rate_headers(), **reply.headers}

@@ -36,7 +36,8 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((_HOST, 0), _Connection)
         self.application = application
         self.pipe = pipe
-        self.endpoint = f"http://{_HOST}:{self.server_address[1]}"
+        _, self._port = self.socket.getsockname()
+        self.endpoint = f"http://{_HOST}:{self._port}"
         self._clients: set[socket.socket] = set()
         self._stopping = False
         self._acceptor = threading.Thread(target=self._accept_all, name="sandbox", daemon=True)
@@ -47,7 +48,7 @@ class Server(socketserver.ThreadingTCPServer):
     def stop(self) -> None:
         self._stopping = True
         # One last caller wakes the acceptor at once, where `shutdown` would wait for its next poll.
-        with socket.create_connection((_HOST, self.server_address[1])):
+        with socket.create_connection((_HOST, self._port)):
             self._acceptor.join()
         self.server_close()
         for client in self._clients.copy():

@@ -1,1 +1,66 @@
-"""The Hub's HTTP calls, each a function from a `Call` to a `Reply`."""
+"""The Hub's HTTP calls: which function answers a URL, and the `kind` under which it is logged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from uploader.sandbox.api import commits, reading, repos, uploads
+from uploader.sandbox.api.call import Call
+from uploader.sandbox.messages import Reply
+
+Handler = Callable[[Call], Reply]
+
+_REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+_REVISION = r"(?P<revision>[^/]+)"
+_API = rf"/api/(?P<type>model|dataset)s/{_REPO}"
+_WEB = rf"(?:/(?P<type>dataset)s)?/{_REPO}"
+_OBJECT = rf"/storage/(?P<type>model|dataset)s/{_REPO}/(?P<oid>[0-9a-f]{{64}})"
+_TRANSFER = rf"{_OBJECT}/(?P<transfer>[0-9a-f]+)"
+
+_TABLE: list[tuple[str, str, str, Handler]] = [
+    ("GET", "/api/whoami-v2", "whoami", repos.whoami),
+    ("POST", "/api/repos/create", "create-repo", repos.create),
+    ("POST", "/api/validate-yaml", "validate-yaml", repos.validate_yaml),
+    ("GET", f"{_API}(?:/revision/{_REVISION})?", "repo-info", repos.info),
+    ("GET", f"{_API}/auth-check", "auth-check", repos.auth_check),
+    ("GET", f"{_API}/auth-check/write", "auth-check", repos.auth_check_write),
+    ("POST", f"{_API}/paths-info/{_REVISION}", "paths-info", reading.paths_info),
+    ("GET", f"{_API}/tree/{_REVISION}(?:/(?P<path>.*))?", "tree", reading.tree),
+    ("POST", f"{_API}/preupload/{_REVISION}", "preupload", uploads.preupload),
+    ("POST", f"{_API}/commit/{_REVISION}", "commit", commits.commit),
+    ("POST", rf"{_WEB}\.git/info/lfs/objects/batch", "lfs-batch", uploads.batch),
+    ("POST", rf"{_WEB}\.git/info/lfs/objects/verify", "lfs-verify", uploads.verify),
+    ("PUT", _OBJECT, "lfs-put", uploads.put),
+    ("PUT", rf"{_TRANSFER}/(?P<part>\d+)", "lfs-put", uploads.put_part),
+    ("POST", _TRANSFER, "lfs-verify", uploads.complete),
+    ("GET", _OBJECT, "resolve", reading.lfs_object),
+    ("GET", f"{_API}/xet-write-token/.+", "xet-token", uploads.xet_write_token),
+    ("GET", "/v1/chunks/.+", "xet-chunk", uploads.unknown_chunk),
+    ("POST", "/v1/xorb-grants/.+", "xet-chunk", uploads.unknown_chunk),
+    ("POST", "/v1/xorbs/default/(?P<hash>[0-9a-f]{64})", "xet-xorb", uploads.put_xorb),
+    ("POST", "/v(?P<version>[12])/shards", "xet-shard", uploads.put_shard),
+    ("GET", f"{_WEB}/resolve/{_REVISION}/(?P<path>.+)", "resolve", reading.resolve),
+]
+
+
+class Route(NamedTuple):
+    kind: str
+    handler: Handler
+    args: dict[str, str]
+
+
+def find_route(method: str, encoded_path: str, authorization: str) -> Route:
+    method = "GET" if method == "HEAD" else method
+    for its_method, pattern, kind, handler in _TABLE:
+        if its_method == method and (match := re.fullmatch(pattern, encoded_path, re.ASCII)):
+            args = {name: unquote(value) for name, value in match.groupdict().items() if value}
+            grant = re.search(uploads.XET_TOKEN, authorization)
+            return Route(kind, handler, {"type": "model", **(grant.groupdict() if grant else {}), **args})
+    return Route("other", _not_found, {})
+
+
+def _not_found(call: Call) -> Reply:
+    return Reply.error(404, f"The sandbox does not serve {call.request.method} {call.request.path}")

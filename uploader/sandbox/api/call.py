@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
+import hmac
+import secrets
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from posixpath import dirname
 
 from uploader.sandbox import refusals
-from uploader.sandbox.api.signing import Signer
 from uploader.sandbox.link import Link
 from uploader.sandbox.messages import Refused, Reply, Request
 from uploader.sandbox.settings import Access, Role, Settings
-from uploader.sandbox.store.handle import Handle
-from uploader.sandbox.store.model import Commit, Repo
+from uploader.sandbox.store import Commit, Repo, Store
+
+_SIGNATURE = "X-Amz-Signature"
+_NONCE_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class Site:
-    """What outlives a request, apart from the store."""
+    """What lasts as long as the server runs."""
 
     endpoint: str
-    settings: Settings
     link: Link | None
-    signer: Signer = field(default_factory=Signer)
+    key: bytes = field(default_factory=secrets.token_bytes)
     namespaces_asked_for: set[str] = field(default_factory=set)
+
+    def sign(self, subject: str, nonce: str | None = None) -> str:
+        """The permission in a storage URL or Xet token. No two are alike, so a test can spot a reused one."""
+        nonce = nonce or secrets.token_hex(_NONCE_DIGITS // 2)
+        return nonce + hmac.digest(self.key, f"{nonce}{subject}".encode(), "sha256").hex()[:48]
 
 
 @dataclass(frozen=True)
 class Call:
+    """One request on its way to an answer. A check that fails raises `Refused`."""
+
     request: Request
     # The named parts of the URL, decoded.
     args: dict[str, str]
     site: Site
-    store: Handle
-
-    @property
-    def settings(self) -> Settings:
-        return self.site.settings
+    settings: Settings
+    store: Store
 
     def parameter(self, name: str) -> str:
-        return self.request.query.get(name, [""])[0]
+        return next(iter(self.request.query.get(name, [])), "")
 
     def access(self) -> Access | None:
         """None for a caller without a token."""
@@ -60,11 +67,11 @@ class Call:
 
     def require_write(self, namespace: str, denial: str) -> None:
         if self.role_in(namespace) != "write":
-            raise Refused(Reply.error(403, denial) if self.access() else not_logged_in())
+            raise Refused(Reply.error(403, denial) if self.access() else refusals.not_logged_in())
 
     def readable_repo(self) -> Repo:
         role = self.role_in(self._namespace)
-        repo = self.store.history.find_repo(self.args["type"], self.args["repo"])
+        repo = self.store.find_repo(self.args["type"], self.args["repo"])
         if repo is None or (repo.private and role is None):
             is_anonymous = self.settings.tokens is not None and self.request.token is None
             raise Refused(refusals.repo_not_found(401 if is_anonymous else 404))
@@ -81,25 +88,31 @@ class Call:
             raise Refused(refusals.public_storage())
         return repo
 
+    def storage_url(self, repo: Repo, *segments: object) -> str:
+        """A signed URL, through which LFS content travels without a token."""
+        path = "/".join([f"/storage/{repo.type}s/{repo.id}", *map(str, segments)])
+        query = f"X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Expires=900&{_SIGNATURE}={self.site.sign(path)}"
+        return f"{self.site.endpoint}{path}?{query}"
+
+    def storage_repo(self) -> Repo:
+        """The repo of a request to such a URL."""
+        return self.signed_repo(self.request.path, self.parameter(_SIGNATURE))
+
     def signed_repo(self, subject: str, signature: str) -> Repo:
-        repo = self.store.history.find_repo(self.args["type"], self.args["repo"])
-        if repo is None or not self.site.signer.is_valid(subject, signature):
+        repo = self.store.find_repo(self.args["type"], self.args["repo"])
+        if repo is None or signature != self.site.sign(subject, signature[:_NONCE_DIGITS]):
             raise Refused(Reply.error(403, "The request signature does not match"))
         return repo
 
     def revision(self, repo: Repo) -> Commit:
-        commit = self.store.history.find_commit(repo, self.args.get("revision"))
+        commit = self.store.find_commit(repo, self.args.get("revision"))
         if commit is None:
             raise Refused(refusals.revision_not_found(self.args["revision"]))
         return commit
 
     @property
     def _namespace(self) -> str:
-        return self.args["repo"].partition("/")[0]
-
-
-def not_logged_in() -> Reply:
-    return Reply.error(401, "Invalid username or password.")
+        return dirname(self.args["repo"])
 
 
 def is_true(text: str) -> bool:

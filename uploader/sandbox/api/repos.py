@@ -1,15 +1,16 @@
-"""Accounts and repos as a whole."""
+"""The calls about accounts, and about a repo as a whole."""
 
 from __future__ import annotations
 
 import json
 import re
+from posixpath import dirname
 
-from uploader.sandbox.api.call import Call, not_logged_in, parsing
+from uploader.sandbox import committing, refusals
+from uploader.sandbox.api.call import Call, parsing
 from uploader.sandbox.messages import Reply, Request
 from uploader.sandbox.settings import Access
-from uploader.sandbox.store import committing
-from uploader.sandbox.store.model import Commit, Repo
+from uploader.sandbox.store import Commit, Repo
 
 _OPEN_USER = "sandbox"
 _MOST_SIBLINGS = 100_000
@@ -19,7 +20,7 @@ _NAME = re.compile(r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?", re.ASCII)
 def whoami(call: Call) -> Reply:
     access = _open_access(call) if call.settings.tokens is None else call.access()
     if access is None:
-        return not_logged_in()
+        return refusals.not_logged_in()
     return Reply.json(
         {
             "type": "user",
@@ -74,10 +75,10 @@ def info(call: Call) -> Reply:
     repo = call.readable_repo()
     commit = call.revision(repo)
     facts: dict[str, object] = {
-        "author": repo.id.partition("/")[0],
+        "author": dirname(repo.id),
         "sha": commit.oid,
         "lastModified": commit.date,
-        "private": repo.private,
+        "private": bool(repo.private),
         "gated": False,
         "disabled": False,
         "tags": [],
@@ -97,10 +98,10 @@ def validate_yaml(call: Call) -> Reply:
 
 def _open_access(call: Call) -> Access:
     """Without tokens the caller may write anywhere, which `whoami` can only say of namespaces it knows."""
-    existing = {repo.id.partition("/")[0] for repo in call.store.history.repos()}
+    existing = {dirname(repo.id) for repo in call.store.repos()}
     return Access(_OPEN_USER, dict.fromkeys(sorted(existing | call.site.namespaces_asked_for), "write"))
 
 
 def _siblings(call: Call, repo: Repo, commit: Commit) -> list[dict[str, str]]:
-    entries = call.store.history.below(repo, commit.number, "", limit=_MOST_SIBLINGS)
+    entries = call.store.below(repo, commit.number, "", limit=_MOST_SIBLINGS)
     return [{"rfilename": entry.path} for entry in entries if not entry.is_folder]

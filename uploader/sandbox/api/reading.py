@@ -1,17 +1,21 @@
-"""Tree listings and paths-info."""
+"""The calls that read a repo: listings, facts about paths, and downloads."""
 
 from __future__ import annotations
 
 import json
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from urllib.parse import parse_qs, quote, urlencode
 
 from uploader.sandbox import refusals
 from uploader.sandbox.api.call import Call, is_true, parsing
-from uploader.sandbox.messages import Reply
-from uploader.sandbox.store.model import Entry, Repo, lfs_pointer
+from uploader.sandbox.messages import Refused, Reply
+from uploader.sandbox.store import Entry, Repo, lfs_entry, lfs_pointer
 
 _TOO_MANY_PATHS = 1000
+# Smaller replies have a plain `body`, which a test can read or damage.
+_STREAMED_FROM = 16 * 2**20
+_RANGE = re.compile(r"bytes=(?:(?P<first>\d+)-(?P<last>\d*)|-(?P<tail>\d+))")
 
 
 def paths_info(call: Call) -> Reply:
@@ -19,20 +23,21 @@ def paths_info(call: Call) -> Reply:
     paths, expand = _asked_paths(call)
     if len(paths) >= _TOO_MANY_PATHS:
         return refusals.too_large()
-    found = call.store.history.entries(repo, call.revision(repo).number, paths)
+    found = call.store.entries(repo, call.revision(repo).number, paths)
     entries = [found[path] for path in dict.fromkeys(paths) if path and path in found]
     return Reply.json([_describe(call, repo, entry, expand) for entry in entries])
 
 
 def tree(call: Call) -> Reply:
-    repo, history = call.readable_repo(), call.store.history
+    repo = call.readable_repo()
     folder = call.args.get("path", "").strip("/")
     recursive, expand = is_true(call.parameter("recursive")), is_true(call.parameter("expand"))
     number, after = _page_start(call, repo)
     if recursive and not folder and call.settings.whole_repo_listing_fails:
         return Reply.gateway(504)
     page_size = call.settings.page_size
-    entries = (history.below if recursive else history.children)(repo, number, folder, after, page_size + 1)
+    listing = call.store.below if recursive else call.store.children
+    entries = listing(repo, number, folder, after, page_size + 1)
     if folder and not entries:
         return refusals.entry_not_found(f'{folder} does not exist on "{call.args["revision"]}"')
     page = entries[:page_size]
@@ -47,7 +52,7 @@ def _asked_paths(call: Call) -> tuple[list[str], bool]:
             paths, expand = asked["paths"], bool(asked.get("expand"))
         else:
             form = parse_qs(call.request.body.decode())
-            paths, expand = form.get("paths", []), is_true(form.get("expand", [""])[0])
+            paths, expand = form.get("paths", []), any(map(is_true, form.get("expand", [])))
         return [path.rstrip("/") for path in ([paths] if isinstance(paths, str) else paths)], expand
 
 
@@ -72,7 +77,7 @@ def _next_link(call: Call, number: int, after: str) -> str:
 def _describe(call: Call, repo: Repo, entry: Entry, expand: bool) -> dict[str, object]:
     described: dict[str, object] = {
         "type": "directory" if entry.is_folder else "file",
-        "oid": call.store.content.git_id(repo, entry, call.settings.blob_hash),
+        "oid": call.store.git_id(repo, entry, call.settings.blob_hash),
         "size": entry.size,
         "path": entry.path,
     }
@@ -80,6 +85,59 @@ def _describe(call: Call, repo: Repo, entry: Entry, expand: bool) -> dict[str, o
         pointer_size = len(lfs_pointer(entry.lfs, entry.size))
         described["lfs"] = {"oid": entry.lfs, "size": entry.size, "pointerSize": pointer_size}
     if expand:
-        commit = call.store.history.commit(repo, entry.born)
+        commit = call.store.commit(repo, entry.born)
         described["lastCommit"] = {"id": commit.oid, "title": commit.message, "date": commit.date}
     return described
+
+
+def resolve(call: Call) -> Reply:
+    repo = call.readable_repo()
+    commit = call.revision(repo)
+    entry = call.store.file(repo, commit.number, call.args["path"])
+    if entry is None:
+        reply = refusals.entry_not_found()
+    elif entry.lfs:
+        location = f"{call.storage_url(repo, entry.lfs)}&commit={commit.oid}"
+        linked = {"X-Linked-ETag": f'"{entry.lfs}"', "X-Linked-Size": str(entry.size)}
+        reply = Reply(302, headers={"Location": location, **linked})
+    else:
+        reply = _content(call, repo, entry, call.store.git_id(repo, entry, call.settings.blob_hash))
+    reply.headers["X-Repo-Commit"] = commit.oid
+    return reply
+
+
+def lfs_object(call: Call) -> Reply:
+    repo, sha256 = call.storage_repo(), call.args["oid"]
+    size = call.store.object_size(repo, sha256)
+    if size is None:
+        return Reply.error(404, "No such object")
+    reply = _content(call, repo, lfs_entry("", sha256, size), sha256)
+    # The real storage is another host. Here 1.x follows the redirect, and looks for the commit at its end.
+    if commit := call.parameter("commit"):
+        reply.headers["X-Repo-Commit"] = commit
+    return reply
+
+
+def _content(call: Call, repo: Repo, entry: Entry, etag: str) -> Reply:
+    reply = Reply(200, headers={"ETag": f'"{etag}"', "Accept-Ranges": "bytes"})
+    reply.headers["Content-Type"] = "application/octet-stream"
+    start, stop = 0, entry.size
+    if asked := _RANGE.fullmatch(call.request.headers.get("Range", "")):
+        start, stop = _bounds(asked, entry.size)
+        reply.status = 206
+        reply.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{entry.size}"
+    blocks = call.store.blocks(repo, entry, start, stop)
+    if call.request.method == "HEAD" or stop - start >= _STREAMED_FROM:
+        reply.headers["Content-Length"] = str(stop - start)
+        reply.stream = blocks
+    else:
+        reply.body = b"".join(blocks)
+    return reply
+
+
+def _bounds(asked: re.Match[str], size: int) -> tuple[int, int]:
+    start = max(0, size - int(asked["tail"])) if asked["tail"] else int(asked["first"])
+    stop = min(size, int(asked["last"]) + 1) if asked["last"] else size
+    if start >= stop:
+        raise Refused(Reply.error(416, "Range Not Satisfiable", {"Content-Range": f"bytes */{size}"}))
+    return start, stop

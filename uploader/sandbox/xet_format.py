@@ -11,7 +11,7 @@ _RECORD = struct.Struct("<32sIIII")
 _END_OF_FILES = b"\xff" * 32
 _HAS_VERIFICATION = 1 << 31
 _HAS_SHA256 = 1 << 30
-_CHUNK_HEADER_SIZE = 8
+_CHUNK_HEADER = struct.Struct("<x3sB3s")
 _RAW, _LZ4, _GROUPED_LZ4 = range(3)
 
 
@@ -44,7 +44,8 @@ def files_in_shard(shard: bytes) -> dict[str, list[Term]]:
         terms = [_term(shard, position + index * _RECORD.size) for index in range(count)]
         position += count * _RECORD.size * (2 if flags & _HAS_VERIFICATION else 1)
         if flags & _HAS_SHA256:
-            files[_hex(_RECORD.unpack_from(shard, position)[0])] = terms
+            sha256, *_ = _RECORD.unpack_from(shard, position)
+            files[_hex(sha256)] = terms
             position += _RECORD.size
 
 
@@ -82,10 +83,13 @@ def _hex(digest: bytes) -> str:
 
 def _chunks(xorb: BinaryIO) -> Iterator[_Chunk]:
     # A footer, where there is one, starts with a letter in place of version 0.
-    while (header := xorb.read(_CHUNK_HEADER_SIZE))[:1] == b"\0":
-        stored_size = int.from_bytes(header[1:4], "little")
-        yield _Chunk(xorb.tell(), stored_size, header[4], int.from_bytes(header[5:], "little"))
-        xorb.seek(stored_size, 1)
+    while (header := xorb.read(_CHUNK_HEADER.size)).startswith(b"\0"):
+        stored_size, scheme, size = _CHUNK_HEADER.unpack(header)
+        chunk = _Chunk(
+            xorb.tell(), int.from_bytes(stored_size, "little"), scheme, int.from_bytes(size, "little")
+        )
+        yield chunk
+        xorb.seek(chunk.stored_size, 1)
 
 
 def _decode(xorb: BinaryIO, chunk: _Chunk) -> bytes:

@@ -1,0 +1,188 @@
+"""The calls that come before a commit: the client asks how to send each file, and sends the large ones.
+
+Large content travels by LFS, whole or in parts, or by Xet. A commit then names it by its SHA-256.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import time
+from base64 import b64decode
+from pathlib import Path
+
+from uploader.sandbox.api.call import Call, parsing
+from uploader.sandbox.messages import Refused, Reply, Upload
+from uploader.sandbox.patterns import Gitignore, goes_to_lfs
+from uploader.sandbox.store import Repo, read_blocks
+from uploader.sandbox.xet_format import files_in_shard
+
+# Xet's URLs name no repo, so its token does.
+XET_TOKEN = r"xet:(?P<type>\w+):(?P<repo>[^:]+):(?P<signature>\w+)"
+
+_XET_TOKEN_SECONDS = 3600
+_LARGEST_PART = 64 * 2**20
+_MOST_PARTS = 1000
+
+
+def preupload(call: Call) -> Reply:
+    """Tells the client how to send each file, and what the repo already has at its path."""
+    repo, store = call.writable_repo(), call.store
+    number = call.revision(repo).number
+    with parsing():
+        asked = json.loads(call.request.body)
+        files = [(str(file["path"]), int(file["size"]), b64decode(file["sample"])) for file in asked["files"]]
+    gitignore = Gitignore(asked.get("gitIgnore") or _stored_gitignore(call, repo, number))
+    tracked = store.tracked(repo, store.attributes(repo))
+    existing = store.entries(repo, number, [path for path, _, _ in files])
+    answers = []
+    for path, size, sample in files:
+        mode = "lfs" if goes_to_lfs(path, size, sample, tracked) else "regular"
+        answer = {"path": path, "uploadMode": mode, "shouldIgnore": gitignore.ignores(path)}
+        if (entry := existing.get(path)) and not entry.is_folder:
+            answer["oid"] = entry.lfs or store.git_id(repo, entry, call.settings.blob_hash)
+        answers.append(answer)
+    return Reply.json({"files": answers})
+
+
+def _stored_gitignore(call: Call, repo: Repo, number: int) -> str:
+    entry = call.store.file(repo, number, ".gitignore")
+    return call.store.read(repo, entry).decode(errors="replace") if entry else ""
+
+
+def batch(call: Call) -> Reply:
+    repo = call.repo_with_storage()
+    with parsing():
+        asked = json.loads(call.request.body)
+        objects = [_object(item) for item in asked["objects"]]
+        transfers = list(asked.get("transfers", []))
+    if call.settings.xet and "xet" in transfers:
+        return Reply.json(
+            {"transfer": "xet", "objects": [{"oid": oid, "size": size} for oid, size in objects]}
+        )
+    offers = [_offer(call, repo, oid, size, "multipart" in transfers) for oid, size in objects]
+    return Reply.json({"transfer": "basic", "objects": offers})
+
+
+def put(call: Call) -> Reply:
+    return _keep(call, call.storage_repo(), _upload(call))
+
+
+def put_part(call: Call) -> Reply:
+    call.storage_repo()
+    upload = _upload(call)
+    upload.file.replace(_part_file(call, int(call.args["part"])))
+    return Reply(200, headers={"ETag": f'"{upload.sha256}"'})
+
+
+def complete(call: Call) -> Reply:
+    repo = call.storage_repo()
+    with parsing():
+        parts = [_part_file(call, int(part["partNumber"])) for part in json.loads(call.request.body)["parts"]]
+    if not all(part.exists() for part in parts):
+        # The parts are gone if this is a retry after a lost reply.
+        is_done = call.store.object_size(repo, call.args["oid"]) is not None
+        return Reply(200) if is_done else Reply.error(400, "One or more of the parts could not be found")
+    blocks = (block for part in parts for block in read_blocks(part, 0, part.stat().st_size))
+    with call.store.scratch_file() as whole:
+        reply = _keep(call, repo, Upload.write(whole, blocks))
+    for part in parts:
+        part.unlink(missing_ok=True)
+    return reply
+
+
+def verify(call: Call) -> Reply:
+    repo = call.writable_repo()
+    with parsing():
+        oid, size = _object(json.loads(call.request.body))
+    if call.store.object_size(repo, oid) != size:
+        return Reply.error(404, "Object does not exist")
+    return Reply.json({})
+
+
+def _object(item: dict[str, str]) -> tuple[str, int]:
+    if not re.fullmatch("[0-9a-f]{64}", item["oid"]):
+        raise ValueError("an oid is a SHA-256 in hex")
+    return item["oid"], int(item["size"])
+
+
+def _offer(call: Call, repo: Repo, oid: str, size: int, takes_parts: bool) -> dict[str, object]:
+    if call.store.object_size(repo, oid) == size:
+        return {"oid": oid, "size": size}
+    in_parts = takes_parts and size > call.settings.multipart_from
+    upload = _multipart(call, repo, oid, size) if in_parts else {"href": call.storage_url(repo, oid)}
+    check = {"href": f"{call.site.endpoint}{repo.url_path}.git/info/lfs/objects/verify"}
+    return {"oid": oid, "size": size, "actions": {"upload": upload, "verify": check}}
+
+
+def _multipart(call: Call, repo: Repo, oid: str, size: int) -> dict[str, object]:
+    transfer = secrets.token_hex(8)
+    part_size = max(min(call.settings.multipart_from, _LARGEST_PART), size // _MOST_PARTS + 1)
+    numbers = range(1, len(range(0, size, part_size)) + 1)
+    urls = {f"{number:05}": call.storage_url(repo, oid, transfer, number) for number in numbers}
+    return {
+        "href": call.storage_url(repo, oid, transfer),
+        "header": {"chunk_size": str(part_size), **urls},
+    }
+
+
+def _upload(call: Call) -> Upload:
+    assert call.request.upload, "the server sends the body of every lfs-put and xet-xorb to disk"
+    return call.request.upload
+
+
+def _part_file(call: Call, number: int) -> Path:
+    return call.store.parts / f"{call.args['transfer']}-{number}"
+
+
+def _keep(call: Call, repo: Repo, upload: Upload) -> Reply:
+    oid = call.args["oid"]
+    if upload.sha256 != oid:
+        return Reply.error(400, "The SHA256 you specified did not match the calculated checksum")
+    with call.store.transaction():
+        call.store.add_lfs_file(repo, oid, upload.file)
+    return Reply(200, headers={"ETag": f'"{oid}"'})
+
+
+def xet_write_token(call: Call) -> Reply:
+    repo = call.repo_with_storage()
+    subject = f"xet:{repo.type}:{repo.id}"
+    token = f"{subject}:{call.site.sign(subject)}"
+    url, expiry = call.site.endpoint, int(time.time()) + _XET_TOKEN_SECONDS
+    return Reply.json(
+        {"casUrl": url, "exp": expiry, "accessToken": token},
+        headers={"X-Xet-Cas-Url": url, "X-Xet-Token-Expiration": str(expiry), "X-Xet-Access-Token": token},
+    )
+
+
+def unknown_chunk(call: Call) -> Reply:
+    """There is no deduplication across clients: each sends what it has not sent itself."""
+    return Reply(404)
+
+
+def put_xorb(call: Call) -> Reply:
+    """A xorb is kept as it arrives, and decoded only when a file is read."""
+    _granted_repo(call)
+    _upload(call).file.replace(call.store.xorbs / call.args["hash"])
+    return Reply.json({"was_inserted": True})
+
+
+def put_shard(call: Call) -> Reply:
+    repo = _granted_repo(call)
+    with parsing():
+        files = files_in_shard(call.request.body)
+    for xorb in {term.xorb for terms in files.values() for term in terms}:
+        if not (call.store.xorbs / xorb).exists():
+            return Reply.error(400, f"The shard refers to xorb {xorb}, which was not uploaded")
+    with call.store.transaction():
+        call.store.add_xet_files(repo, files)
+    if call.args["version"] == "1":
+        return Reply.json({"result": 1})
+    return Reply(200, b'{"type": "result"}\n', {"Content-Type": "application/x-ndjson"})
+
+
+def _granted_repo(call: Call) -> Repo:
+    if "signature" not in call.args:
+        raise Refused(Reply.error(401, "A Xet token is required"))
+    return call.signed_repo(f"xet:{call.args['type']}:{call.args['repo']}", call.args["signature"])

@@ -1,1 +1,0 @@
-"""Everything the sandbox keeps on disk. Several processes may share one directory."""
