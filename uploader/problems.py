@@ -9,6 +9,8 @@ from uploader.text import one_line
 
 
 class ExitCode(IntEnum):
+    """How a command ended. A signal gives 128 plus its number, as in a shell."""
+
     OK = 0
     BUG = 1
     USAGE = 2
@@ -21,13 +23,23 @@ class ExitCode(IntEnum):
     SIGTERM = 143
 
 
-_MOST_URGENT_FIRST = (143, 130, 1, 2, 3, 5, 7, 6, 4)
+_MOST_URGENT_FIRST = (
+    ExitCode.SIGTERM,
+    ExitCode.SIGINT,
+    ExitCode.BUG,
+    ExitCode.USAGE,
+    ExitCode.INVALID,
+    ExitCode.HUB_FAILING,
+    ExitCode.HUB_MISMATCH,
+    ExitCode.HUB_REFUSES,
+    ExitCode.DISK,
+)
 
 
 def worst(codes: Iterable[ExitCode]) -> ExitCode:
     """The code to exit with where several hold."""
     held = set(codes)
-    return next((ExitCode(code) for code in _MOST_URGENT_FIRST if code in held), ExitCode.OK)
+    return next((code for code in _MOST_URGENT_FIRST if code in held), ExitCode.OK)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Runs an outside program that may hang, flood its output or start children of its own."""
+"""Runs an outside program, such as nvidia-smi, that may hang, flood its output or start children."""
 
 import os
 import selectors
@@ -18,6 +18,8 @@ class ProgramFailed(Exception):
 
 
 class BoundedProgram:
+    """A command line that may be run again and again, though never twice at once."""
+
     def __init__(self, argv: Sequence[str]) -> None:
         self._argv = argv
         self._process: subprocess.Popen[bytes] | None = None

@@ -1,5 +1,6 @@
-"""Progress on stderr: a bar on a terminal, plain lines elsewhere, and never a long silence."""
+"""Shows that a command is moving: a bar on a terminal, plain lines elsewhere, and never a long silence."""
 
+import logging
 import os
 import sys
 import threading
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
 
 Say = Callable[[str], None]
 
+logger = logging.getLogger(__name__)
+
 LONGEST_SILENCE_SECONDS = 15.0
 
 
 class Progress:
-    """With `say`, lines go there instead of to stderr."""
+    """One command's progress, for the length of a `with` block. With `say`, lines go there, not to stderr."""
 
     def __init__(self, say: Say | None = None) -> None:
         self._sink = say
@@ -54,10 +57,13 @@ class Progress:
                 self._print(line)
 
     def stage(self, name: str, files: int = 0, size: int = 0, *, is_upload: bool = False) -> None:
+        """Begin a step of the work, with the files and bytes that it has to get through."""
+        logger.debug("%s: %d files, %d bytes", name, files, size)
         with self._lock:
             self._close_bar()
             self._stage, self._stage_began, self._is_upload = name, time.monotonic(), is_upload
-            self._files, self._bytes, self._files_done, self._bytes_done, self._moved = files, size, 0, 0, 0
+            self._files, self._bytes = files, size
+            self._files_done = self._bytes_done = self._moved = 0
             if size and not self._sink and _has_room_for_a_bar():
                 from tqdm import tqdm  # slow to import, and only a terminal needs it
 
@@ -122,6 +128,8 @@ class Progress:
 
 def _has_room_for_a_bar() -> bool:
     """A terminal that nobody looks at, as under `script` or `docker run -t`, may have no size."""
+    if logger.isEnabledFor(logging.DEBUG):
+        return False  # The log's lines would tear it.
     try:
         return sys.stderr.isatty() and min(os.get_terminal_size(sys.stderr.fileno())) > 1
     except (OSError, AttributeError, ValueError):

@@ -1,10 +1,17 @@
 """Makes names and quoted messages safe to print, and numbers easy to read."""
 
 import json
+import os
 import re
+from urllib.parse import quote
 
 _CREDENTIALS = re.compile(r"\b(?:hf_|api_org_)(?:oauth_|jwt_)?[A-Za-z0-9]{20,}[\w.-]*")
 _SIGNED_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+")
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/?#]+@")
+_BEARER = re.compile(r"(?<=\bBearer )[\w.~+/=-]{8,}")
+_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "TELEGRAM_BOT_TOKEN")
+# Masking anything shorter would garble ordinary words.
+_SHORTEST_TOKEN = 8
 _CI_COMMAND = re.compile(r"^(\s*):(?=:)|#(?=#\[)", re.MULTILINE)
 
 
@@ -15,8 +22,20 @@ def _escaped(text: str, keep: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Remove Hub tokens, and the signatures of URLs, from text that came from elsewhere."""
-    return _SIGNED_QUERY.sub(r"\1", _CREDENTIALS.sub("hf_***", text))
+    """Remove what looks like a token, and the logins and signatures of URLs, from text from elsewhere."""
+    text = _BEARER.sub("***", _CREDENTIALS.sub("hf_***", text))
+    return _URL_LOGIN.sub("***@", _SIGNED_QUERY.sub(r"\1", text))
+
+
+def mask_tokens(text: str) -> str:
+    """Hide the tokens that this process was given in its environment, whatever they look like."""
+    for name in _TOKEN_VARIABLES:
+        token = os.environ.get(name, "").strip()
+        # A bot's token is its public number, a colon, and the secret.
+        for spelling in (token, quote(os.fsencode(token), safe=":"), token.rpartition(":")[2]):
+            if len(spelling) >= _SHORTEST_TOKEN:
+                text = text.replace(spelling, "***")
+    return text
 
 
 def one_line(text: str) -> str:

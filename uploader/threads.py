@@ -11,6 +11,7 @@ R = TypeVar("R")
 
 
 def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+    """Start `work` on a thread of its own."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -24,7 +25,7 @@ def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int = 8) -> list[R]:
-    """Results in the order of the items. After an error, no further item is started."""
+    """Do `work` on each item, and give the results in order. After an error, no further item is started."""
     if len(items) <= 1:
         return [work(item) for item in items]
     results: dict[int, R] = {}

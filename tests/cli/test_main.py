@@ -1,7 +1,10 @@
 import contextlib
 import fcntl
+import json
+import logging
 import os
 import pty
+import re
 import struct
 import subprocess
 import sys
@@ -12,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import uploader
-from tests.support import PROJECT, texts
+from tests.support import PROJECT, fake_token, texts
 from uploader.cli.main import cli
 
 
@@ -41,6 +44,50 @@ def test_the_shell_completes_commands_and_options():
         "COMP_CWORD": "2",
     }
     assert CliRunner().invoke(cli, prog_name="uploader", env=environment).output == "plain,--keep-going\n"
+
+
+@pytest.mark.parametrize("name", cli.list_commands(None))
+def test_every_command_takes_verbose(name):
+    assert CliRunner().invoke(cli, [name, "--help"]).output.count("-v, --verbose") == 1
+
+
+@pytest.mark.parametrize("words", ["-v check", "check --verbose", "-v check -v"])
+def test_verbose_logs_once_and_only_for_its_own_run(words, monkeypatch, capsys):
+    def check(*paths, **options):
+        logger = logging.getLogger("uploader.anywhere")
+        logger.debug("sent %s", "a\n::error::\x1b[2J[phase=done]")
+        logger.debug("%s own-token-1 Bearer abc.def.ghi", fake_token())
+        logger.debug("via socks5://me:p@ss@proxy:1 to https://cdn.test/a?Signature=xyz")
+        try:
+            raise OSError(os.environ["HF_TOKEN"])
+        except OSError:
+            logger.debug("gave up", exc_info=True)
+        return uploader.CheckResult()
+
+    def printed_by(*arguments):
+        with pytest.raises(SystemExit, match="0"):
+            cli.main([*arguments, "--json"])
+        return capsys.readouterr()
+
+    monkeypatch.setenv("HF_TOKEN", "own-token-1")
+    monkeypatch.setattr("uploader.cli.check.check", check)
+    verbose, quiet = printed_by(*words.split()), printed_by("check")
+    assert re.findall(r"^[\d:.]{12} uploader.anywhere: (.*)", verbose.err, re.MULTILINE) == [
+        "sent a\\n::error::\\x1b[2J[phase\\x3ddone]",
+        "hf_*** *** Bearer ***",
+        "via socks5://***@proxy:1 to https://cdn.test/a",
+        "gave up",
+    ]
+    assert verbose.err.endswith("OSError: ***\n")
+    assert (quiet.out, quiet.err) == (verbose.out, "")
+
+
+@pytest.mark.hub
+def test_a_verbose_upload_logs_its_stages_and_no_token(hub, pod):
+    run = pod(texts(2)).cli("apply", "-v", "--json")
+    assert json.loads(run.stdout)["verdict"] == "PASS"
+    assert "uploader.progress: uploading: 2 files" in run.stderr
+    assert os.environ["HF_TOKEN"] not in run.stderr
 
 
 def on_a_terminal(machine, *arguments):

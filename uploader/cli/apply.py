@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.idle_options import idle_options
-from uploader.cli.output import say
-from uploader.cli.run import for_each, run, say_ending, say_table
+from uploader.cli.output import say, say_table
+from uploader.cli.results import for_each, say_ending, show_and_exit
 from uploader.commands.apply import ApplyResult, apply
 from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
@@ -32,7 +31,7 @@ from uploader.text import counted, human_size, one_line
 @click.option("--overwrite", is_flag=True, help="Replace other bytes on the Hub.")
 @click.option("--delete", is_flag=True, help="Remove each local file once it is verified.")
 @options.hub
-@idle_options
+@options.idle
 @options.as_json
 def command(manifests: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Upload, verify and record a round.
@@ -42,7 +41,7 @@ def command(manifests: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """
     if given["delete"] and len(manifests) > 1:
         raise click.UsageError("--delete goes with one manifest, since another may declare the same files.")
-    run(for_each(apply, manifests, given), _show, as_json)
+    show_and_exit(for_each(apply, manifests, given), _show, as_json)
 
 
 def _show(result: ApplyResult) -> None:

@@ -1,23 +1,21 @@
-"""`uploader check`."""
+"""`uploader check`, with its findings as text, as JSON, or as annotations for GitHub Actions."""
 
 import os
+from functools import partial
 
 import click
 
-from uploader.cli.output import outcome, say, say_json, say_problems
+from uploader.cli import options
+from uploader.cli.output import say, say_problems
+from uploader.cli.results import show_and_exit
 from uploader.commands.check import CheckResult, check
 from uploader.errors import Result
 from uploader.problems import Problem
 from uploader.text import counted, one_line, printable
 
-_EXAMPLE = """\b
-Example:
-  uploader check manifests/ --strict --require-manifest
-"""
 
-
-@click.command("check", epilog=_EXAMPLE)
-@click.argument("paths", nargs=-1, type=click.Path(readable=False), metavar="[PATH]...")
+@click.command("check", epilog=options.example("uploader check manifests/ --strict --require-manifest"))
+@click.argument("paths", nargs=-1, type=options.FILE, metavar="[PATH]...")
 @click.option(
     "--format",
     "style",
@@ -42,25 +40,25 @@ def command(
 
     A folder (by default the current one) is searched for artifacts.yaml.
     """
-    result = outcome(
-        lambda: check(
-            paths or ".",
-            strict=strict,
-            require_manifest=require_manifest or plan_glob is not None,
-            plan_glob=plan_glob or "plan.md",
-        )
+    call = partial(
+        check,
+        paths or ".",
+        strict=strict,
+        require_manifest=require_manifest or plan_glob is not None,
+        plan_glob=plan_glob or "plan.md",
     )
-    findings = [*result.problems, *result.warnings]
-    if as_json or style == "json":
-        say_json(result.to_json())
-    elif style == "github":
-        for finding in findings:
-            click.echo(_annotation(finding))
-        _say_summary(result)
-    else:
-        say_problems(findings)
-        _say_summary(result)
-    raise SystemExit(int(result.exit_code))
+    show_and_exit([call], _show_annotations if style == "github" else _show, as_json or style == "json")
+
+
+def _show(result: Result) -> None:
+    say_problems([*result.problems, *result.warnings])
+    _say_summary(result)
+
+
+def _show_annotations(result: Result) -> None:
+    for finding in (*result.problems, *result.warnings):
+        click.echo(_annotation(finding))
+    _say_summary(result)
 
 
 def _say_summary(result: Result) -> None:

@@ -6,7 +6,7 @@ import click
 
 from uploader.cli import options
 from uploader.cli.output import say
-from uploader.cli.run import run, say_ending
+from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.consolidate import ConsolidateResult, consolidate
 from uploader.commands.defaults import COMMITS_PER_HOUR
 from uploader.text import counted, human_duration
@@ -30,7 +30,7 @@ def command(as_json: bool, **given: Any) -> None:
 
     It works on a repo that is full, and rewrites no history.
     """
-    run([lambda: consolidate(**given)], _show, as_json)
+    show_and_exit([lambda: consolidate(**given)], _show, as_json)
 
 
 def _show(result: ConsolidateResult) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.run import run, say_ending
+from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.fetch import RestoreResult, fetch
 
 
@@ -18,7 +18,7 @@ from uploader.commands.fetch import RestoreResult, fetch
 @options.as_json
 def command(as_json: bool, **given: Any) -> None:
     """Restore a round's files, checked by hash. It resumes."""
-    run([lambda: fetch(**given)], show_restored, as_json)
+    show_and_exit([lambda: fetch(**given)], show_restored, as_json)
 
 
 def show_restored(result: RestoreResult) -> None:

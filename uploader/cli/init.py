@@ -1,22 +1,24 @@
 """`uploader init`."""
 
-import sys
-from contextlib import redirect_stdout
+from functools import partial
 
 import click
 
-from uploader.cli.output import outcome, say, say_json, say_problems
+from uploader.cli import options
+from uploader.cli.output import say, say_problems
+from uploader.cli.results import show_and_exit
 from uploader.commands.init import InitResult, init
+from uploader.errors import Result
 from uploader.text import one_line
 
-_EXAMPLE = """\b
-Example:
-  uploader init /workspace/out --round sweep_12 --repo lab/data -o manifests/sweep_12/artifacts.yaml
-"""
 
-
-@click.command("init", epilog=_EXAMPLE)
-@click.argument("directory", required=False, type=click.Path(readable=False), metavar="[DIR]")
+@click.command(
+    "init",
+    epilog=options.example(
+        "uploader init /workspace/out --round sweep_12 --repo lab/data -o manifests/sweep_12/artifacts.yaml"
+    ),
+)
+@click.argument("directory", required=False, type=options.FILE, metavar="[DIR]")
 @click.option(
     "--round", "round_name", metavar="NAME", help="The round's name on the Hub. [default: DIR's name]"
 )
@@ -37,15 +39,12 @@ def command(
     Without DIR, it writes a starter to edit.
     """
     output = None if output == "-" else output
-    result = outcome(
-        lambda: init(directory, round=round_name, repo=repo, model_repo=model_repo, output=output)
-    )
-    if as_json:
-        say_json(result.to_json())
-        raise SystemExit(int(result.exit_code))
+    call = partial(init, directory, round=round_name, repo=repo, model_repo=model_repo, output=output)
+    show_and_exit([call], _show, as_json)
+
+
+def _show(result: Result) -> None:
     # Stdout may be the manifest itself.
-    with redirect_stdout(sys.stderr):
-        say_problems([*result.problems, *result.warnings])
+    say_problems([*result.problems, *result.warnings], err=True)
     if isinstance(result, InitResult):
         say(f"wrote {one_line(str(result.path))}" if result.path else result.text.rstrip("\n"))
-    raise SystemExit(int(result.exit_code))

@@ -6,7 +6,7 @@ import click
 
 from uploader.cli import options
 from uploader.cli.output import say_problems
-from uploader.cli.run import run
+from uploader.cli.results import show_and_exit
 from uploader.commands.locate import LocateResult, locate
 from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, one_line, printable
@@ -23,7 +23,7 @@ def command(as_json: bool, **given: Any) -> None:
 
     A line has path, repo, commit, URL and any note, separated by tabs.
     """
-    run([lambda: locate(**given)], _show, as_json)
+    show_and_exit([lambda: locate(**given)], _show, as_json)
 
 
 def _show(result: LocateResult) -> None:

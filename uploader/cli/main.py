@@ -1,8 +1,10 @@
-"""The `uploader` command."""
+"""The `uploader` program: finds the command, and sets up what all share, such as signals and --verbose."""
 
 import atexit
 import gc
 import io
+import logging
+import os
 import signal
 import sys
 import traceback
@@ -11,10 +13,10 @@ from types import FrameType
 
 import click
 
-from uploader.cli.output import say_json
+from uploader.cli.output import DebugFormat, say, say_json
 from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
-from uploader.text import printable, redact
+from uploader.text import mask_tokens, redact
 
 # In the order of a round's life.
 _COMMANDS = (
@@ -49,14 +51,45 @@ Shell completion (or zsh_source, fish_source):
 """
 
 
+def _start_debug_log(ctx: click.Context, option: click.Parameter, is_wanted: bool) -> None:
+    logger = logging.getLogger("uploader")
+    if not is_wanted or any(isinstance(handler.formatter, DebugFormat) for handler in logger.handlers):
+        return
+    handler, level = logging.StreamHandler(), logger.level
+    handler.setFormatter(DebugFormat())
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+
+    @ctx.find_root().call_on_close
+    def stop() -> None:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+    logger.debug("Python %s on %s, in process %d", sys.version.partition(" ")[0], sys.platform, os.getpid())
+
+
+_VERBOSE = click.Option(
+    ["-v", "--verbose"],
+    is_flag=True,
+    expose_value=False,
+    callback=_start_debug_log,
+    help="Log each request, retry and decision on stderr.",
+)
+
+
 class _Commands(click.Group):
-    """Loads a command only when it is asked for."""
+    """Loads a command only when it is asked for, from the module of its name, and gives it --verbose."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"uploader.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"uploader.cli.{cmd_name}").command
+        if _VERBOSE not in command.params:
+            command.params.append(_VERBOSE)
+        return command
 
     def invoke(self, ctx: click.Context) -> object:
         """Click would exit 1 on an interrupt, which here means a bug."""
@@ -72,6 +105,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
+    params=[_VERBOSE],
     epilog=_EXAMPLE,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -102,5 +136,5 @@ def main() -> None:
     try:
         cli(prog_name="uploader")
     except Exception:  # noqa: BLE001 - shown in full, less any token
-        click.echo(printable(redact(traceback.format_exc())) + "This is a bug in uploader.", err=True)
+        say(redact(mask_tokens(traceback.format_exc())) + "This is a bug in uploader.", err=True)
         sys.exit(ExitCode.BUG)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.idle.spell import IDLE_PERCENT, IdleSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,14 +23,14 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def _seconds(name: str, default: float, description: str) -> Callable[[F], F]:
-    variable = "UPLOADER_" + name.upper().replace("-", "_")
+def _setting(name: str, kind: type, default: object, metavar: str, description: str) -> Callable[[F], F]:
+    """An option that is also read from the environment, so that a pod can set it once for every command."""
     return click.option(
         f"--{name}",
-        type=float,
+        type=kind,
         default=default,
-        metavar="SECONDS",
-        envvar=variable,
+        metavar=metavar,
+        envvar="UPLOADER_" + name.upper().replace("-", "_"),
         show_default=True,
         show_envvar=True,
         help=description,
@@ -82,10 +83,38 @@ hub = _together(
     click.option(
         "--sandbox", type=FILE, metavar="DIR", help="Rehearse against an embedded Hub that stores in DIR."
     ),
-    _seconds("retry-budget", RETRY_BUDGET, "How long to go on without progress before exit 5."),
-    _seconds("stall-timeout", STALL_TIMEOUT, "How long one request or transfer may make no progress."),
+    _setting(
+        "retry-budget", float, RETRY_BUDGET, "SECONDS", "How long to go on without progress before exit 5."
+    ),
+    _setting(
+        "stall-timeout",
+        float,
+        STALL_TIMEOUT,
+        "SECONDS",
+        "How long one request or transfer may make no progress.",
+    ),
+)
+idle = _together(
+    _setting("interval", float, IdleSettings.interval, "SECONDS", "Time between samples of the GPUs."),
+    _setting(
+        "idle-after",
+        float,
+        IdleSettings.idle_after,
+        "SECONDS",
+        f"Escalate once all GPUs are at or below {IDLE_PERCENT}% for this long.",
+    ),
+    _setting(
+        "min-gpus", int, IdleSettings.min_gpus, "N", "Escalate only on a pod with at least this many GPUs."
+    ),
+    _setting(
+        "gpu-price", float, None, "USD_PER_POD_HOUR", "What the whole pod costs, to report the money burnt."
+    ),
+    _setting(
+        "notify-cmd", str, None, "CMD", "Run this, with no shell, with the message as its last argument."
+    ),
 )
 
 
 def example(*lines: str) -> str:
+    """The end of a command's help."""
     return "\b\nExample:\n" + "".join(f"  {line}\n" for line in lines)

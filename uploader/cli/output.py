@@ -1,19 +1,17 @@
-"""All that the command line prints passes through here."""
+"""Prints lines, tables, problems and JSON, with whatever came from a user or the Hub made safe to show."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from datetime import datetime
 
 import click
 
-from uploader.errors import Result, UploaderError
 from uploader.problems import Problem
-from uploader.text import json_line, one_line, printable
+from uploader.text import json_line, mask_tokens, one_line, printable, redact
 
 LISTED_PER_KIND = 50
-
-R = TypeVar("R", bound=Result)
 
 
 def say(text: str = "", *, color: str | None = None, err: bool = False) -> None:
@@ -36,10 +34,13 @@ def say_problems(problems: Iterable[Problem], *, err: bool = False) -> None:
         for group in groups.values():
             if left <= 0:
                 break
-            is_shared = len(group) > 1 and group[0].path is not None
-            _say_problem(replace(group[0], path=f"each of {len(group):,}") if is_shared else group[0], err)
-            for problem in group[:left] if is_shared else ():
-                say(f"    {one_line(problem.path or '')}", err=err)
+            first = group[0]
+            if len(group) > 1 and first.path is not None:
+                _say_problem(replace(first, path=f"each of {len(group):,}"), err)
+                for problem in group[:left]:
+                    say(f"    {one_line(problem.path or '')}", err=err)
+            else:
+                _say_problem(first, err)
             left -= len(group)
         if (more := sum(map(len, groups.values())) - LISTED_PER_KIND) > 0:
             say(f"... and {more:,} more of kind {kind}; JSON output lists them all", err=err)
@@ -56,9 +57,25 @@ def _say_problem(problem: Problem, err: bool) -> None:
         say(f"  | {' ' * len(one_line(problem.source_line[: problem.position.column - 1]))}^", err=err)
 
 
-def outcome(command: Callable[[], R]) -> R | Result:
-    """A command's result, whether it passed or not."""
-    try:
-        return command()
-    except UploaderError as error:
-        return error.result
+def say_table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
+    """The first row is the head, which is not printed alone. `right` are the columns of numbers."""
+    if len(rows) < 2:
+        return
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)
+        )
+        say("  ".join(padded).rstrip())
+
+
+class DebugFormat(logging.Formatter):
+    """The log as --verbose shows it: a line for each record, safe to print, and with no token in it."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created).time().isoformat("milliseconds")
+        text = f"{time} {record.name}: {one_line(record.getMessage())}"
+        if record.exc_info:
+            text += "\n" + self.formatException(record.exc_info)
+        return printable(redact(mask_tokens(text)))

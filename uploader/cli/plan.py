@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.output import say
-from uploader.cli.run import for_each, run, say_ending, say_table
+from uploader.cli.output import say, say_table
+from uploader.cli.results import for_each, say_ending, show_and_exit
 from uploader.commands.plan import PlanResult, plan
 from uploader.text import counted, human_size, one_line
 
@@ -27,7 +27,7 @@ def command(manifests: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
     It also estimates the files and commits that an upload costs.
     """
-    run(for_each(plan, manifests, given), _show, as_json)
+    show_and_exit(for_each(plan, manifests, given), _show, as_json)
 
 
 def _show(result: PlanResult) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.output import say
-from uploader.cli.run import run, say_ending, say_table
+from uploader.cli.output import say, say_table
+from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.defaults import COUNT_TIME_LIMIT
 from uploader.commands.preflight import PreflightResult, preflight
 from uploader.remote.headroom import RepoRoom
@@ -44,7 +44,7 @@ from uploader.text import counted
 @options.as_json
 def command(as_json: bool, **given: Any) -> None:
     """Check token, repos and room, before the GPU hours."""
-    run([lambda: preflight(**given)], _show, as_json)
+    show_and_exit([lambda: preflight(**given)], _show, as_json)
 
 
 def _held(repo: RepoRoom) -> str:

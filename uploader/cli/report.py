@@ -6,7 +6,7 @@ import click
 
 from uploader.cli import options
 from uploader.cli.output import say, say_problems
-from uploader.cli.run import run
+from uploader.cli.results import show_and_exit
 from uploader.commands.report import ReportResult, report
 
 
@@ -17,7 +17,7 @@ from uploader.commands.report import ReportResult, report
 @options.as_json
 def command(as_json: bool, **given: Any) -> None:
     """Print a Markdown summary for the round's write-up."""
-    run([lambda: report(**given)], _show, as_json)
+    show_and_exit([lambda: report(**given)], _show, as_json)
 
 
 def _show(result: ReportResult) -> None:

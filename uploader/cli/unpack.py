@@ -6,7 +6,7 @@ import click
 
 from uploader.cli import options
 from uploader.cli.fetch import show_restored
-from uploader.cli.run import run
+from uploader.cli.results import show_and_exit
 from uploader.commands.unpack import unpack
 
 
@@ -20,4 +20,4 @@ def command(as_json: bool, **given: Any) -> None:
 
     It reads one repo, so for a round that overflowed run it for each, or use `fetch`.
     """
-    run([lambda: unpack(**given)], show_restored, as_json)
+    show_and_exit([lambda: unpack(**given)], show_restored, as_json)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.run import run, say_ending
+from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.verify import verify
 
 
@@ -30,4 +30,4 @@ def command(as_json: bool, **given: Any) -> None:
     It writes nothing, and trusts no cache. Where the root exists, the disk is compared too.
     Elsewhere the manifest is enough.
     """
-    run([lambda: verify(**given)], say_ending, as_json)
+    show_and_exit([lambda: verify(**given)], say_ending, as_json)

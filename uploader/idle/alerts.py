@@ -1,4 +1,4 @@
-"""Tells a person: by Telegram, and through a command of their own."""
+"""Sends a message to a person who is not watching the pod: by Telegram, and through their own command."""
 
 import http.client
 import json
@@ -14,7 +14,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from uploader.programs import POLL_SECONDS, BoundedProgram, ProgramFailed
-from uploader.text import one_line, printable
+from uploader.text import mask_tokens, one_line, printable
 
 Say = Callable[[str], object]
 
@@ -37,7 +37,7 @@ def notify(
     A channel that fails is named in a line to `say`; nothing is raised.
     """
     limit = time.monotonic() + deadline
-    text = _shortened(_safe(message), _MESSAGE_LIMIT)
+    text = _shortened(message, _MESSAGE_LIMIT)
 
     def give_up() -> bool:
         return time.monotonic() > limit or (cancel is not None and cancel.is_set())
@@ -46,34 +46,23 @@ def notify(
     command_failure = _run_command(notify_cmd, text, give_up) if notify_cmd else None
     for failure in (command_failure, _await_push(telegram_failure, give_up)):
         if failure:
-            say_safely(say, _shortened(_safe(f"uploader: could not notify: {failure}"), 300))
+            say_safely(say, _shortened(f"uploader: could not notify: {failure}", 300))
 
 
 def say_safely(say: Say, line: str) -> None:
     # A full disk or a closed pipe under the log is when the other channels matter most.
     with suppress(OSError):
-        say(_safe(one_line(line)))
-
-
-def _safe(text: str) -> str:
-    token = _setting("TELEGRAM_BOT_TOKEN")
-    secret = token.rpartition(":")[2]
-    for spelling in (token, _quoted(token), secret if len(secret) >= 8 else ""):
-        if spelling:
-            text = text.replace(spelling, "***")
-    return printable(text)
+        say(printable(mask_tokens(one_line(line))))
 
 
 def _shortened(text: str, limit: int) -> str:
+    # Masked first, since half a token would not be recognized.
+    text = printable(mask_tokens(text))
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def _setting(name: str) -> str:
     return os.environ.get(name, "").strip()
-
-
-def _quoted(token: str) -> str:
-    return urllib.parse.quote(os.fsencode(token), safe=":")
 
 
 def _run_command(notify_cmd: str, text: str, give_up: Callable[[], bool]) -> str | None:
@@ -90,7 +79,8 @@ def _start_push(text: str, timeout: float) -> "SimpleQueue[str | None]":
     token, chat = _setting("TELEGRAM_BOT_TOKEN"), _setting("TELEGRAM_CHAT_ID")
     if token and chat:
         api = (_setting("TELEGRAM_API_URL") or _TELEGRAM_API).rstrip("/")
-        url, fields = f"{api}/bot{_quoted(token)}/sendMessage", {"chat_id": chat, "text": text}
+        url = f"{api}/bot{urllib.parse.quote(os.fsencode(token), safe=':')}/sendMessage"
+        fields = {"chat_id": chat, "text": text}
         threading.Thread(target=lambda: outcome.put(_push(url, fields, timeout)), daemon=True).start()
     else:
         outcome.put("Telegram needs both TELEGRAM_BOT_TOKEN and TELEGRAM_CHAT_ID" if token or chat else None)

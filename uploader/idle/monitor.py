@@ -1,5 +1,6 @@
-"""Samples the GPUs in the background, and escalates when they idle."""
+"""Notices GPUs that are paid for and idle: samples them in the background, and tells a person."""
 
+import logging
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ from uploader.idle.gpus import GpuSampler, has_nvidia_smi
 from uploader.idle.spell import Escalation, IdleSettings, IdleSpell
 from uploader.programs import ProgramFailed
 
-__all__ = ["IdleMonitor", "IdleSettings"]
+logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 0.3
 
@@ -69,6 +70,7 @@ class IdleMonitor:
         utilization = self._sample() if self._phase() is not None else None
         # Sampling can take seconds, in which the phase may have moved on.
         phase = self._phase()
+        logger.debug("GPU utilization in phase %s: %s", phase, utilization)
         if phase is None:
             self._spell.end()
         elif utilization is None:

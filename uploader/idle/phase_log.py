@@ -1,4 +1,7 @@
-"""Follows a run's log for its phase, and for what `apply` has left to upload."""
+"""Follows a run's log, to learn what the run is doing and what `apply` has left to upload.
+
+A run announces each phase by printing a marker, such as `[phase=upload]`.
+"""
 
 import os
 import re

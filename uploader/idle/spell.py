@@ -1,4 +1,7 @@
-"""When idle GPUs call for an escalation, and what it says. Pure: the caller brings the time."""
+"""Decides when GPUs have idled long enough to tell a person (an escalation), and words the message.
+
+A spell is an unbroken stretch of idle samples. Nothing here reads a clock: the caller brings the time.
+"""
 
 import math
 import shlex
@@ -80,6 +83,8 @@ class IdleSpell:
 
 @dataclass(frozen=True)
 class Escalation:
+    """One alert about idle GPUs. As text, it is the message."""
+
     host: str
     phase: str
     gpus: int

@@ -1,7 +1,8 @@
 import pytest
 
 from uploader.idle import gpus
-from uploader.idle.monitor import IdleMonitor, IdleSettings
+from uploader.idle.monitor import IdleMonitor
+from uploader.idle.spell import IdleSettings
 
 
 def monitor(say, phase="upload", **settings):
