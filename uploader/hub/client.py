@@ -1,4 +1,7 @@
-"""The calls that uploader makes. Reads retry by themselves; a commit never does."""
+"""The Hub as the rest of uploader sees it: one method for each thing that can be asked or done.
+
+Reads retry by themselves. A commit never does, since one that seems to have failed may have landed.
+"""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""Makes one commit that has no route to choose and no record, and proves it."""
+"""Makes a single commit and checks that it holds what was sent, for commands other than `apply`."""
 
 from functools import partial
 

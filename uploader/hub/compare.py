@@ -1,4 +1,8 @@
-"""Decides whether a file on the Hub has given bytes. "Could not compare" is never an answer."""
+"""Tells whether a file on the Hub has the expected bytes, and so whether a commit has landed.
+
+The Hub gives a SHA-256 for an LFS file and a git hash for any other. Where that is not the kind of hash
+that we have, the file is hashed anew or downloaded: "could not compare" is never an answer.
+"""
 
 import hashlib
 from collections.abc import Callable, Mapping

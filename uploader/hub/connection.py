@@ -14,6 +14,8 @@ _XET_FAILURES_TOLERATED = 1
 
 
 class Connection:
+    """One for each command or session. A worker that has died or frozen is replaced at the next call."""
+
     def __init__(
         self, environment: Mapping[str, str], retry_budget: float, stall_timeout: float, progress: Progress
     ) -> None:
@@ -25,7 +27,7 @@ class Connection:
         self._stopped = threading.Event()
         self._workers: list[Worker] = []
         self._current: Worker | None = None
-        self._paces = {False: Pace(), True: Pace()}
+        self._api_pace, self._download_pace = Pace(), Pace()
         self._xet_failures = 0
         self.worker()
 
@@ -51,8 +53,10 @@ class Connection:
         return RetryBudget(budget, self._stopped, self._progress.say)
 
     def once(self, doing: str, name: str, *arguments: object, worker: Worker | None = None) -> Any:
+        """Call the worker's function `name` with no retry. `doing` opens the text of a failure."""
+        pace = self._download_pace if name in ("read", "download") else self._api_pace
         try:
-            with self._paces[name in ("read", "download")].admit(self.new_budget(), is_brief=worker is None):
+            with pace.admit(self.new_budget(), is_brief=worker is None):
                 return (worker or self.worker()).call(name, *arguments)
         except HubFailure as failure:
             failure.doing = doing
@@ -95,4 +99,4 @@ class Connection:
                 self._progress.say("large files go over plain LFS from here on, instead of Xet")
 
     def _note_window(self, window: Window) -> None:
-        self._paces[window.is_for_downloads].note(window)
+        (self._download_pace if window.is_for_downloads else self._api_pace).note(window)

@@ -22,7 +22,10 @@ class _Stopped(Exception):
 
 
 class Counter:
-    """`tally` is a true lower bound at every moment, and no longer changes after `stop`."""
+    """Counts one repo at one commit, taking from `earlier` counts the folders that have not changed.
+
+    `tally` is a true lower bound at every moment, and no longer changes after `stop`.
+    """
 
     def __init__(self, hub: Hub, repo: Repo, revision: str, earlier: list[Tally]) -> None:
         self._hub, self._repo, self._revision = hub, repo, revision

@@ -103,9 +103,10 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 @dataclass(eq=False)
 class HubFailure(Exception):
-    """`wait` is what the Hub asked for, and `stood_still` how long a stall lasted, in seconds.
+    """A call to the Hub did not work. `kind` says what can be done about it, and `text` what happened.
 
-    `lfs_paths` are the uploads that the Hub wants by LFS.
+    `wait` is what the Hub asked for, and `stood_still` how long a stall lasted, in seconds. `lfs_paths`
+    are the uploads that the Hub wants by LFS.
     """
 
     kind: Kind
@@ -171,16 +172,20 @@ def _kind(status: int, text: str, headers: Mapping[str, str], from_storage: bool
 
 
 def rate_window(headers: Mapping[str, str]) -> Window | None:
-    found = re.search(r'"([^"]*)"\s*;\s*r\s*=\s*(\d+)\s*;\s*t\s*=\s*(\d+)', headers.get("ratelimit", ""))
-    return Window(found[1].startswith("resolve"), int(found[2]), int(found[3])) if found else None
+    pattern = r'"(?P<limit>[^"]*)"\s*;\s*r\s*=\s*(?P<left>\d+)\s*;\s*t\s*=\s*(?P<seconds>\d+)'
+    if not (found := re.search(pattern, headers.get("ratelimit", ""))):
+        return None
+    return Window(found["limit"].startswith("resolve"), int(found["left"]), int(found["seconds"]))
 
 
 def _wait(status: int, text: str, headers: Mapping[str, str]) -> float | None:
     asked = _retry_after(headers.get("retry-after", "").strip())
     if asked is None and (
-        told := re.search(r"retry this action in (?:about )?(\d+|an?) (second|minute|hour)", text)
+        told := re.search(
+            r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)", text
+        )
     ):
-        asked = (int(told[1]) if told[1].isdigit() else 1) * _SECONDS[told[2]]
+        asked = (int(told["count"]) if told["count"].isdigit() else 1) * _SECONDS[told["unit"]]
     window = rate_window(headers)
     return max(asked or 0, window.seconds) if status == 429 and window and not window.left else asked
 

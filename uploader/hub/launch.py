@@ -29,12 +29,13 @@ _SETTINGS = {
     "PYTHONSAFEPATH": "",
 }
 
-_early: list[tuple[dict[str, str], subprocess.Popen[bytes]]] = []
+# The process that `launch_early` started, under its environment.
+_early: dict[frozenset[tuple[str, str]], subprocess.Popen[bytes]] = {}
 
 
 def launch(environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    if _early and _early[0][0] == environment:
-        return _early.pop()[1]
+    if early := _early.pop(frozenset(environment.items()), None):
+        return early
     package_home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     concurrency = {} if environment.get("HF_XET_HIGH_PERFORMANCE") else _CONCURRENCY
     # In its own session, so that Ctrl-C reaches only the parent, which records progress first.
@@ -51,5 +52,5 @@ def launch(environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
 def launch_early() -> None:
     """Let the client load while this process does. The next `launch` with this environment takes it."""
     process = launch(os.environ)
-    _early.append((dict(os.environ), process))
+    _early[frozenset(os.environ.items())] = process
     atexit.register(process.kill)

@@ -17,7 +17,10 @@ _LIST_INSTEAD_ABOVE = 1000
 
 
 class Lookup:
-    """Folders are asked for first: one that is absent, or has not changed, answers for its files."""
+    """What one repo holds at one commit, as far as it has been asked.
+
+    Folders are asked for first: one that is absent, or has not changed, answers for its files.
+    """
 
     def __init__(self, hub: Hub, repo: Repo, revision: str, cache: Cache) -> None:
         self.repo, self.revision = repo, revision
@@ -94,11 +97,13 @@ class Lookup:
             return paths
         for path in paths:
             if fields := answers.get(name_of(path)):
-                self.found[path] = Blob(path, *fields)
+                size, sha256, git = fields
+                self.found[path] = Blob(path, size, sha256, git)
         return [path for path in paths if name_of(path) not in answers]
 
     def _to_remember(self, by_folder: dict[str, list[str]]) -> Iterator[tuple[str, bytes]]:
         for folder, paths in by_folder.items():
             files = ((path, self.file(path)) for path in paths if not self.has_folder(path))
-            answers = {name_of(path): blob and blob[1:] for path, blob in files}
-            yield self._key(folder), marshal.dumps((self.found[folder][1], answers))
+            answers = {name_of(path): blob and (blob.size, blob.sha256, blob.git) for path, blob in files}
+            if isinstance(found := self.found[folder], Folder):
+                yield self._key(folder), marshal.dumps((found.tree_id, answers))

@@ -1,4 +1,4 @@
-"""What passes between a command and its worker process."""
+"""The data that passes between uploader and its worker process: answers first, then the frames."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,8 @@ from uploader.formats.blobs import Blob, Repo
 
 
 class Head(NamedTuple):
+    """A repo's newest commit, and its visibility."""
+
     commit: str
     private: bool
 
@@ -17,14 +19,14 @@ class Folder(NamedTuple):
 
 
 class Page(NamedTuple):
-    """`cursor` leads to the next page, and is None on the last."""
+    """Part of a folder's listing. `cursor` leads to the next page, and is None on the last."""
 
     entries: list[Blob | Folder]
     cursor: str | None
 
 
 class Identity(NamedTuple):
-    """`namespaces` are those, in lower case, in which the token may create a repo."""
+    """Whose token it is. `namespaces` are those, in lower case, in which it may create a repo."""
 
     name: str
     namespaces: frozenset[str]
@@ -43,9 +45,49 @@ class CommitRequest(NamedTuple):
     parent: str | None = None
 
 
+class Call(NamedTuple):
+    """Asks the worker to run its function `name`. The reply has the same `number`."""
+
+    number: int
+    name: str
+    arguments: tuple[object, ...]
+
+
+class Reply(NamedTuple):
+    """`outcome` is what the function returned, or the `HubFailure` that it ended with."""
+
+    number: int
+    outcome: object
+
+
+class Ready(NamedTuple):
+    """The worker has loaded the client."""
+
+    client_version: str
+
+
+class Moved(NamedTuple):
+    """The worker is not frozen, and has moved `size` bytes over the network since it last said so."""
+
+    size: int
+
+
+class Exchange(NamedTuple):
+    """One HTTP request, for the log. It has no query, which may be signed. No `status` means no answer."""
+
+    method: str
+    host: str
+    path: str
+    status: int | None
+    seconds: float
+
+
 class Window(NamedTuple):
     """How many requests the rate limit has left, and in how many seconds it is refilled."""
 
     is_for_downloads: bool
     left: int
     seconds: int
+
+
+Frame = Reply | Ready | Moved | Exchange | Window

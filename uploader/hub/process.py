@@ -1,6 +1,7 @@
-"""Starts a worker process, passes calls to it, and ends it when it stops moving."""
+"""The parent's handle on one worker process: passes calls to it, and ends it when it stops moving."""
 
 import itertools
+import logging
 import pickle
 import threading
 import time
@@ -13,9 +14,11 @@ from typing import IO, Any
 
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.launch import launch
-from uploader.hub.messages import Window
-from uploader.text import human_duration, redact
+from uploader.hub.messages import Call, Exchange, Frame, Moved, Ready, Reply, Window
+from uploader.text import human_duration, one_line, redact
 from uploader.threads import spawn
+
+log = logging.getLogger(__name__)
 
 _START_SECONDS = 120.0
 
@@ -31,6 +34,7 @@ class Worker:
         on_window: Callable[[Window], None],
     ) -> None:
         self._process = launch(environment)
+        log.debug("worker %d started", self._process.pid)
         self._stall_timeout = stall_timeout
         self._on_moved, self._on_window = on_moved, on_window
         self._lock = threading.Lock()
@@ -52,16 +56,14 @@ class Worker:
     def call(self, name: str, *arguments: object) -> Any:
         future: Future[Any] = Future()
         with self._lock:
+            if self._end and self._end.stood_still:
+                raise replace(self._end, kind=Kind.TRANSIENT, stood_still=0)  # Another call stalled.
             if self._end:
-                raise (
-                    replace(self._end, kind=Kind.TRANSIENT, stood_still=0)
-                    if self._end.stood_still
-                    else replace(self._end)
-                )
+                raise replace(self._end)
             number = next(self._numbers)
             self._pending[number] = future
             self._active_at = time.monotonic()
-        self._outbox.put(pickle.dumps((number, name, arguments)))
+        self._outbox.put(pickle.dumps(Call(number, name, arguments)))
         while not wait([future], timeout=0.2).done:
             deadline = self._stall_timeout if self._is_ready else _START_SECONDS
             if time.monotonic() - self._active_at > deadline:
@@ -71,7 +73,9 @@ class Worker:
 
     def end(self, failure: HubFailure) -> None:
         with self._lock:
-            self._end = self._end or failure
+            if self._end is None:
+                self._end = failure
+                log.debug("worker %d ended: %s", self._process.pid, one_line(failure.text))
             pending, self._pending = self._pending, {}
         self._process.kill()
         self._outbox.put(None)
@@ -93,7 +97,7 @@ class Worker:
         with pipe:
             try:
                 while True:
-                    self._receive(*pickle.load(pipe))
+                    self._receive(pickle.load(pipe))
             except (EOFError, pickle.UnpicklingError):
                 status = self._process.wait()
         self._stderr.join(timeout=1)
@@ -104,22 +108,31 @@ class Worker:
             HubFailure(kind, f"the process that talks to the Hub ended with status {status}. {words}".strip())
         )
 
-    def _receive(self, what: str, *fields: Any) -> None:
+    def _receive(self, frame: Frame) -> None:
         self._active_at = time.monotonic()
-        if what == "ready":
-            self._is_ready = True
-        elif what == "active":
-            self._on_moved(*fields)
-        elif what == "window":
-            self._on_window(*fields)
-        else:
-            number, outcome = fields
-            with self._lock:
-                future = self._pending.pop(number, None)
-            if future and isinstance(outcome, HubFailure):
-                future.set_exception(outcome)
-            elif future:
-                future.set_result(outcome)
+        match frame:
+            case Ready(client_version=version):
+                self._is_ready = True
+                log.debug("worker %d is ready, with huggingface_hub %s", self._process.pid, version)
+            case Moved(size=size):
+                self._on_moved(size)
+            case Window():
+                self._on_window(frame)
+            case Exchange():
+                status = frame.status or "no answer"
+                log.debug(
+                    "%s %s%s: %s in %.3f s", frame.method, frame.host, frame.path, status, frame.seconds
+                )
+            case Reply():
+                self._settle(frame)
+
+    def _settle(self, reply: Reply) -> None:
+        with self._lock:
+            future = self._pending.pop(reply.number, None)
+        if future and isinstance(reply.outcome, HubFailure):
+            future.set_exception(reply.outcome)
+        elif future:
+            future.set_result(reply.outcome)
 
     def _keep_last_words(self, pipe: IO[bytes]) -> None:
         with pipe:

@@ -1,5 +1,6 @@
 """The one layer that decides whether, and when, a failed call is tried again."""
 
+import logging
 import random
 import threading
 import time
@@ -8,7 +9,9 @@ from contextlib import contextmanager, nullcontext
 
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
 from uploader.hub.messages import Window
-from uploader.text import human_duration
+from uploader.text import human_duration, one_line
+
+log = logging.getLogger(__name__)
 
 FIRST_WAIT_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 60.0
@@ -62,6 +65,9 @@ class RetryBudget:
             raise _gave_up(failure, f"gave up after {tries} tries")
         backoff = min(FIRST_WAIT_SECONDS * 2 ** min(len(self._tries) - 1, 16), LONGEST_WAIT_SECONDS)
         seconds = max(failure.wait or 0, min(backoff * random.uniform(0.5, 1), left))
+        log.debug(
+            "retry %d in %.2f s, after %s: %s", tries, seconds, failure.kind.name, one_line(str(failure))
+        )
         self._say(
             f"{str(failure).rstrip('.')}; waiting {human_duration(seconds)} before the next try "
             f"({human_duration(left)} of --retry-budget left)"

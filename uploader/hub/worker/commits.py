@@ -1,6 +1,7 @@
-"""Builds a commit up to the moment of sending it, and sends it when the parent says so.
+"""Makes a commit in two steps: `prepare` transfers and encodes it, and `send` lets it go.
 
-The pause lets one commit be transferred and encoded while the Hub works on the one before.
+Between them the parent takes a last look for another writer's files, and may `drop` the commit. The pause
+also lets one commit be prepared while the Hub works on the one before.
 """
 
 import os
@@ -18,8 +19,16 @@ from uploader.disk.walk import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
 from uploader.hub.messages import CommitRequest
-from uploader.hub.worker.reads import headers
-from uploader.hub.worker.transport import ENDPOINT, as_failure, hooks, session
+from uploader.hub.worker.transport import (
+    ENDPOINT,
+    HOLD_HEADER,
+    NO_TOKEN_YET,
+    as_failure,
+    headers,
+    holds,
+    session,
+    this_thread,
+)
 from uploader.threads import spawn
 
 api = HfApi(library_name="uploader")
@@ -39,7 +48,7 @@ class _InMemoryAdd(CommitOperationAdd):
 
 @dataclass
 class _Addition:
-    """`stamp` is set where the client reads the file itself."""
+    """An upload with the client's operation for it. `stamp` is set where the client reads the file itself."""
 
     upload: Upload
     operation: CommitOperationAdd
@@ -48,6 +57,8 @@ class _Addition:
 
 @dataclass
 class _Paused:
+    """A `create_commit` on a thread of its own, which stands still at its request until `released`."""
+
     keys: list[tuple[Repo, Blob]]
     reached: threading.Event = field(default_factory=threading.Event)
     released: threading.Event = field(default_factory=threading.Event)
@@ -72,7 +83,7 @@ def prepare(ticket: int, draft: CommitRequest) -> frozenset[str]:
     """Transfer the LFS files and encode the commit. Returns the paths that go by LFS."""
     additions = _additions(draft)
     lfs_paths = {a.upload.blob.path for a in additions if (draft.repo, a.upload.blob) in _transferred}
-    hooks.lfs_paths = lfs_paths
+    this_thread.lfs_paths = lfs_paths
     try:
         _transfer(draft.repo, additions, lfs_paths)
         regular = sum(upload.blob.size for upload in draft.uploads if upload.blob.path not in lfs_paths)
@@ -174,20 +185,19 @@ def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> No
     paused = _Paused([(draft.repo, upload.blob) for upload in draft.uploads])
 
     def pause() -> None:
-        hooks.before_commit = None
         paused.reached.set()
         paused.released.wait()
         if paused.is_dropped:
             raise HubFailure(Kind.STOPPED, "the commit was dropped")
 
     def commit() -> str:
-        hooks.before_commit = pause
+        held = HfApi(library_name="uploader", token=NO_TOKEN_YET, headers={HOLD_HEADER: str(ticket)})
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
             *(a.operation for a in additions),
-            *(CommitOperationDelete(p, False) for p in draft.deletes),
+            *(CommitOperationDelete(path, is_folder=False) for path in draft.deletes),
         ]
         try:
-            return api.create_commit(
+            return held.create_commit(
                 draft.repo.id,
                 operations,
                 repo_type=draft.repo.type,
@@ -196,7 +206,10 @@ def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> No
             ).oid
         except UnicodeDecodeError as error:
             raise HubFailure(Kind.BAD_FILE, "a root README.md has to be UTF-8") from error
+        finally:
+            del holds[str(ticket)]
 
+    holds[str(ticket)] = pause
     paused.commit = spawn(commit)
     paused.commit.add_done_callback(lambda _: paused.reached.set())
     paused.reached.wait()
@@ -218,11 +231,8 @@ def _require_unchanged(additions: list[_Addition], *, with_hashes: bool) -> None
     for addition in additions:
         if addition.stamp is None:
             continue
-        local, info, blob = (
-            str(addition.operation.path_or_fileobj),
-            addition.operation.upload_info,
-            addition.upload.blob,
-        )
+        local = str(addition.operation.path_or_fileobj)
+        info, blob = addition.operation.upload_info, addition.upload.blob
         try:
             differs = info.size != blob.size or (with_hashes and info.sha256.hex() != blob.sha256)
             if differs or stamp_of(os.stat(local)) != addition.stamp:

@@ -1,7 +1,13 @@
-"""Gives the client an HTTP session that raises at the first failure, so that it never retries or sleeps."""
+"""Puts itself between the client and the network, by wrapping the `send` of the client's HTTP session.
+
+Every request is reported to the parent. A failure is raised at once as a `HubFailure`, so that the client
+never retries or sleeps. A request that belongs to a prepared commit waits here until the parent releases it.
+"""
 
 import json
+import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,65 +16,108 @@ from urllib.parse import urlsplit
 import huggingface_hub
 from huggingface_hub import constants, get_session, get_token
 from huggingface_hub.errors import LocalTokenNotFoundError, OfflineModeIsEnabled
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from uploader.hub.failures import HubFailure, Kind, classify, rate_window
-from uploader.hub.messages import Window
+from uploader.hub.messages import Exchange, Frame
 from uploader.text import redact
 
 ENDPOINT: str = constants.ENDPOINT.rstrip("/")
+CLIENT_VERSION: str = huggingface_hub.__version__
+# The requests of a prepared commit carry its ticket in this header, and this stand-in for the token.
+HOLD_HEADER = "x-uploader-hold"
+NO_TOKEN_YET = "held-until-released"
 
 _NETWORK_LIBRARIES = ("requests", "urllib3", "httpx", "httpcore", "h11", "http", "ssl")
+_HARMLESS_POST = re.compile(r"/preupload/main$|/api/validate-yaml$")
 _LONGEST_TEXT = 200_000
 
 
-class _Hooks(threading.local):
-    """How the thread that builds a commit looks in on the client's requests."""
+Tell = Callable[[Frame], None]
 
-    before_commit: Callable[[], None] | None = None
+# By ticket: returns once the parent has released that commit, and raises if it was dropped.
+holds: dict[str, Callable[[], None]] = {}
+
+
+class _ThisThread(threading.local):
+    is_sending = False
+    # While set, it collects the paths that the Hub wants by LFS, which the client does not tell.
     lfs_paths: set[str] | None = None
 
 
-hooks = _Hooks()
+this_thread = _ThisThread()
 
 
-def install(on_window: Callable[[Window], None]) -> None:
+def install(tell: Tell) -> None:
     default = session()
     if not hasattr(default, "adapters"):
-        _make_strict(default, on_window)
+        _wrap(default, tell)
         return
 
     # The 0.36 client uses requests, with a session for each thread.
     def new_session() -> Any:
         fresh = type(default)()
         fresh.adapters = {prefix: type(adapter)() for prefix, adapter in default.adapters.items()}
-        return _make_strict(fresh, on_window)
+        return _wrap(fresh, tell)
 
     client: Any = huggingface_hub
     client.configure_http_backend(new_session)
 
 
-def _make_strict(http: Any, on_window: Callable[[Window], None]) -> Any:
+def _wrap(http: Any, tell: Tell) -> Any:
     """Every request of either library passes through its session's `send`."""
     send = http.send
 
-    def strict_send(request: Any, **options: Any) -> Any:
-        path = urlsplit(str(request.url)).path
-        if hooks.before_commit and path.endswith("/commit/main"):
-            hooks.before_commit()
+    def watched_send(request: Any, **options: Any) -> Any:
+        if this_thread.is_sending:
+            return send(request, **options)  # requests follows a redirect by calling `send` again.
+        _hold(request)
+        began, this_thread.is_sending = time.monotonic(), True
         try:
             response = send(request, **options)
-        except HubFailure:
-            raise
         except Exception as error:
+            tell(_exchange(request, None, began))
             failure = as_failure(error) or HubFailure(Kind.TRANSIENT, _describe(error))
             if failure.kind is Kind.TRANSIENT:
                 failure.text = f"no answer from {urlsplit(str(request.url)).hostname} ({failure.text})"
             raise failure from error
-        _inspect(response, path, on_window)
+        finally:
+            this_thread.is_sending = False
+        for hop in (*response.history, response):
+            tell(_exchange(hop.request, hop.status_code, began))
+            if hop.status_code < 400 and (window := rate_window(hop.headers)):
+                tell(window)
+        _inspect(response, urlsplit(str(request.url)).path)
         return response
 
-    http.send = strict_send
+    http.send = watched_send
     return http
+
+
+def _hold(request: Any) -> None:
+    """Keep back a prepared commit's request, unless it is known to change nothing.
+
+    Only here does it get the real token, so the Hub refuses one that finds another way out.
+    """
+    if (ticket := request.headers.pop(HOLD_HEADER, None)) is None:
+        return
+    is_harmless = request.method in ("GET", "HEAD") or _HARMLESS_POST.search(urlsplit(str(request.url)).path)
+    if not is_harmless:
+        holds[ticket]()
+    if request.headers.get("authorization") == f"Bearer {NO_TOKEN_YET}":
+        del request.headers["authorization"]
+        if authorization := headers().get("authorization"):
+            request.headers["authorization"] = authorization
+
+
+def _exchange(request: Any, status: int | None, began: float) -> Exchange:
+    url = urlsplit(str(request.url))
+    host = url.netloc.rpartition("@")[2]
+    return Exchange(request.method, host, redact(url.path), status, time.monotonic() - began)
+
+
+def headers() -> dict[str, str]:
+    return build_hf_headers(library_name="uploader")
 
 
 def session() -> Any:
@@ -113,10 +162,11 @@ def without_secrets(text: str) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    """requests quotes the URL without its host, and its query may be signed."""
+    return re.sub(r"\?\S+=\S+", "", f"{type(error).__name__}: {error}")
 
 
-def _inspect(response: Any, path: str, on_window: Callable[[Window], None]) -> None:
+def _inspect(response: Any, path: str) -> None:
     headers = {name.lower(): value for name, value in response.headers.items()}
     if response.status_code >= 400:
         final = urlsplit(str(response.url)).path
@@ -128,10 +178,8 @@ def _inspect(response: Any, path: str, on_window: Callable[[Window], None]) -> N
         if path.endswith("/validate-yaml") and failure.kind is Kind.REFUSED:
             failure = HubFailure(Kind.BAD_FILE, f"invalid front matter in README.md ({failure.text})")
         raise failure
-    if window := rate_window(headers):
-        on_window(window)
-    if hooks.lfs_paths is not None and path.endswith("/preupload/main"):
-        hooks.lfs_paths.update(
+    if this_thread.lfs_paths is not None and path.endswith("/preupload/main"):
+        this_thread.lfs_paths.update(
             file["path"] for file in response.json()["files"] if file["uploadMode"] == "lfs"
         )
 

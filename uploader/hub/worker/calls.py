@@ -1,4 +1,4 @@
-"""Calls that change nothing on the Hub. Each is one request, and none retries.
+"""The requests that the worker makes for everything but a commit. None of them retries.
 
 They go through the client's session and not `HfApi`, which is slow to load and cannot resume a listing.
 """
@@ -8,16 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Folder, Head, Identity, Page
-from uploader.hub.worker.transport import ENDPOINT, session, streamed
-
-
-def headers() -> dict[str, str]:
-    return build_hf_headers(library_name="uploader")
+from uploader.hub.worker.transport import ENDPOINT, headers, session, streamed
 
 
 def head(repo: Repo) -> Head:
@@ -48,7 +42,8 @@ def page(repo: Repo, revision: str, folder: str, recursive: bool, cursor: str | 
 
 
 def read(repo: Repo, revision: str, path: str, span: tuple[int, int] | None) -> bytes:
-    return b"".join(_body(repo, revision, path, *(span or (0, None))))
+    offset, length = span or (0, None)
+    return b"".join(_body(repo, revision, path, offset, length))
 
 
 def download(repo: Repo, revision: str, blob: Blob, local: str, start: int) -> None:
@@ -113,12 +108,12 @@ def _entry(row: dict[str, Any]) -> Blob | Folder:
 def _body(
     repo: Repo, revision: str, path: str, offset: int, length: int | None, most: int | None = None
 ) -> Iterator[bytes]:
-    wanted = {"Range": f"bytes={offset}-{offset + length - 1 if length else ''}"} if offset or length else {}
+    wanted = {}
+    if offset or length:
+        last = offset + length - 1 if length else ""
+        wanted = {"Range": f"bytes={offset}-{last}", "Accept-Encoding": "identity"}
     url = f"{ENDPOINT}/{repo.url_path}/resolve/{revision}/{quote(path)}"
-    with streamed(url, headers() | wanted | ({"Accept-Encoding": "identity"} if wanted else {})) as (
-        status,
-        pieces,
-    ):
+    with streamed(url, headers() | wanted) as (status, pieces):
         # A server may ignore the range and send everything.
         skip, left = (0 if status == 206 else offset), length or most
         for piece in pieces:

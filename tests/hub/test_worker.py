@@ -1,0 +1,130 @@
+"""Each test holds one thing that the worker assumes of huggingface_hub, and fails if a release changes it."""
+
+import pytest
+
+from tests.hub.support import DATA, failure_of, from_disk, in_memory
+from tests.support import refuse, requests, tensor
+from uploader.hub.failures import Kind
+from uploader.sandbox import Access, Reply, refusals
+
+pytestmark = pytest.mark.hub
+
+# Stand-ins for a later client, which commits by `post`.
+LATER_CLIENT = """
+import concurrent.futures, json, types, urllib.request
+import huggingface_hub as client
+
+def create_commit(self, repo_id, operations, **options):
+    lines = [{{"key": "header", "value": {{"summary": "later"}}}}] + [
+        {{"key": "file", "value": {{"path": o.path_in_repo, "encoding": "base64", "content": "MQ=="}}}}
+        for o in operations
+    ]
+    body = "\\n".join(map(json.dumps, lines)).encode()
+    url = f"{{self.endpoint}}/api/datasets/{{repo_id}}/commit/"
+    headers = self._build_hf_headers() | {{"Content-Type": "application/x-ndjson"}}
+    by_session = lambda url: client.get_session().post(url, data=body, headers=headers).json()
+    return types.SimpleNamespace(oid=({post})["commitOid"])
+
+client.HfApi.create_commit = create_commit
+"""
+
+
+@pytest.fixture(autouse=True)
+def with_tokens(hub):
+    hub.tokens = {"a-test-token": Access("ada", {"lab": "write"})}
+
+
+def test_a_prepared_commit_is_encoded_and_waits_to_be_sent_or_dropped(hub, connect):
+    client = connect()
+    kept = client.prepare(in_memory({"README.md": b"# kept\n", "w.bin": tensor(1)}))
+    dropped = client.prepare(in_memory({"dropped": b"2"}))
+    client.drop(dropped)
+    assert (kept.lfs_paths, dropped.lfs_paths) == ({"w.bin"}, set())
+    assert not requests(hub, "commit")
+    hub.requests.clear()
+    assert client.send(kept) == hub.commits("lab/data")[-1].oid
+    assert [request.kind for request in hub.requests] == ["commit"]
+    assert "x-uploader-hold" not in hub.requests[0].headers
+    assert sorted(hub.files("lab/data")) == [".gitattributes", "README.md", "w.bin"]
+
+
+@pytest.mark.parametrize(
+    "post",
+    [
+        'by_session(url + "%6Dain")',
+        'concurrent.futures.ThreadPoolExecutor().submit(by_session, url + "main").result()',
+    ],
+    ids=["another-url", "another-thread"],
+)
+def test_a_commit_waits_however_a_later_client_spells_it(hub, connect, post):
+    client = connect(startup=LATER_CLIENT.format(post=post))
+    prepared = client.prepare(in_memory({"a": b"1"}))
+    assert not requests(hub, "commit")
+    client.send(prepared)
+    assert hub.commits("lab/data")[-1].message == "later"
+
+
+def test_a_commit_that_goes_round_the_session_is_refused(hub, connect):
+    post = 'json.load(urllib.request.urlopen(urllib.request.Request(url + "main", body, headers)))'
+    failure_of(connect(startup=LATER_CLIENT.format(post=post)).prepare, in_memory({"a": b"1"}))
+    assert [request.status for request in requests(hub, "commit")] == [401]
+    assert "a" not in hub.files("lab/data")
+
+
+def test_the_client_retries_nothing_by_itself(hub, connect, tmp_path):
+    client = connect()
+    for seed, kind in enumerate(["preupload", "lfs-batch", "lfs-put", "lfs-verify", "commit"]):
+        refused = refuse(hub, kind, Reply.gateway(503))
+        draft = from_disk(tmp_path, "w.bin", tensor(seed))
+        failure = failure_of(lambda draft: client.send(client.prepare(draft)), draft)
+        assert (failure.kind, len(refused)) == (Kind.TRANSIENT, 1), kind
+
+
+def test_a_gitignore_on_the_hub_drops_no_file(hub, connect):
+    client = connect()
+    client.send(client.prepare(in_memory({".gitignore": b"*.log\n*.bin\n"})))
+    client.send(client.prepare(in_memory({"a.log": b"1", "w.bin": tensor(1)})))
+    assert {"a.log", "w.bin"} <= set(hub.files("lab/data"))
+
+
+def test_an_operation_remembers_its_transfer(hub, connect, tmp_path):
+    client, draft = connect(), from_disk(tmp_path, "w.bin", tensor(1))
+    client.drop(client.prepare(draft))
+    client.send(client.prepare(draft))
+    assert len(requests(hub, "lfs-batch")) == 1
+    assert hub.read("lab/data", "w.bin") == tensor(1)
+
+
+@pytest.mark.parametrize("by_xet", [False, True])
+def test_the_hash_that_is_checked_is_that_of_the_bytes_sent(hub, connect, tmp_path, request, by_xet):
+    if by_xet:
+        request.getfixturevalue("xet")
+    client, draft = connect(), from_disk(tmp_path, "w.bin", tensor(1))
+    (tmp_path / "w.bin").write_bytes(tensor(2))
+    assert failure_of(client.prepare, draft).kind is Kind.LOCAL_FILES
+    assert bool(requests(hub, "xet-xorb")) == by_xet
+
+
+def test_a_refusal_that_xet_loses_is_asked_for_again(hub, xet, connect, tmp_path):
+    refuse(hub, "xet-token", refusals.private_storage(), None)
+    refuse(hub, "lfs-batch", refusals.private_storage(), None, lambda _: requests(hub, "xet-token"))
+    failure = failure_of(connect().prepare, from_disk(tmp_path, "w.bin", tensor(1)))
+    assert (failure.kind, failure.text) == (
+        Kind.ACCOUNT,
+        "HTTP 403: Private repository storage limit reached",
+    )
+
+
+def test_an_object_that_the_lfs_batch_refuses_keeps_the_hubs_text(hub, connect):
+    draft = in_memory({"w.bin": tensor(1)})
+    blob = draft.uploads[0].blob
+    refused = {"oid": blob.sha256, "size": blob.size, "error": {"code": 422, "message": "Not this one"}}
+    refuse(hub, "lfs-batch", Reply.json({"objects": [refused]}))
+    failure = failure_of(connect().prepare, draft)
+    assert failure.kind is Kind.REFUSED
+    assert "Not this one" in failure.text
+
+
+def test_offline_mode_is_named(hub, connect):
+    assert failure_of(connect(HF_HUB_OFFLINE="1").head, DATA).kind is Kind.OFFLINE
+    assert not hub.requests
