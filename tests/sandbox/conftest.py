@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -60,6 +61,24 @@ def commit(hf, api):
         return api.create_commit(repo, operations, commit_message="test", repo_type=repo_type, **options)
 
     return commit
+
+
+@pytest.fixture
+def download(api):
+    def download(path, repo="lab/data", **options):
+        return Path(api.hf_hub_download(repo, path, repo_type="dataset", **options)).read_bytes()
+
+    return download
+
+
+@pytest.fixture
+def get(hf, hub):
+    """A GET through the client's own session, which follows redirects."""
+
+    def get(path, headers=None):
+        return hf.get_session().get(f"{hub.endpoint}/datasets/lab/data/resolve/main/{path}", headers=headers)
+
+    return get
 
 
 @pytest.fixture

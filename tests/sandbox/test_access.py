@@ -74,3 +74,36 @@ def test_creating_repos(hub, api, refused, send):
     assert [name for repo_type, name in hub.repos() if repo_type == "model"] == ["eve/mine", "lab/New"]
     assert hub.is_private("lab/new", repo_type="model")
     assert (hub.requests[0].kind, hub.requests[0].repo) == ("create-repo", "lab/New")
+
+
+def test_a_bad_token_is_refused_in_the_hubs_words(hub, api, refused):
+    hub.tokens["old"] = Access("ann", {"lab": "write"}, expired=True)
+    for token, text in [
+        ("old", 'OAuth token has expired: "exp" claim timestamp check failed'),
+        ("revoked", "Invalid credentials in Authorization header"),
+        (False, "Invalid username or password."),
+    ]:
+        assert refused(api.repo_info, "lab/secret", repo_type="dataset", token=token) == f"401 {text}"
+
+
+def test_an_organizations_policy_shows_in_whoami_and_keeps_the_token_out(hub, api, refused):
+    hub.tokens["no-sso"] = Access("ann", {"lab": "write", "club": "write"}, restrictions={"lab": ["sso"]})
+    assert [org.get("securityRestrictions") for org in api.whoami("no-sso")["orgs"]] == [["sso"], None]
+    assert refused(api.create_repo, "lab/new", token="no-sso").startswith("403")
+    assert refused(api.repo_info, "lab/secret", repo_type="dataset", token="no-sso").startswith("404")
+    api.create_repo("club/new", token="no-sso")
+
+
+def test_only_a_writer_may_delete_move_squash_or_publish_a_repo(hub, api, refused):
+    as_reader = {"repo_type": "dataset", "token": "reader"}
+    assert refused(api.delete_repo, "lab/secret", **as_reader).startswith("403")
+    assert refused(api.move_repo, "lab/secret", "bob/mine", **as_reader).startswith("403")
+    assert refused(api.super_squash_history, "lab/secret", **as_reader).startswith("403")
+    assert refused(api.update_repo_settings, "lab/secret", private=False, **as_reader).startswith("403")
+    assert hub.is_private("lab/secret")
+
+
+def test_a_stranger_does_not_learn_a_private_repos_new_name(hub, api, refused):
+    hub.rename("lab/secret", "lab/hidden")
+    assert refused(api.repo_info, "lab/secret", repo_type="dataset", token="stranger").startswith("404")
+    assert [request.status for request in hub.requests] == [404]

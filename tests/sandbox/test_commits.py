@@ -2,6 +2,8 @@ import pytest
 
 pytestmark = pytest.mark.hub
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * 'a'}\nsize 12\n".encode()
+
 
 @pytest.mark.parametrize("repo_type", ["dataset", "model"])
 def test_files_come_back_under_their_exact_names(hub, api, commit, repo_type):
@@ -69,10 +71,13 @@ def test_the_directory_cap_counts_subfolders(hub, commit, refused):
         ({"files": {"n": b"1"}, "parent_commit": "0" * 40}, "412 A commit has happened since"),
         ({"files": {"ok": b"1", "late": b"x" * 600 + b"\0"}}, "binary files. Offending files: - late (ref"),
         ({"files": {"n": b"x" * 3000}}, "413"),
+        ({"files": {"a.bin": b"1", "b.bin": b"2"}}, "413"),
+        ({"files": {"ok": b"1", "unpulled": POINTER}}, "does not exist. Offending file: - unpulled"),
+        ({"files": {"ok": b"1", "env": b"KEY=live-token"}}, "secrets. Offending files: - env (ref"),
     ],
 )
 def test_a_refused_commit_leaves_no_trace(hub, commit, refused, change, expected):
-    hub.max_body = 3000
+    hub.max_body, hub.max_lfs_files_per_commit, hub.live_secrets = 3000, 1, ["live-token"]
     hub.put("lab/data", {"file": b"", "folder/a": b""})
     assert expected in refused(commit, **change)
     assert hub.files("lab/data") == [".gitattributes", "file", "folder/a"]

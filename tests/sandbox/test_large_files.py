@@ -51,6 +51,42 @@ def test_multipart(hub, commit):
     assert list((hub.directory / "parts").iterdir()) == []
 
 
+def test_parts_have_the_size_that_was_set_and_are_joined_by_their_etags(hub, commit):
+    def watch(request, proceed):
+        if request.kind == "lfs-verify" and "/storage/" in request.path:
+            right = request.body
+            request.body = right.replace(hashlib.sha256(content[:10]).hexdigest().encode(), b"0" * 64)
+            seen.append(proceed().status)
+            request.body = right
+        reply = proceed()
+        if request.kind == "lfs-batch":
+            seen.append(json.loads(reply.body)["transfer"])
+        return reply
+
+    seen, content = [], random.Random(0).randbytes(595)
+    hub.intercept, hub.multipart_from, hub.part_size = watch, 100, 10
+    commit({"small.bin": content[:100]})
+    commit({"a.bin": content})
+    assert seen == ["basic", "multipart", 400]
+    assert [r.body_size for r in hub.requests if r.kind == "lfs-put"] == [100] + [10] * 59 + [5]
+    assert hub.read("lab/data", "a.bin") == content
+
+
+def test_a_file_above_the_size_limit_is_not_taken(hub, commit):
+    hub.max_file_size = 3
+    commit({"a.bin": b"123"})
+    with pytest.raises(ValueError, match="Maximum individual file size"):
+        commit({"b.bin": b"1234"})
+
+
+def test_full_private_storage_stops_only_large_files_to_private_repos(hub, commit, refused):
+    hub.private_storage_full = True
+    commit({"a.bin": b"1"})
+    hub.set_private("lab/data", True)
+    assert refused(commit, {"b.bin": b"2"}) == "403 Private repository storage limit reached"
+    commit({"a.txt": b"1"})
+
+
 def test_a_put_needs_the_right_bytes_and_its_signature(hub, send, upload_url):
     url = upload_url(b"right")
     assert send("PUT", url, b"wrong").status == 400
@@ -119,3 +155,14 @@ def test_a_xet_upload_whose_xorb_was_lost_cannot_be_committed(hub, run_with_xet,
     assert run_with_xet(UPLOAD, tmp_path / "out", "lab/data").returncode != 0
     assert {request.status for request in hub.requests if request.kind == "xet-shard"} == {400}
     assert hub.files("lab/data") == [".gitattributes"]
+
+
+def test_where_xet_forgets_uploads_only_plain_lfs_helps(hub, run_with_xet, commit, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "a.bin").write_bytes(b"content")
+    hub.xet = hub.xet_forgets_uploads = True
+    assert (
+        "pointed to a file that does not exist" in run_with_xet(UPLOAD, tmp_path / "out", "lab/data").stderr
+    )
+    commit({"a.bin": b"content"})
+    assert hub.read("lab/data", "a.bin") == b"content"

@@ -1,4 +1,5 @@
 import hashlib
+import subprocess
 from functools import partial
 
 import pytest
@@ -79,9 +80,14 @@ def test_paths_info_gives_hashes_and_last_commits(hub, paths_info, algorithm):
     assert paths_info(["d/a"], revision=first)[0].size == 1
 
 
-def test_too_many_paths_are_refused(paths_info, refused):
+def test_too_many_paths_are_refused(paths_info, refused, send):
     assert paths_info([str(number) for number in range(999)]) == []
     assert refused(paths_info, [str(number) for number in range(1000)]).startswith("413")
+    url, as_json = "/api/datasets/lab/data/paths-info/main", {"Content-Type": "application/json"}
+    assert [send("POST", url, {"paths": ["a"] * count}, as_json).status for count in (2000, 2001)] == [
+        200,
+        413,
+    ]
 
 
 def test_only_whole_repo_listings_fail_on_a_huge_repo(hub, api, tree, send):
@@ -103,10 +109,10 @@ def test_only_whole_repo_listings_fail_on_a_huge_repo(hub, api, tree, send):
 )
 def test_ranges_of_regular_and_lfs_files(hub, send, asked, status, expected):
     hub.put("lab/data", {"first": b"xx", "a.txt": b"0123456789", "a.bin": b"0123456789"})
-    redirect = send("GET", "/datasets/lab/data/resolve/main/a.bin")
-    assert redirect.status == 302
-    for url in ("/datasets/lab/data/resolve/main/a.txt", redirect.headers["Location"]):
-        reply = send("GET", url, headers={"Range": f"bytes={asked}"})
+    for path, redirect_status in [("a.txt", 307), ("a.bin", 302)]:
+        redirect = send("GET", f"/datasets/lab/data/resolve/main/{path}")
+        assert redirect.status == redirect_status
+        reply = send("GET", redirect.headers["Location"], headers={"Range": f"bytes={asked}"})
         assert (reply.status, reply.body if reply.status == 206 else None) == (status, expected)
 
 
@@ -116,3 +122,106 @@ def test_a_large_file_is_streamed_from_an_old_commit(hub, api):
     hub.put("lab/data", {"a.bin": b"later"})
     with open(api.hf_hub_download("lab/data", "a.bin", repo_type="dataset", revision=first), "rb") as file:
         assert file.read() == content
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_folder_ids_are_the_ones_that_git_computes(hub, tree, tmp_path, algorithm):
+    def git(*arguments):
+        return subprocess.check_output(["git", "-C", tmp_path / "git", *arguments], text=True).strip()
+
+    # Git sorts the folder `s` as "s/": after "s.txt", and before "s0".
+    files = {"d/s/b": b"1", "d/s.txt": b"2", "d/s0": b"", "d/é": b"3", "d/Z": b"4", "d/s/t/c.bin": b"5"}
+    hub.blob_hash = algorithm
+    old = hub.put("lab/data", files)
+    hub.put("lab/data", {"d/s/t/later": b"6"}, delete=["d/Z"])
+    pointer = (
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{hashlib.sha256(b'5').hexdigest()}\nsize 1\n"
+    )
+    for path, content in (files | {"d/s/t/c.bin": pointer.encode()}).items():
+        (tmp_path / "git" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "git" / path).write_bytes(content)
+    git("init", "--quiet", f"--object-format={algorithm}")
+    git("add", "--force", ".")
+
+    ids = {
+        entry.path: entry.tree_id
+        for entry in tree(recursive=True, revision=old)
+        if entry.path not in files and entry.path != ".gitattributes"
+    }
+
+    assert ids == {folder: git("write-tree", f"--prefix={folder}/") for folder in ("d", "d/s", "d/s/t")}
+
+
+def test_other_servers_give_folders_no_id_or_that_of_their_first_file(hub, paths_info):
+    hub.put("lab/data", {"d/a/first.bin": b"1", "d/b": b"2"})
+    hub.folder_ids = "empty"
+    assert [folder.tree_id for folder in paths_info(["d"])] == [""]
+    hub.folder_ids = "first-file"
+    hub.put("lab/data", {"d/b": b"changed"})
+    assert [folder.tree_id for folder in paths_info(["d"])] == [hashlib.sha256(b"1").hexdigest()]
+
+
+def test_only_a_public_regular_file_is_redirected_to_the_cache(hub, get):
+    head = hub.put("lab/data", {"d/a b.txt": b"text"})
+    assert get("d/a b.txt").content == b"text"
+    hub.set_private("lab/data", True)
+    assert get("d/a b.txt").content == b"text"
+    assert [(request.kind, request.status, request.path) for request in hub.requests] == [
+        ("resolve", 307, "/datasets/lab/data/resolve/main/d/a b.txt"),
+        ("resolve", 200, f"/api/resolve-cache/datasets/lab/data/{head}/d/a b.txt"),
+        ("resolve", 200, "/datasets/lab/data/resolve/main/d/a b.txt"),
+    ]
+
+
+def test_lfs_content_comes_from_a_cdn_whose_log_would_show_a_token(hub, get, send):
+    hub.put("lab/data", {"a.bin": b"content"})
+    bearer = {"Authorization": "Bearer secret"}
+    response = get("a.bin", bearer)
+    assert response.content == b"content"
+    assert str(response.url).startswith(hub.cdn_endpoint)
+    assert hub.cdn_endpoint != hub.endpoint
+    assert ["RateLimit" in hop.headers for hop in (*response.history, response)] == [True, False]
+    send("GET", str(response.url), headers=bearer)
+    assert [(request.kind, request.at_cdn, request.token) for request in hub.requests] == [
+        ("resolve", False, "secret"),
+        ("resolve", True, None),
+        ("resolve", True, "secret"),
+    ]
+    assert send("GET", str(response.url).replace(hub.cdn_endpoint, hub.endpoint)).status == 404
+    assert send("GET", f"{hub.cdn_endpoint}/api/whoami-v2").status == 404
+
+
+def test_the_cdn_ignores_a_range_beside_gzip_and_needs_a_bounded_one_for_a_huge_file(hub, get):
+    def statuses():
+        return [
+            get("a.bin", {"Accept-Encoding": encoding, **wanted}).status_code for encoding, wanted in cases
+        ]
+
+    hub.put("lab/data", {"a.bin": b"0123456789"})
+    bounded, open_ended = {"Range": "bytes=2-4"}, {"Range": "bytes=2-"}
+    cases = [("identity", {}), ("identity", open_ended), ("identity", bounded), ("gzip, deflate", bounded)]
+    hub.max_unbounded_download = 10
+    assert statuses() == [200, 206, 206, 200]
+    hub.max_unbounded_download = 9
+    assert statuses() == [400, 400, 206, 400]
+
+
+def test_a_deleted_object_leaves_its_pointer_and_a_403_until_it_is_sent_again(hub, get, paths_info, commit):
+    hub.put("lab/data", {"a.bin": b"content", "a.txt": b"text"})
+    hub.delete_object("lab/data", "a.bin")
+    assert [entry.lfs.size for entry in paths_info(["a.bin"])] == [7]
+    assert [get("a.bin").status_code for _ in range(2)] == [403, 403]
+    with pytest.raises(KeyError, match="no longer has the content"):
+        hub.read("lab/data", "a.bin")
+    with pytest.raises(KeyError, match="no LFS file"):
+        hub.delete_object("lab/data", "a.txt")
+    commit({"a.bin": b"content"})
+    assert get("a.bin").content == b"content"
+
+
+def test_a_used_up_download_allowance_stops_downloads_only(hub, get, paths_info):
+    hub.put("lab/data", {"a.bin": b"1", "a.txt": b"1"})
+    hub.egress_used_up = True
+    for response in (get("a.bin"), get("a.txt")):
+        assert (response.status_code, response.headers["X-Error-Code"]) == (402, "EgressLimitReached")
+    assert len(paths_info(["a.bin", "a.txt"])) == 2

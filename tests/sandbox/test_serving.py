@@ -66,6 +66,8 @@ def test_a_failing_intercept_is_logged_and_answers_500(hub, send_commit, caplog)
     ("reply", "expected"),
     [
         (refusals.commit_rate(2580), "429 You have exceeded the rate limit for repository commits"),
+        (refusals.commit_rate(limit=256, action="commit creation"), "for commit creation (256 per hour)"),
+        (refusals.file_cap(21, 20, short=True), "would contain 21 files, over the limit of 20"),
         (refusals.request_rate(5), "429 Too Many Requests"),
         (refusals.busy(), "429 maximum time in concurrency queue reached"),
         (refusals.storage_patterns(), "403 Your storage patterns tripped our internal systems"),
@@ -74,7 +76,7 @@ def test_a_failing_intercept_is_logged_and_answers_500(hub, send_commit, caplog)
         (refusals.binary_regular(*(f"{number:0200}" for number in range(1000))), "0999 (ref"),
         (Reply.gateway(504), "504 "),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_the_client_reads_injected_refusals(hub, commit, refused, reply, expected):
     hub.intercept = lambda request, proceed: reply if request.kind == "commit" else proceed()
@@ -140,10 +142,33 @@ def test_on_a_link_a_repo_takes_one_commit_at_a_time(hub, send_commit, monkeypat
     assert len(hub.commits("lab/data")) == 3
 
 
+def test_without_a_link_a_setting_refuses_a_commit_while_another_is_under_way(hub, commit, refused):
+    def second_writer(repo_type, repo_id):
+        answers.append(refused(commit, {"second": b"2"}))
+        return 1000
+
+    answers = []
+    # The Hub asks for its file cap in the middle of a commit.
+    hub.one_commit_at_a_time, hub.max_files = True, second_writer
+    commit({"first": b"1"})
+    assert answers == ["409 Another commit operation is in progress for this repository."]
+    assert hub.files("lab/data") == [".gitattributes", "first"]
+
+
+def test_each_connection_has_a_rate_of_its_own_once_a_link_is_set(hub, get, monkeypatch):
+    deadlines = []
+    hub.put("lab/data", {"a.bin": bytes(3 * 2**20)})
+    monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: 100.0))
+    monkeypatch.setattr(link, "sleep_until", deadlines.append)
+    hub.link = Link(bytes_per_second_per_connection=2**20)
+    assert [len(get("a.bin").content) for _ in range(2)] == [3 * 2**20] * 2
+    assert deadlines == [101, 102, 103] * 2
+
+
 def test_transfers_queue_for_one_pipe(monkeypatch):
     sleeps = []
     monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: 100.0, sleep=sleeps.append))
-    pipe = link.Pipe(Link(latency=0.04, bytes_per_second=4))
+    pipe = link.Pipe(lambda: Link(latency=0.04, bytes_per_second=4))
     pipe.delay()
     assert list(pipe.carry([b"1234", b"56"])) + list(pipe.carry([b"78"])) == [b"1234", b"56", b"78"]
     assert sleeps == [0.04, 1.0, 1.5, 2.0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 # Socket buffers keep a real link busy while either end works on the last block.
@@ -19,6 +19,8 @@ class Link:
     bytes_per_second: float | None = None
     commit_seconds: float = 0.0
     commit_seconds_per_operation: float = 0.0
+    # Holds each connection to this rate, within the `bytes_per_second` that all share.
+    bytes_per_second_per_connection: float | None = None
 
     def commit_duration(self, operations: int) -> float:
         return self.commit_seconds + operations * self.commit_seconds_per_operation
@@ -27,20 +29,27 @@ class Link:
 class Pipe:
     """One budget of bytes a second, shared by all bodies in both directions."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, current_link: Callable[[], Link]) -> None:
+        self._current_link = current_link
         self._lock = threading.Lock()
         self._free_at = 0.0
 
     def delay(self) -> None:
-        if self._link.latency:
-            time.sleep(self._link.latency)
+        if latency := self._current_link().latency:
+            time.sleep(latency)
 
     def carry(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        began = time.monotonic()
+        """One body. A connection carries one at a time, so its rate is this body's."""
+        link = self._current_link()
+        began = connection_free_at = time.monotonic()
         for block in blocks:
-            if self._link.bytes_per_second:
-                sleep_until(self._reserve(len(block) / self._link.bytes_per_second, began))
+            if link.bytes_per_second_per_connection:
+                connection_free_at = max(connection_free_at, time.monotonic() - _BUFFERED_SECONDS)
+                connection_free_at += len(block) / link.bytes_per_second_per_connection
+            if link.bytes_per_second:
+                sleep_until(self._reserve(len(block) / link.bytes_per_second, began))
+            if link.bytes_per_second_per_connection:
+                sleep_until(connection_free_at)
             yield block
 
     def _reserve(self, seconds: float, earliest: float) -> float:

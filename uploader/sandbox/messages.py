@@ -48,6 +48,8 @@ class Request:
     # Filled in on the log's copy. None: not answered yet, or dropped.
     status: int | None = None
     reply_size: int = 0
+    # Whether it came to the CDN's port, which must never see a token.
+    at_cdn: bool = False
 
     @cached_property
     def body(self) -> bytes:
@@ -84,6 +86,15 @@ class Reply:
         title = f"{status} {HTTPStatus(status).phrase}"
         page = f"<html><head><title>{title}</title></head><body><h1>{title}</h1></body></html>\n"
         return cls(status, page.encode(), {"Content-Type": "text/html"})
+
+    def under_detail(self) -> Reply:
+        """The same error as a FastAPI server gives it: the text is under `detail`, and in no header."""
+        if "X-Error-Message" not in self.headers:
+            return self
+        fields = json.loads(self.body)
+        fields["detail"] = fields.pop("error")
+        headers = {name: value for name, value in self.headers.items() if name != "X-Error-Message"}
+        return Reply.json(fields, self.status, headers)
 
     @property
     def size(self) -> int:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from uploader.sandbox.messages import Reply
 
 _REJECTED = "Your push was rejected because"
 
 
-def file_cap(files: int = 1_000_009, limit: int = 1_000_000) -> Reply:
+def file_cap(files: int = 1_000_009, limit: int = 1_000_000, *, short: bool = False) -> Reply:
+    if short:
+        return Reply.error(400, f"Your git repo would contain {files} files, over the limit of {limit}")
     return Reply.error(
         400,
         f"{_REJECTED} it contains too many files. "
@@ -27,11 +29,11 @@ def directory_cap(*directories: str, limit: int = 10_000) -> Reply:
     )
 
 
-def commit_rate(retry_after: int = 3600) -> Reply:
+def commit_rate(retry_after: int = 3600, *, limit: int = 128, action: str = "repository commits") -> Reply:
     wait = "about 1 hour" if retry_after >= 2700 else f"{max(1, round(retry_after / 60))} minutes"
     return Reply.error(
         429,
-        "You have exceeded the rate limit for repository commits (128 per hour). "
+        f"You have exceeded the rate limit for {action} ({limit} per hour). "
         f"You can retry this action in {wait}.",
         {"Retry-After": str(retry_after), **rate_headers()},
     )
@@ -43,6 +45,10 @@ def request_rate(seconds: int = 55) -> Reply:
 
 def busy() -> Reply:
     return Reply.error(429, "maximum time in concurrency queue reached")
+
+
+def queue_full() -> Reply:
+    return Reply.error(429, "maximum queue size reached")
 
 
 def creation_rate() -> Reply:
@@ -78,7 +84,11 @@ def storage_patterns() -> Reply:
 
 
 def missing_lfs_object(*paths: str) -> Reply:
-    return _offending(f"{_REJECTED} an LFS pointer pointed to a file that does not exist.", paths)
+    text = f"{_REJECTED} an LFS pointer pointed to a file that does not exist."
+    if len(paths) == 1:
+        [path] = paths
+        return Reply.error(400, f"{text}\nOffending file:\n  - {path}")
+    return _offending(text, paths)
 
 
 def too_big_regular(*paths: str) -> Reply:
@@ -98,8 +108,22 @@ def file_against_folder() -> Reply:
     return Reply.error(400, "Invalid file change")
 
 
-def not_logged_in() -> Reply:
-    return Reply.error(401, "Invalid username or password.")
+def egress_limit() -> Reply:
+    return Reply.error(
+        402, "You have used up your download allowance", {"X-Error-Code": "EgressLimitReached"}
+    )
+
+
+def invalid_token() -> Reply:
+    return Reply.error(401, "Invalid credentials in Authorization header")
+
+
+def expired_token() -> Reply:
+    return Reply.error(401, 'OAuth token has expired: "exp" claim timestamp check failed')
+
+
+def not_logged_in(headers: Mapping[str, str] | None = None) -> Reply:
+    return Reply.error(401, "Invalid username or password.", headers)
 
 
 def repo_not_found(status: int = 404) -> Reply:

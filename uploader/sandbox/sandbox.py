@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, unquote
 from uploader.sandbox import committing, refusals
 from uploader.sandbox.api import Route, find_route
 from uploader.sandbox.api.call import Call, Site
-from uploader.sandbox.api.repos import repo_to_create
+from uploader.sandbox.api.repos import repo_to_log
 from uploader.sandbox.committing import Delete, Operation
 from uploader.sandbox.link import Link, Pipe
 from uploader.sandbox.messages import Refused, Reply, Request, Upload
@@ -34,28 +34,52 @@ class Sandbox(Settings):
     """
 
     def __init__(self, directory: Path, *, xet: bool = False, link: Link | None = None) -> None:
-        super().__init__(xet=xet)
+        super().__init__(xet=xet, link=link)
         self._store = Store(directory.absolute())
         self.directory = directory
         # In order of arrival, without bodies.
         self.requests: list[Request] = []
-        self._link = link
 
     def __enter__(self) -> Sandbox:
-        self._server = Server(self._serve, Pipe(self._link or Link()))
-        self.endpoint = self._server.endpoint
-        self._site = Site(self.endpoint, self._link)
-        self._server.start()
+        pipe = Pipe(lambda: self.link or Link())
+        hub = Server(partial(self._serve, at_cdn=False), pipe)
+        cdn = Server(partial(self._serve, at_cdn=True), pipe)
+        self.endpoint, self.cdn_endpoint = hub.endpoint, cdn.endpoint
+        self._site = Site(hub.endpoint, cdn.endpoint)
+        self._servers = [hub, cdn]
+        for server in self._servers:
+            server.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._server.stop()
+        for server in self._servers:
+            server.stop()
         self._store.close()
 
     def create_repo(self, repo_id: str, private: bool = False, *, repo_type: str = "dataset") -> bool:
         """Whether the repo is new. One that exists is left as it is."""
         _, is_new = committing.create_repo(self._store, repo_type, repo_id, private)
         return is_new
+
+    def delete_repo(self, repo_id: str, *, repo_type: str = "dataset") -> None:
+        self._store.delete_repo(self._repo(repo_type, repo_id))
+
+    def rename(self, repo_id: str, new_id: str, *, repo_type: str = "dataset") -> None:
+        """Over HTTP the old id redirects, until another repo takes it."""
+        if not self._store.rename(self._repo(repo_type, repo_id), new_id):
+            raise ValueError(f"the sandbox already has a {repo_type} repo {new_id}")
+
+    def squash(self, repo_id: str, *, repo_type: str = "dataset") -> str:
+        """Ends every commit of the repo, and returns the id of the one that replaces them."""
+        return self._store.squash(self._repo(repo_type, repo_id), "squash").oid
+
+    def delete_object(self, repo_id: str, path: str, *, repo_type: str = "dataset") -> None:
+        """Deletes an LFS file's content and leaves its pointer. The CDN answers 403 until a new upload."""
+        repo = self._repo(repo_type, repo_id)
+        sha256 = self._file(repo, path).lfs
+        if sha256 is None:
+            raise KeyError(f"{repo.id} has no LFS file {path}")
+        self._store.delete_object(repo, sha256)
 
     def repos(self) -> list[tuple[str, str]]:
         return [(repo.type, repo.id) for repo in self._store.repos()]
@@ -127,16 +151,19 @@ class Sandbox(Settings):
             raise KeyError(f"{repo.id} has no file {path}")
         return entry
 
-    def _serve(self, method: str, target: str, headers: Message, body: Iterator[bytes]) -> Reply | None:
+    def _serve(
+        self, method: str, target: str, headers: Message, body: Iterator[bytes], *, at_cdn: bool
+    ) -> Reply | None:
         path, _, query = target.partition("?")
-        route = find_route(method, path, headers.get("Authorization", ""))
+        route = find_route(method, path, headers.get("Authorization", ""), at_cdn)
         request = Request(method, unquote(path), parse_qs(query), headers, route.kind, route.args.get("repo"))
+        request.at_cdn = at_cdn
         with self._received(request, body):
-            if request.kind == "create-repo":
-                request.repo = repo_to_create(request)
+            if request.kind in ("create-repo", "delete-repo"):
+                request.repo = repo_to_log(request)
             logged = replace(request, upload=None)
             self.requests.append(logged)
-            reply = self._answer(request, route)
+            reply = self._answer(route, Call(request, target, route.args, self._site, self, self._store))
         if reply:
             logged.status = reply.status
             logged.reply_size = 0 if method == "HEAD" else reply.size
@@ -156,18 +183,21 @@ class Sandbox(Settings):
             request.body_size = len(request.body)
             yield
 
-    def _answer(self, request: Request, route: Route) -> Reply | None:
-        proceed, intercept = partial(self._proceed, request, route), self.intercept
+    def _answer(self, route: Route, call: Call) -> Reply | None:
+        request, proceed, intercept = call.request, partial(_proceed, route, call), self.intercept
         try:
-            return intercept(request, proceed) if intercept else proceed()
+            reply = intercept(request, proceed) if intercept else proceed()
+            return reply.under_detail() if reply and self.errors_under_detail else reply
         except Exception as error:
             logger.exception("the sandbox failed on %s %s", request.method, request.path)
             return Reply.error(500, f"The sandbox failed: {error!r}")
 
-    def _proceed(self, request: Request, route: Route) -> Reply:
-        try:
-            reply = route.handler(Call(request, route.args, self._site, self, self._store))
-        except Refused as refusal:
-            reply = refusal.reply
+
+def _proceed(route: Route, call: Call) -> Reply:
+    try:
+        reply = route.handler(call)
+    except Refused as refusal:
+        reply = refusal.reply
+    if not call.request.at_cdn:
         reply.headers = {**refusals.rate_headers(), **reply.headers}
-        return reply
+    return reply

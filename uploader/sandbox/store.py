@@ -16,9 +16,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
-from posixpath import dirname
+from posixpath import basename, dirname
 from typing import Any, BinaryIO, NamedTuple
 
+from uploader.sandbox import refusals
+from uploader.sandbox.messages import Refused
 from uploader.sandbox.patterns import ATTRIBUTES_PATH, Patterns, tracked_patterns
 from uploader.sandbox.xet_format import Term, read_terms
 
@@ -45,6 +47,7 @@ CREATE TABLE IF NOT EXISTS entries (
 CREATE INDEX IF NOT EXISTS entries_by_parent ON entries (repo, parent, path, died);
 CREATE TABLE IF NOT EXISTS objects (
     repo INT, sha256 TEXT, size INT, xet_terms TEXT, UNIQUE (repo, sha256));
+CREATE TABLE IF NOT EXISTS former_ids (repo INT, type TEXT, id TEXT COLLATE NOCASE, UNIQUE (type, id));
 """
 
 
@@ -84,6 +87,7 @@ class Entry(NamedTuple):
     """A regular file (`pack`, `start`), an LFS file (`lfs`, its SHA-256) or a folder (`children`)."""
 
     path: str
+    # A file's git SHA-1. For a folder, a fingerprint of its content that only the store sees.
     oid: str
     size: int = 0
     lfs: str | None = None
@@ -138,6 +142,8 @@ class Store:
         # Has a `connection` while its thread is in a transaction.
         self._thread = threading.local()
         self._tracked: dict[int, tuple[str, Patterns]] = {}
+        # Git's ids of folders, by fingerprint and hash algorithm.
+        self._tree_ids: dict[tuple[str, str], str] = {}
         # Switching to WAL does not wait for other processes the way transactions do.
         with (directory / "hub.lock").open("w") as guard, self._connection() as connection:
             fcntl.flock(guard, fcntl.LOCK_EX)
@@ -171,15 +177,33 @@ class Store:
     def find_repo(self, repo_type: str, repo_id: str) -> Repo | None:
         return next(iter(self.repos("type = ? AND id = ?", repo_type, repo_id)), None)
 
-    def refreshed(self, repo: Repo) -> Repo:
-        [current] = self.repos("key = ?", repo.key)
-        return current
+    def find_renamed(self, repo_type: str, former_id: str) -> Repo | None:
+        condition = "key = (SELECT repo FROM former_ids WHERE type = ? AND id = ?)"
+        return next(iter(self.repos(condition, repo_type, former_id)), None)
 
     def add_repo(self, repo_type: str, repo_id: str, private: bool) -> Repo:
         query = "INSERT INTO repos (type, id, private, padding, head) VALUES (?, ?, ?, 0, 0)"
         self._run(query, repo_type, repo_id, private)
         [repo] = self.repos("key = last_insert_rowid()")
         return repo
+
+    def rename(self, repo: Repo, new_id: str) -> bool:
+        """False if another repo has that id."""
+        with self.transaction():
+            if self.repos("type = ? AND id = ? AND key != ?", repo.type, new_id, repo.key):
+                return False
+            self._run("UPDATE repos SET id = ? WHERE key = ?", new_id, repo.key)
+            self._run(
+                "REPLACE INTO former_ids (repo, type, id) VALUES (?, ?, ?)", repo.key, repo.type, repo.id
+            )
+            return True
+
+    def delete_repo(self, repo: Repo) -> None:
+        """The bytes stay on disk, where other repos may share them."""
+        with self.transaction():
+            for table in ("commits", "entries", "objects", "former_ids"):
+                self._run(f"DELETE FROM {table} WHERE repo = ?", repo.key)
+            self._run("DELETE FROM repos WHERE key = ?", repo.key)
 
     def set_private(self, repo: Repo, private: bool) -> None:
         self._run("UPDATE repos SET private = ? WHERE key = ?", private, repo.key)
@@ -190,8 +214,11 @@ class Store:
     # Commits
 
     def commit(self, repo: Repo, number: int) -> Commit:
-        [row] = self._run(f"SELECT {_COMMIT} FROM commits WHERE repo = ? AND number = ?", repo.key, number)
-        return Commit._make(row)
+        """Refuses a commit that a squash has ended since the caller learned its number."""
+        rows = self._run(f"SELECT {_COMMIT} FROM commits WHERE repo = ? AND number = ?", repo.key, number)
+        for row in rows:
+            return Commit._make(row)
+        raise Refused(refusals.revision_not_found(str(number)))
 
     def find_commit(self, repo: Repo, revision: str | None) -> Commit | None:
         if revision is None or revision in MAIN:
@@ -219,6 +246,20 @@ class Store:
         self._run(query, repo.key, added, deleted, *commit)
         self._run("UPDATE repos SET head = ? WHERE key = ?", commit.number, repo.key)
         return commit
+
+    def squash(self, repo: Repo, message: str) -> Commit:
+        """Puts one new commit in place of all, and frees the large objects that only the old ones held."""
+        with self.transaction():
+            [repo] = self.repos("key = ?", repo.key)
+            files = {entry.path: entry for entry in self.below(repo, repo.head, "") if not entry.is_folder}
+            commit = self.add_commit(repo, message, len(files), files)
+            held = "SELECT lfs FROM entries WHERE repo = ?1"
+            unused = f"{held} EXCEPT {held} AND died = {_ALIVE}"
+            self._run(f"DELETE FROM objects WHERE repo = ?1 AND sha256 IN ({unused})", repo.key)
+            self._run(f"DELETE FROM entries WHERE repo = ? AND died != {_ALIVE}", repo.key)
+            self._run("UPDATE entries SET born = ? WHERE repo = ?", commit.number, repo.key)
+            self._run("DELETE FROM commits WHERE repo = ? AND number < ?", repo.key, commit.number)
+            return commit
 
     # Trees, each as of the commit with this `number`
 
@@ -273,14 +314,20 @@ class Store:
         return patterns
 
     def git_id(self, repo: Repo, entry: Entry, algorithm: str) -> str:
-        """Only SHA-1 is stored, so that commits do not pay for a hash that is rarely asked for."""
+        """The id that git gives a file or folder. Commits pay only for the SHA-1 of files."""
+        if entry.is_folder:
+            if (entry.oid, algorithm) not in self._tree_ids:
+                tree = bytearray()
+                for child in sorted(self.children(repo, entry.born, entry.path), key=_git_order):
+                    mode = "40000" if child.is_folder else "100644"
+                    tree += f"{mode} {basename(child.path)}\0".encode()
+                    tree += bytes.fromhex(self.git_id(repo, child, algorithm))
+                self._tree_ids[entry.oid, algorithm] = git_hash(bytes(tree), algorithm, b"tree")
+            return self._tree_ids[entry.oid, algorithm]
         if algorithm == "sha1":
             return entry.oid
-        if entry.is_folder:
-            return git_hash(entry.oid.encode(), algorithm)
-        return git_hash(
-            lfs_pointer(entry.lfs, entry.size) if entry.lfs else self.read(repo, entry), algorithm
-        )
+        blob = lfs_pointer(entry.lfs, entry.size) if entry.lfs else self.read(repo, entry)
+        return git_hash(blob, algorithm)
 
     # Content
 
@@ -304,6 +351,9 @@ class Store:
         for sha256, terms in files.items():
             self._add_object(repo, sha256, sum(term.size for term in terms), json.dumps(terms))
 
+    def delete_object(self, repo: Repo, sha256: str) -> None:
+        self._run("DELETE FROM objects WHERE repo = ? AND sha256 = ?", repo.key, sha256)
+
     def read(self, repo: Repo, entry: Entry) -> bytes:
         return b"".join(self.blocks(repo, entry, 0, entry.size))
 
@@ -311,7 +361,10 @@ class Store:
         if entry.lfs is None:
             return read_blocks(self.packs / entry.pack, entry.start + start, stop - start)
         query = "SELECT xet_terms FROM objects WHERE repo = ? AND sha256 = ?"
-        [(terms,)] = self._run(query, repo.key, entry.lfs)
+        rows = self._run(query, repo.key, entry.lfs)
+        if not rows:
+            raise KeyError(f"{repo.id} no longer has the content of {entry.path}")
+        [(terms,)] = rows
         if terms is None:
             return read_blocks(self.lfs / entry.lfs, start, stop - start)
         return read_terms(self.xorbs, map(Term._make, json.loads(terms)), start, stop)
@@ -390,8 +443,8 @@ def lfs_pointer(sha256: str, size: int) -> bytes:
     return f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {size}\n".encode()
 
 
-def git_hash(content: bytes, algorithm: str = "sha1") -> str:
-    digest = hashlib.new(algorithm, b"blob %d\0" % len(content))
+def git_hash(content: bytes, algorithm: str = "sha1", kind: bytes = b"blob") -> str:
+    digest = hashlib.new(algorithm, b"%s %d\0" % (kind, len(content)))
     digest.update(content)
     return digest.hexdigest()
 
@@ -413,6 +466,10 @@ def _try_flock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def _git_order(entry: Entry) -> str:
+    return f"{entry.path}/" if entry.is_folder else entry.path
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -16,6 +16,7 @@ Handler = Callable[[Call], Reply]
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
 _REVISION = r"(?P<revision>[^/]+)"
 _API = rf"/api/(?P<type>model|dataset)s/{_REPO}"
+_CACHE = rf"/api/resolve-cache/(?P<type>model|dataset)s/{_REPO}"
 _WEB = rf"(?:/(?P<type>dataset)s)?/{_REPO}"
 _OBJECT = rf"/storage/(?P<type>model|dataset)s/{_REPO}/(?P<oid>[0-9a-f]{{64}})"
 _TRANSFER = rf"{_OBJECT}/(?P<transfer>[0-9a-f]+)"
@@ -23,10 +24,13 @@ _TRANSFER = rf"{_OBJECT}/(?P<transfer>[0-9a-f]+)"
 _TABLE: list[tuple[str, str, str, Handler]] = [
     ("GET", "/api/whoami-v2", "whoami", repos.whoami),
     ("POST", "/api/repos/create", "create-repo", repos.create),
+    ("DELETE", "/api/repos/delete", "delete-repo", repos.delete),
+    ("POST", "/api/repos/move", "move-repo", repos.move),
+    ("PUT", f"{_API}/settings", "repo-settings", repos.update_settings),
+    ("POST", f"{_API}/super-squash/{_REVISION}", "squash", repos.squash),
     ("POST", "/api/validate-yaml", "validate-yaml", repos.validate_yaml),
     ("GET", f"{_API}(?:/revision/{_REVISION})?", "repo-info", repos.info),
-    ("GET", f"{_API}/auth-check", "auth-check", repos.auth_check),
-    ("GET", f"{_API}/auth-check/write", "auth-check", repos.auth_check_write),
+    ("GET", f"{_API}/auth-check(?P<write>/write)?", "auth-check", repos.auth_check),
     ("POST", f"{_API}/paths-info/{_REVISION}", "paths-info", reading.paths_info),
     ("GET", f"{_API}/tree/{_REVISION}(?:/(?P<path>.*))?", "tree", reading.tree),
     ("POST", f"{_API}/preupload/{_REVISION}", "preupload", uploads.preupload),
@@ -36,14 +40,15 @@ _TABLE: list[tuple[str, str, str, Handler]] = [
     ("PUT", _OBJECT, "lfs-put", uploads.put),
     ("PUT", rf"{_TRANSFER}/(?P<part>\d+)", "lfs-put", uploads.put_part),
     ("POST", _TRANSFER, "lfs-verify", uploads.complete),
-    ("GET", _OBJECT, "resolve", reading.lfs_object),
     ("GET", f"{_API}/xet-write-token/.+", "xet-token", uploads.xet_write_token),
     ("GET", "/v1/chunks/.+", "xet-chunk", uploads.unknown_chunk),
     ("POST", "/v1/xorb-grants/.+", "xet-chunk", uploads.unknown_chunk),
     ("POST", "/v1/xorbs/default/(?P<hash>[0-9a-f]{64})", "xet-xorb", uploads.put_xorb),
     ("POST", "/v(?P<version>[12])/shards", "xet-shard", uploads.put_shard),
+    ("GET", f"{_CACHE}/{_REVISION}/(?P<path>.+)", "resolve", reading.resolve_cache),
     ("GET", f"{_WEB}/resolve/{_REVISION}/(?P<path>.+)", "resolve", reading.resolve),
 ]
+_CDN_TABLE: list[tuple[str, str, str, Handler]] = [("GET", _OBJECT, "resolve", reading.lfs_object)]
 
 
 class Route(NamedTuple):
@@ -52,9 +57,9 @@ class Route(NamedTuple):
     args: dict[str, str]
 
 
-def find_route(method: str, encoded_path: str, authorization: str) -> Route:
+def find_route(method: str, encoded_path: str, authorization: str, at_cdn: bool) -> Route:
     method = "GET" if method == "HEAD" else method
-    for its_method, pattern, kind, handler in _TABLE:
+    for its_method, pattern, kind, handler in _CDN_TABLE if at_cdn else _TABLE:
         if its_method == method and (match := re.fullmatch(pattern, encoded_path, re.ASCII)):
             args = {name: unquote(value) for name, value in match.groupdict().items() if value}
             grant = re.search(uploads.XET_TOKEN, authorization)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from posixpath import dirname
 
 from uploader.sandbox import refusals
-from uploader.sandbox.link import Link
 from uploader.sandbox.messages import Refused, Reply, Request
 from uploader.sandbox.settings import Access, Role, Settings
 from uploader.sandbox.store import Commit, Repo, Store
@@ -25,7 +24,7 @@ class Site:
     """What lasts as long as the server runs."""
 
     endpoint: str
-    link: Link | None
+    cdn_endpoint: str
     key: bytes = field(default_factory=secrets.token_bytes)
     namespaces_asked_for: set[str] = field(default_factory=set)
 
@@ -40,6 +39,8 @@ class Call:
     """One request on its way to an answer. A check that fails raises `Refused`."""
 
     request: Request
+    # The path and query, as they were sent.
+    target: str
     # The named parts of the URL, decoded.
     args: dict[str, str]
     site: Site
@@ -55,7 +56,9 @@ class Call:
         if token is None or tokens is None:
             return None
         if token not in tokens:
-            raise Refused(Reply.error(401, "Invalid credentials in Authorization header"))
+            raise Refused(refusals.invalid_token())
+        if tokens[token].expired:
+            raise Refused(refusals.expired_token())
         return tokens[token]
 
     def role_in(self, namespace: str) -> Role | None:
@@ -69,30 +72,46 @@ class Call:
         if self.role_in(namespace) != "write":
             raise Refused(Reply.error(403, denial) if self.access() else refusals.not_logged_in())
 
+    def visible_repo(self, repo: Repo | None, asked_id: str) -> Repo:
+        """A private repo looks missing to a caller without access."""
+        role = self.role_in(dirname(repo.id if repo else asked_id))
+        if repo and (role or not repo.private):
+            return repo
+        if self.settings.tokens is not None and self.request.token is None:
+            raise Refused(refusals.not_logged_in({"X-Error-Code": "RepoNotFound"}))
+        raise Refused(refusals.repo_not_found())
+
     def readable_repo(self) -> Repo:
-        role = self.role_in(self._namespace)
-        repo = self.store.find_repo(self.args["type"], self.args["repo"])
-        if repo is None or (repo.private and role is None):
-            is_anonymous = self.settings.tokens is not None and self.request.token is None
-            raise Refused(refusals.repo_not_found(401 if is_anonymous else 404))
+        """The repo in the URL. A former name, or another letter case, is redirected to the present one."""
+        repo_type, asked_id = self.args["type"], self.args["repo"]
+        found = self.store.find_repo(repo_type, asked_id) or self.store.find_renamed(repo_type, asked_id)
+        repo = self.visible_repo(found, asked_id)
+        if repo.id != asked_id:
+            raise Refused(
+                Reply(307, headers={"Location": self.target.replace(f"/{asked_id}", f"/{repo.id}", 1)})
+            )
         return repo
 
-    def writable_repo(self) -> Repo:
-        repo = self.readable_repo()
-        self.require_write(self._namespace, "You don't have the rights to write to this repository")
+    def writable_repo(self, repo: Repo | None = None) -> Repo:
+        """The given repo, or else the one in the URL."""
+        repo = repo or self.readable_repo()
+        self.require_write(dirname(repo.id), "You don't have the rights to write to this repository")
         return repo
 
     def repo_with_storage(self) -> Repo:
         repo = self.writable_repo()
         if self.settings.public_storage_full and not repo.private:
             raise Refused(refusals.public_storage())
+        if self.settings.private_storage_full and repo.private:
+            raise Refused(refusals.private_storage())
         return repo
 
-    def storage_url(self, repo: Repo, *segments: object) -> str:
+    def storage_url(self, repo: Repo, *segments: object, at_cdn: bool = False) -> str:
         """A signed URL, through which LFS content travels without a token."""
         path = "/".join([f"/storage/{repo.type}s/{repo.id}", *map(str, segments)])
         query = f"X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Expires=900&{_SIGNATURE}={self.site.sign(path)}"
-        return f"{self.site.endpoint}{path}?{query}"
+        endpoint = self.site.cdn_endpoint if at_cdn else self.site.endpoint
+        return f"{endpoint}{path}?{query}"
 
     def storage_repo(self) -> Repo:
         """The repo of a request to such a URL."""
@@ -109,10 +128,6 @@ class Call:
         if commit is None:
             raise Refused(refusals.revision_not_found(self.args["revision"]))
         return commit
-
-    @property
-    def _namespace(self) -> str:
-        return dirname(self.args["repo"])
 
 
 def is_true(text: str) -> bool:

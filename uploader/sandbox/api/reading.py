@@ -12,7 +12,8 @@ from uploader.sandbox.api.call import Call, is_true, parsing
 from uploader.sandbox.messages import Refused, Reply
 from uploader.sandbox.store import Entry, Repo, lfs_entry, lfs_pointer
 
-_TOO_MANY_PATHS = 1000
+_MOST_PATHS_IN_A_FORM = 999
+_MOST_PATHS_IN_JSON = 2000
 # Smaller replies have a plain `body`, which a test can read or damage.
 _STREAMED_FROM = 16 * 2**20
 _RANGE = re.compile(r"bytes=(?:(?P<first>\d+)-(?P<last>\d*)|-(?P<tail>\d+))")
@@ -20,8 +21,9 @@ _RANGE = re.compile(r"bytes=(?:(?P<first>\d+)-(?P<last>\d*)|-(?P<tail>\d+))")
 
 def paths_info(call: Call) -> Reply:
     repo = call.readable_repo()
-    paths, expand = _asked_paths(call)
-    if len(paths) >= _TOO_MANY_PATHS:
+    is_json = call.request.headers.get_content_type() == "application/json"
+    paths, expand = _asked_paths(call, is_json)
+    if len(paths) > (_MOST_PATHS_IN_JSON if is_json else _MOST_PATHS_IN_A_FORM):
         return refusals.too_large()
     found = call.store.entries(repo, call.revision(repo).number, paths)
     entries = [found[path] for path in dict.fromkeys(paths) if path and path in found]
@@ -45,9 +47,9 @@ def tree(call: Call) -> Reply:
     return Reply.json([_describe(call, repo, entry, expand) for entry in page], headers=headers)
 
 
-def _asked_paths(call: Call) -> tuple[list[str], bool]:
+def _asked_paths(call: Call, is_json: bool) -> tuple[list[str], bool]:
     with parsing():
-        if call.request.headers.get_content_type() == "application/json":
+        if is_json:
             asked = json.loads(call.request.body)
             paths, expand = asked["paths"], bool(asked.get("expand"))
         else:
@@ -63,7 +65,7 @@ def _page_start(call: Call, repo: Repo) -> tuple[int, str]:
         return call.revision(repo).number, ""
     with parsing():
         number, _, after = urlsafe_b64decode(cursor).decode().partition(":")
-        return int(number), after
+        return call.store.commit(repo, int(number)).number, after
 
 
 def _next_link(call: Call, number: int, after: str) -> str:
@@ -77,7 +79,7 @@ def _next_link(call: Call, number: int, after: str) -> str:
 def _describe(call: Call, repo: Repo, entry: Entry, expand: bool) -> dict[str, object]:
     described: dict[str, object] = {
         "type": "directory" if entry.is_folder else "file",
-        "oid": call.store.git_id(repo, entry, call.settings.blob_hash),
+        "oid": _oid(call, repo, entry),
         "size": entry.size,
         "path": entry.path,
     }
@@ -90,39 +92,71 @@ def _describe(call: Call, repo: Repo, entry: Entry, expand: bool) -> dict[str, o
     return described
 
 
+def _oid(call: Call, repo: Repo, entry: Entry) -> str:
+    if not entry.is_folder or call.settings.folder_ids == "git":
+        return call.store.git_id(repo, entry, call.settings.blob_hash)
+    if call.settings.folder_ids == "empty":
+        return ""
+    while entry.is_folder:
+        [entry] = call.store.children(repo, entry.born, entry.path, limit=1)
+    return entry.lfs or entry.oid
+
+
 def resolve(call: Call) -> Reply:
+    """Serves a private regular file, and redirects for the rest: to the CDN for LFS, else to the cache."""
+    return _resolve(call, is_cache=False)
+
+
+def resolve_cache(call: Call) -> Reply:
+    return _resolve(call, is_cache=True)
+
+
+def _resolve(call: Call, is_cache: bool) -> Reply:
     repo = call.readable_repo()
+    if call.settings.egress_used_up:
+        return refusals.egress_limit()
     commit = call.revision(repo)
     entry = call.store.file(repo, commit.number, call.args["path"])
     if entry is None:
         reply = refusals.entry_not_found()
     elif entry.lfs:
-        location = f"{call.storage_url(repo, entry.lfs)}&commit={commit.oid}"
+        location = f"{call.storage_url(repo, entry.lfs, at_cdn=True)}&commit={commit.oid}"
         linked = {"X-Linked-ETag": f'"{entry.lfs}"', "X-Linked-Size": str(entry.size)}
         reply = Reply(302, headers={"Location": location, **linked})
+    elif repo.private or is_cache:
+        etag = call.store.git_id(repo, entry, call.settings.blob_hash)
+        reply = _content(call, repo, entry, etag, _RANGE.fullmatch(call.request.headers.get("Range", "")))
     else:
-        reply = _content(call, repo, entry, call.store.git_id(repo, entry, call.settings.blob_hash))
+        location = f"/api/resolve-cache/{repo.type}s/{repo.id}/{commit.oid}/{quote(entry.path, safe='')}"
+        reply = Reply(307, headers={"Location": location})
     reply.headers["X-Repo-Commit"] = commit.oid
     return reply
 
 
 def lfs_object(call: Call) -> Reply:
-    repo, sha256 = call.storage_repo(), call.args["oid"]
+    """The CDN's one call. Its errors are a gateway's, with none of the Hub's words."""
+    repo, sha256, headers = call.storage_repo(), call.args["oid"], call.request.headers
     size = call.store.object_size(repo, sha256)
     if size is None:
-        return Reply.error(404, "No such object")
-    reply = _content(call, repo, lfs_entry("", sha256, size), sha256)
-    # The real storage is another host. Here 1.x follows the redirect, and looks for the commit at its end.
+        return Reply.gateway(403)
+    asked = (
+        None if "gzip" in headers.get("Accept-Encoding", "") else _RANGE.fullmatch(headers.get("Range", ""))
+    )
+    is_bounded = asked and (asked["last"] or asked["tail"])
+    if size > call.settings.max_unbounded_download and call.request.method == "GET" and not is_bounded:
+        return Reply.gateway(400)
+    reply = _content(call, repo, lfs_entry("", sha256, size), sha256, asked)
+    # 1.x takes another port for the same host, follows the redirect, and looks for the commit at its end.
     if commit := call.parameter("commit"):
         reply.headers["X-Repo-Commit"] = commit
     return reply
 
 
-def _content(call: Call, repo: Repo, entry: Entry, etag: str) -> Reply:
+def _content(call: Call, repo: Repo, entry: Entry, etag: str, asked: re.Match[str] | None) -> Reply:
     reply = Reply(200, headers={"ETag": f'"{etag}"', "Accept-Ranges": "bytes"})
     reply.headers["Content-Type"] = "application/octet-stream"
     start, stop = 0, entry.size
-    if asked := _RANGE.fullmatch(call.request.headers.get("Range", "")):
+    if asked:
         start, stop = _bounds(asked, entry.size)
         reply.status = 206
         reply.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{entry.size}"

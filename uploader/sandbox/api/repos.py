@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from posixpath import dirname
+from typing import Any
 
 from uploader.sandbox import committing, refusals
 from uploader.sandbox.api.call import Call, parsing
-from uploader.sandbox.messages import Reply, Request
+from uploader.sandbox.messages import Refused, Reply, Request
 from uploader.sandbox.settings import Access
-from uploader.sandbox.store import Commit, Repo
+from uploader.sandbox.store import MAIN, Commit, Repo
 
 _OPEN_USER = "sandbox"
 _MOST_SIBLINGS = 100_000
@@ -21,39 +22,37 @@ def whoami(call: Call) -> Reply:
     access = _open_access(call) if call.settings.tokens is None else call.access()
     if access is None:
         return refusals.not_logged_in()
+    orgs: list[dict[str, object]] = []
+    for name, role in access.orgs.items():
+        policies = list(access.restrictions.get(name, ()))
+        restrictions = {"securityRestrictions": policies} if policies else {}
+        orgs.append({"type": "org", "name": name, "roleInOrg": role, **restrictions})
     return Reply.json(
         {
             "type": "user",
             "name": access.user,
             "fullname": access.user,
-            "orgs": [{"type": "org", "name": name, "roleInOrg": role} for name, role in access.orgs.items()],
+            "orgs": orgs,
             "auth": {"type": "access_token", "accessToken": {"displayName": "sandbox", "role": access.role}},
         }
     )
 
 
 def auth_check(call: Call) -> Reply:
-    call.readable_repo()
-    return Reply(200, b"OK")
-
-
-def auth_check_write(call: Call) -> Reply:
-    call.writable_repo()
+    if not call.settings.has_auth_check:
+        return Reply.error(404, "Not Found")
+    repo = call.readable_repo()
+    if "write" in call.args:
+        call.writable_repo(repo)
     return Reply(200, b"OK")
 
 
 def create(call: Call) -> Reply:
-    access = call.access()
     with parsing():
         asked = json.loads(call.request.body)
-        namespace = asked.get("organization") or (access.user if access else _OPEN_USER)
-        repo_id, repo_type = f"{namespace}/{asked['name']}", asked.get("type") or "model"
-        private = bool(asked.get("private")) or asked.get("visibility") == "private"
-        is_valid = _NAME.fullmatch(namespace) and _NAME.fullmatch(asked["name"])
-    if not is_valid or repo_type not in ("model", "dataset"):
-        return Reply.error(400, f"Cannot create a {repo_type} repo named {repo_id}")
-    denial = f'You don\'t have the rights to create a {repo_type} under the namespace "{namespace}"'
-    call.require_write(namespace, denial)
+        repo_type, repo_id = _repo_in_body(call, asked)
+        private = bool(_asked_privacy(call, asked))
+    _check_new_id(call, repo_type, repo_id)
     repo, is_new = committing.create_repo(call.store, repo_type, repo_id, private)
     url = call.site.endpoint + repo.url_path
     if is_new:
@@ -62,8 +61,45 @@ def create(call: Call) -> Reply:
     return Reply.json({"error": text, "url": url}, 409, {"X-Error-Message": text})
 
 
-def repo_to_create(request: Request) -> str | None:
-    """For the log, since this call's URL names no repo. `create` is what reports a malformed body."""
+def delete(call: Call) -> Reply:
+    with parsing():
+        repo_type, repo_id = _repo_in_body(call, json.loads(call.request.body))
+    repo = call.visible_repo(call.store.find_repo(repo_type, repo_id), repo_id)
+    call.store.delete_repo(call.writable_repo(repo))
+    return Reply(200, b"OK")
+
+
+def move(call: Call) -> Reply:
+    with parsing():
+        asked = json.loads(call.request.body)
+        repo_type, old_id, new_id = str(asked["type"]), str(asked["fromRepo"]), str(asked["toRepo"])
+    repo = call.writable_repo(call.visible_repo(call.store.find_repo(repo_type, old_id), old_id))
+    _check_new_id(call, repo_type, new_id)
+    if not call.store.rename(repo, new_id):
+        return Reply.error(409, f"A {repo_type} repo named {new_id} already exists")
+    return Reply(200, b"OK")
+
+
+def update_settings(call: Call) -> Reply:
+    repo = call.writable_repo()
+    with parsing():
+        private = _asked_privacy(call, json.loads(call.request.body))
+    if private is not None:
+        call.store.set_private(repo, private)
+    return Reply.json({})
+
+
+def squash(call: Call) -> Reply:
+    repo = call.writable_repo()
+    if call.args["revision"] not in MAIN:
+        return refusals.revision_not_found(call.args["revision"])
+    with parsing():
+        message = str(json.loads(call.request.body)["message"])
+    return Reply.json({"commitId": call.store.squash(repo, message).oid})
+
+
+def repo_to_log(request: Request) -> str | None:
+    """The repo to create or delete, which the URL does not name. The handler reports a malformed body."""
     try:
         asked = json.loads(request.body)
         return f"{asked['organization']}/{asked['name']}" if asked["organization"] else None
@@ -94,6 +130,28 @@ def info(call: Call) -> Reply:
 def validate_yaml(call: Call) -> Reply:
     """Accepts any front matter: the standard library cannot parse YAML."""
     return Reply.json({"errors": [], "warnings": []})
+
+
+def _repo_in_body(call: Call, asked: dict[str, Any]) -> tuple[str, str]:
+    """Its type and id. A bare name is in the caller's own namespace."""
+    access = call.access()
+    user = access.user if access else _OPEN_USER
+    return str(asked.get("type") or "model"), f"{asked.get('organization') or user}/{asked['name']}"
+
+
+def _asked_privacy(call: Call, asked: dict[str, Any]) -> bool | None:
+    """Older clients send `private`, and newer ones `visibility`."""
+    if call.settings.reads_visibility and "visibility" in asked:
+        return bool(asked["visibility"] == "private")
+    return asked.get("private")
+
+
+def _check_new_id(call: Call, repo_type: str, repo_id: str) -> None:
+    namespace, _, name = repo_id.partition("/")
+    if not (_NAME.fullmatch(namespace) and _NAME.fullmatch(name) and repo_type in ("model", "dataset")):
+        raise Refused(Reply.error(400, f"Cannot create a {repo_type} repo named {repo_id}"))
+    denial = f'You don\'t have the rights to create a {repo_type} under the namespace "{namespace}"'
+    call.require_write(namespace, denial)
 
 
 def _open_access(call: Call) -> Access:

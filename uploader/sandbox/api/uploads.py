@@ -61,8 +61,10 @@ def batch(call: Call) -> Reply:
         return Reply.json(
             {"transfer": "xet", "objects": [{"oid": oid, "size": size} for oid, size in objects]}
         )
-    offers = [_offer(call, repo, oid, size, "multipart" in transfers) for oid, size in objects]
-    return Reply.json({"transfer": "basic", "objects": offers})
+    takes_parts = "multipart" in transfers
+    offers = [_offer(call, repo, oid, size, takes_parts) for oid, size in objects]
+    has_parts = takes_parts and any(size > call.settings.multipart_from for _, size in objects)
+    return Reply.json({"transfer": "multipart" if has_parts else "basic", "objects": offers})
 
 
 def put(call: Call) -> Reply:
@@ -72,14 +74,16 @@ def put(call: Call) -> Reply:
 def put_part(call: Call) -> Reply:
     call.storage_repo()
     upload = _upload(call)
-    upload.file.replace(_part_file(call, int(call.args["part"])))
+    upload.file.replace(_part_file(call, int(call.args["part"]), str(upload.sha256)))
     return Reply(200, headers={"ETag": f'"{upload.sha256}"'})
 
 
 def complete(call: Call) -> Reply:
+    """Joins the parts that the client lists, each by its number and the ETag that it was given."""
     repo = call.storage_repo()
     with parsing():
-        parts = [_part_file(call, int(part["partNumber"])) for part in json.loads(call.request.body)["parts"]]
+        listed = json.loads(call.request.body)["parts"]
+        parts = [_part_file(call, int(part["partNumber"]), part["etag"].strip('"')) for part in listed]
     if not all(part.exists() for part in parts):
         # The parts are gone if this is a retry after a lost reply.
         is_done = call.store.object_size(repo, call.args["oid"]) is not None
@@ -102,14 +106,21 @@ def verify(call: Call) -> Reply:
 
 
 def _object(item: dict[str, str]) -> tuple[str, int]:
-    if not re.fullmatch("[0-9a-f]{64}", item["oid"]):
-        raise ValueError("an oid is a SHA-256 in hex")
-    return item["oid"], int(item["size"])
+    return _sha256(item["oid"]), int(item["size"])
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", text):
+        raise ValueError("not a SHA-256 in hex")
+    return text
 
 
 def _offer(call: Call, repo: Repo, oid: str, size: int, takes_parts: bool) -> dict[str, object]:
     if call.store.object_size(repo, oid) == size:
         return {"oid": oid, "size": size}
+    if size > call.settings.max_file_size:
+        message = f"Maximum individual file size is {call.settings.max_file_size} bytes"
+        return {"oid": oid, "size": size, "error": {"code": 422, "message": message}}
     in_parts = takes_parts and size > call.settings.multipart_from
     upload = _multipart(call, repo, oid, size) if in_parts else {"href": call.storage_url(repo, oid)}
     check = {"href": f"{call.site.endpoint}{repo.url_path}.git/info/lfs/objects/verify"}
@@ -118,7 +129,8 @@ def _offer(call: Call, repo: Repo, oid: str, size: int, takes_parts: bool) -> di
 
 def _multipart(call: Call, repo: Repo, oid: str, size: int) -> dict[str, object]:
     transfer = secrets.token_hex(8)
-    part_size = max(min(call.settings.multipart_from, _LARGEST_PART), size // _MOST_PARTS + 1)
+    usual_size = max(min(call.settings.multipart_from, _LARGEST_PART), size // _MOST_PARTS + 1)
+    part_size = call.settings.part_size or usual_size
     numbers = range(1, len(range(0, size, part_size)) + 1)
     urls = {f"{number:05}": call.storage_url(repo, oid, transfer, number) for number in numbers}
     return {
@@ -132,8 +144,8 @@ def _upload(call: Call) -> Upload:
     return call.request.upload
 
 
-def _part_file(call: Call, number: int) -> Path:
-    return call.store.parts / f"{call.args['transfer']}-{number}"
+def _part_file(call: Call, number: int, etag: str) -> Path:
+    return call.store.parts / f"{call.args['transfer']}-{number}-{_sha256(etag)}"
 
 
 def _keep(call: Call, repo: Repo, upload: Upload) -> Reply:
@@ -175,8 +187,9 @@ def put_shard(call: Call) -> Reply:
     for xorb in {term.xorb for terms in files.values() for term in terms}:
         if not (call.store.xorbs / xorb).exists():
             return Reply.error(400, f"The shard refers to xorb {xorb}, which was not uploaded")
-    with call.store.transaction():
-        call.store.add_xet_files(repo, files)
+    if not call.settings.xet_forgets_uploads:
+        with call.store.transaction():
+            call.store.add_xet_files(repo, files)
     if call.args["version"] == "1":
         return Reply.json({"result": 1})
     return Reply(200, b'{"type": "result"}\n', {"Content-Type": "application/x-ndjson"})
