@@ -40,6 +40,7 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict uploader
+	$(BIN)/lint-imports
 	$(BIN)/uploader check --strict --require-manifest manifests examples
 
 bench: $(VENV)/.installed

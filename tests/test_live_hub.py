@@ -21,7 +21,7 @@ from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
 from uploader.progress import Progress
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, open_session
 
 pytestmark = pytest.mark.hub
 
@@ -68,9 +68,9 @@ def scratch(request, monkeypatch):
             monkeypatch.setenv(name, value)
     else:
         request.getfixturevalue("hub")
-    with Progress() as progress, open_hub(HubOptions(None, 600, 300), progress) as client:
-        place = Scratch(client, Repo(LIVE_REPO or "lab/data", "dataset"))
-        client.ensure(place.repo, private=True)
+    with Progress() as progress, open_session(HubOptions(None, 600, 300), progress) as session:
+        place = Scratch(session.hub, Repo(LIVE_REPO or "lab/data", "dataset"))
+        session.hub.ensure(place.repo, private=True)
         yield place
         place.remove()
 

@@ -1,8 +1,6 @@
-"""`apply`: resolve, commit, verify, record."""
+"""`apply`: upload a round, prove that it is on the Hub, and write the resolved manifest."""
 
-import shutil
 import socket
-import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +8,11 @@ from typing import Any
 
 from uploader.commands.common import Verdict, collecting, resolved_path, root_of
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.cache import Cache, state_folder
-from uploader.disk.hasher import Hasher
+from uploader.disk.cache import state_folder
 from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
-from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Reroute
@@ -29,11 +25,11 @@ from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
-from uploader.remote.round import RemoteRound
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, Session, open_session
 from uploader.text import counted
-from uploader.upload.run import Run
-from uploader.upload.tools import ApplyOptions, Tools
+from uploader.upload.run import ApplyOptions, run_pass
+from uploader.verdict.fates import Fates, State
+from uploader.verdict.rows import PassLog, resolved_after
 
 
 @dataclass(kw_only=True)
@@ -102,74 +98,61 @@ def apply(
             stack.enter_context(
                 IdleMonitor(idle, phase=lambda: "upload", remaining=progress.left_to_upload, say=progress.say)
             )
-            _upload(
-                result, outputs, resolved_file, options, progress, ApplyOptions(keep_going, overwrite, delete)
-            )
+            session = stack.enter_context(open_session(options, progress, loaded, state_folder(outputs.root)))
+            make_pass(result, session, outputs, resolved_file, ApplyOptions(keep_going, overwrite, delete))
         if result.problems and result.exit_code is not ExitCode.USAGE:
             notify(_failure_message(result), notify_cmd, say=progress.say)
     return passed(result)
 
 
-def _upload(
+def make_pass(
+    result: ApplyResult,
+    session: Session,
+    outputs: Outputs,
+    resolved_file: ResolvedFile,
+    options: ApplyOptions,
+) -> None:
+    """Run one pass, and put its outcome into `result` and the resolved manifest, however it ends."""
+    resolved_file.load()
+    if isinstance(resolved_file.damage, NewerResolved):
+        raise UploaderError.of(resolved_file.damage_problem())
+    fates, log, progress = Fates(), PassLog(), session.progress
+    try:
+        with collecting(result):
+            run_pass(session, outputs, resolved_file, options, fates, log)
+    except BaseException:
+        # Transfers must not go on, nor fates change, while they are written down.
+        session.hub.connection.close()
+        raise
+    finally:
+        result.add(*fates.problems(was_cut_short=bool(result.problems)))
+        progress.stage("writing the resolved manifest")
+        with RoundLock(state_folder(outputs.root), str(resolved_file.path), 0, progress.say).held():
+            _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
+
+
+def _write_down(
     result: ApplyResult,
     outputs: Outputs,
     resolved_file: ResolvedFile,
-    options: HubOptions,
-    progress: Progress,
-    switches: ApplyOptions,
+    fates: Fates,
+    log: PassLog,
+    endpoint: str,
 ) -> None:
-    manifest, state = outputs.rules.manifest, state_folder(outputs.root)
-    cache, watchdog = Cache(state, progress.say), Watchdog(options.stall_timeout)
-    turn = RoundLock(
-        state,
-        f"{options.sandbox_folder or options.endpoint}/{manifest.round}",
-        options.retry_budget,
-        progress.say,
-    )
-    scratch = state / "scratch" / uuid.uuid4().hex
-    run = None
-    try:
-        with collecting(result), open_hub(options, progress, manifest) as hub:
-            resolved_file.load()
-            if isinstance(resolved_file.damage, NewerResolved):
-                raise UploaderError.of(resolved_file.damage_problem())
-            remote, hasher = (
-                RemoteRound(hub, manifest, cache),
-                Hasher(outputs.root, cache, watchdog, scan=True),
-            )
-            run = Run(
-                Tools(remote, hasher, watchdog, turn, progress, scratch, switches), outputs, resolved_file
-            )
-            run.carry_out()
-    finally:
-        watchdog.abandon()
-        cache.close()
-        shutil.rmtree(scratch, ignore_errors=True)
-        if run:
-            progress.stage("writing the resolved manifest")
-            with RoundLock(state, str(resolved_file.path), 0, progress.say).held():
-                _record(result, run, options.endpoint)
-
-
-def _record(result: ApplyResult, run: Run, endpoint: str) -> None:
-    findings, delivery = run.findings, run.delivery
-    result.add(*run.problems)
-
     def change(previous: Resolved | None) -> Resolved:
-        resolved = findings.resolved(previous, endpoint, has_passed=run.is_finished and not result.problems)
+        resolved = resolved_after(
+            previous, outputs.rules, outputs.scope, fates, log, endpoint, has_passed=not result.problems
+        )
         result.files, result.complete, result.reroutes = resolved.files, resolved.complete, resolved.reroutes
         return resolved
 
-    result.add(*run.resolved_file.update(change))
-    result.resolved, result.complete = run.resolved_file.path, result.complete and not result.problems
-    held, failed = (findings.claims.held, findings.claims.failed) if findings.claims else ({}, {})
-    result.disk = findings.disk.file_count + len(held) + len(failed)
-    result.matched = len((delivery.verified.keys() | held.keys()) - delivery.failed.keys()) + len(
-        findings.disk.discarded
-    )
-    result.sent_files, result.sent_bytes = len(delivery.sent), sum(list(delivery.sent.values()))
-    result.commits, result.created, result.deleted = len(delivery.commits), delivery.created, run.deleted
-    result.suggested_rule = suggested_rule(findings.rules.manifest, findings.disk)
+    result.add(*resolved_file.update(change))
+    result.resolved, result.complete = resolved_file.path, result.complete and not result.problems
+    result.disk, result.matched = fates.counts()
+    result.sent_files, result.sent_bytes = len(fates.sent), sum(list(fates.sent.values()))
+    result.commits, result.created = len(log.commits), log.created
+    result.deleted = [item.path for item in fates.files_in(State.DELETED)]
+    result.suggested_rule = suggested_rule(outputs.rules.manifest, fates.disk)
 
 
 def _failure_message(result: ApplyResult) -> str:

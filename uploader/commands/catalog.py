@@ -1,19 +1,17 @@
 """A round's records, each pinned to its commit: what `locate`, `report` and `fetch` work from."""
 
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from uploader.commands.common import RoundResult, resolved_path
-from uploader.disk.cache import Cache, state_folder
+from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.formats.ledger import Ledger
-from uploader.formats.record import Entry, Reroute
+from uploader.formats.record import Reroute
 from uploader.formats.resolved import DISCARDED, FileRow, Resolved
-from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
@@ -22,10 +20,9 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
-from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, open_hub
-from uploader.verdict.claims import NO_RECORDS, claims_in
-from uploader.verdict.missing import missing_problems
+from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.verdict.rows import recorded_discard_rows
+from uploader.verdict.tree import NO_RECORDS, RoundTree
 
 # With a resolved manifest to fall back on, the Hub gets this long.
 _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
@@ -42,7 +39,7 @@ class Catalog:
     damage: list[Problem] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.entries: dict[str, Entry] = claims_in(self.rules, Scope(), self.ledger, self.resolved)
+        self.entries = self.tree().recorded
         self.ties = self.ledger.ties if self.ledger else {}
 
     def discards(self) -> list[FileRow]:
@@ -62,8 +59,8 @@ class Catalog:
             {reroute for source in (self.ledger, self.resolved) if source for reroute in source.reroutes}
         )
 
-    def missing(self) -> list[Problem]:
-        return missing_problems(self.rules, Scope(), ClassifiedTree(), self.entries)
+    def tree(self, scope: Scope | None = None) -> RoundTree:
+        return RoundTree(self.rules, scope or Scope(), ClassifiedTree(), self.ledger, self.resolved)
 
     def url(self, repo: Repo, verb: str, revision: str, path: str) -> str:
         base = "sandbox:" if self.endpoint == SANDBOX_ENDPOINT else self.endpoint
@@ -81,13 +78,10 @@ def local_resolved(
     return loaded
 
 
-def read_catalog(
-    hub: Hub, manifest: Manifest, local: Resolved | None, progress: Progress
-) -> tuple[Catalog, RemoteRound]:
-    progress.stage("reading the round's records")
-    with closing(Cache(state_folder(), progress.say)) as cache:
-        remote = RemoteRound(hub, manifest, cache)
-        remote.refresh()
+def read_catalog(session: Session, manifest: Manifest, local: Resolved | None) -> tuple[Catalog, RemoteRound]:
+    session.progress.stage("reading the round's records")
+    hub, remote = session.hub, session.round(manifest)
+    remote.refresh()
     remote.pin()
     ours = local if local and local.endpoint == hub.endpoint else None
     catalog = Catalog(
@@ -110,8 +104,8 @@ def catalog_even_offline(
         )
         options = replace(options, retry_budget=budget, stall_timeout=stall)
     try:
-        with open_hub(options, progress, manifest) as hub:
-            return read_catalog(hub, manifest, local, progress)[0]
+        with open_session(options, progress, manifest, state_folder()) as session:
+            return read_catalog(session, manifest, local)[0]
     except (HubFailure, UploaderError) as error:
         if not local or (isinstance(error, UploaderError) and error.problems != [NO_RECORDS]):
             raise

@@ -11,7 +11,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.consolidate import Consolidation, estimated_seconds, estimated_shards, sort_files
 from uploader.remote.prefix import Prefix
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, open_session
 from uploader.text import counted, human_duration
 
 
@@ -52,7 +52,8 @@ def consolidate(
         place = Prefix.of(repo, type, prefix)
         if commits_per_hour < 1:
             raise usage_error("--commits-per-hour has to be at least 1.")
-        with open_hub(HubOptions(sandbox, retry_budget, stall_timeout), progress) as hub:
+        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress) as session:
+            hub = session.hub
             snapshot, files = place.read(hub, progress)
             packable, left = sort_files(files)
             shards = estimated_shards(packable)

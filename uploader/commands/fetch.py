@@ -21,9 +21,8 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.remote.restore import Restored, Restorer
-from uploader.remote.session import HubOptions, open_hub
-from uploader.verdict.claims import aside_warnings
-from uploader.verdict.fates import race
+from uploader.remote.session import HubOptions, open_session
+from uploader.verdict.conflicts import race
 
 
 @dataclass(kw_only=True)
@@ -157,20 +156,17 @@ def _download(
 ) -> None:
     manifest = load_manifest(result.manifest)
     result.round, scope = manifest.round, Scope.of(manifest, only, artifact)
-    with Progress(say) as progress, open_hub(options, progress, manifest) as hub:
-        catalog, remote = read_catalog(
-            hub, manifest, local_resolved(result, manifest, resolved, options), progress
-        )
-        chosen = {path: entry for path, entry in catalog.entries.items() if scope.has(path, entry.artifact)}
-        result.add(
-            *catalog.damage, *aside_warnings(catalog.ledger, scope), *scope.unmatched(lambda: list(chosen))
-        )
+    with Progress(say) as progress, open_session(options, progress, manifest, state_folder()) as session:
+        catalog, remote = read_catalog(session, manifest, local_resolved(result, manifest, resolved, options))
+        tree = catalog.tree(scope)
+        chosen = dict(tree.recorded)
+        result.add(*catalog.damage, *tree.aside_warnings(), *tree.unmatched())
         result.add(
             *(replace(race(tied), path=path) for path, tied in catalog.ties.items() if chosen.pop(path, None))
         )
         if not scope.is_narrow:
-            result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in catalog.missing()))
-        restorer = Restorer(hub, progress)
+            result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in tree.missing()))
+        restorer = Restorer(session.hub, progress)
         try:
             get(restorer, sorted(chosen.values(), key=lambda entry: entry.path))
             # Where history was squashed, the head may still have the bytes.

@@ -14,7 +14,7 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions
-from uploader.verdict.fates import race
+from uploader.verdict.conflicts import race
 
 CONFLICTING = "conflict"
 

@@ -30,7 +30,7 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
-from uploader.verdict.missing import missing_problems
+from uploader.verdict.tree import RoundTree
 
 
 class RuleTotal(NamedTuple):
@@ -112,32 +112,18 @@ def plan(
             raise UploaderError.of(absent)
         else:
             disk = outputs.of_disk(Watchdog(STALL_TIMEOUT))
-        elsewhere = _uploaded_elsewhere(result, resolved_file, scope, disk) if outroot_listing is None else []
-        result.add(*disk.problems, *missing_problems(outputs.rules, scope, disk, elsewhere))
-        result.add(
-            *scope.unmatched(lambda: [*disk.judged_paths(), *elsewhere]), *packing_advice(disk.declared)
-        )
+        previous = resolved_file.load() if outroot_listing is None else None
+        if resolved_file.damage:
+            result.add(resolved_file.damage_problem(ExitCode.OK))
+        tree = RoundTree(outputs.rules, scope, disk, None, previous)
+        result.add(*disk.problems, *tree.missing(), *tree.unmatched(), *packing_advice(disk.declared))
         if not scope.is_narrow:
             result.add(
                 *(w for w in near_misses(loaded, disk, among_declared=True) if w not in result.warnings)
             )
-        result.uploaded_before = len(elsewhere)
+        result.uploaded_before = len(tree.elsewhere)
         _summarize(result, loaded, disk)
     return passed(result)
-
-
-def _uploaded_elsewhere(
-    result: PlanResult, file: ResolvedFile, scope: Scope, disk: ClassifiedTree
-) -> list[str]:
-    resolved = file.load()
-    if file.damage:
-        result.add(file.damage_problem(ExitCode.OK))
-    if not resolved:
-        return []
-    on_disk = disk.judged_paths()
-    return [
-        row.path for row in resolved.claims() if row.path not in on_disk and scope.has(row.path, row.artifact)
-    ]
 
 
 def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> None:

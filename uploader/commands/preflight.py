@@ -2,14 +2,13 @@
 
 import math
 from concurrent.futures import wait
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.cache import Cache, state_folder
+from uploader.disk.cache import state_folder
 from uploader.disk.census_file import CensusStore
 from uploader.errors import passed, usage_error
 from uploader.formats.blobs import Repo
@@ -25,7 +24,7 @@ from uploader.progress import Progress, Say
 from uploader.remote.chains import ChainRepo
 from uploader.remote.headroom import Headroom, RepoRoom, promised_files, with_records
 from uploader.remote.probe import probe as probe_chain
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, open_session
 from uploader.threads import spawn
 
 
@@ -64,13 +63,15 @@ def preflight(
 ) -> PreflightResult:
     """Check that a round can be uploaded. `files` holds for the chains named in `repo`, or else for each."""
     result = PreflightResult(manifest=str(manifest), rehearsal=sandbox is not None)
-    with collecting(result), Progress(say) as progress, closing(Cache(state_folder(), progress.say)) as cache:
+    with collecting(result), Progress(say) as progress:
         if (files or 0) < 0 or not 0 < time_limit < math.inf:
             raise usage_error("--files takes a number from 0 up, and --time-limit seconds above 0.")
         loaded = load_manifest(manifest)
         result.round, result.needed = loaded.round, _needs(loaded, files, listed(repo))
-        store = CensusStore(cache, None if census is None else Path(census).expanduser())
-        with open_hub(HubOptions(sandbox, retry_budget, stall_timeout), progress, loaded) as hub:
+        options = HubOptions(sandbox, retry_budget, stall_timeout)
+        with open_session(options, progress, loaded, state_folder()) as session:
+            hub = session.hub
+            store = CensusStore(session.cache, None if census is None else Path(census).expanduser())
             progress.stage("checking the token and the repos")
             identity = hub.identity()
             result.user = identity.name

@@ -124,7 +124,7 @@ def _faults(catalog: Catalog) -> Iterator[str]:
         row.status for row in rows if row.status not in (UPLOADED, DISCARDED)
     ).items():
         yield f"{counted(number, 'file')} {status}"
-    if missing := catalog.missing():
+    if missing := catalog.tree().missing():
         yield f"{len(missing):,} missing"
     if catalog.ties:
         yield f"{counted(len(catalog.ties), 'file')} in conflict"

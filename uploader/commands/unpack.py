@@ -17,7 +17,7 @@ from uploader.progress import Progress, Say
 from uploader.remote.consolidate import is_record, pack_files
 from uploader.remote.prefix import Prefix
 from uploader.remote.restore import Restorer
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, open_session
 from uploader.remote.snapshot import RepoSnapshot
 from uploader.threads import in_parallel
 
@@ -44,7 +44,8 @@ def unpack(
     with collecting(result), Progress(say) as progress:
         place, destination = Prefix.of(repo, type, prefix), destination_at(to, overwrite)
         result.to = destination.folder
-        with open_hub(HubOptions(sandbox, retry_budget, stall_timeout), progress) as hub:
+        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress) as session:
+            hub = session.hub
             snapshot, files = place.read(hub, progress)
             for path, error in snapshot.packs.damaged.items():
                 message = f"this shard is damaged: {error}. Restore it from the repo's history."

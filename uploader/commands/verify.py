@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from uploader.commands.common import Verdict, collecting, resolved_path, root_if_known, root_spellings
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.cache import Cache
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.hasher import Hasher
 from uploader.disk.listing import Listing, read_listing
@@ -12,7 +11,6 @@ from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
-from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.formats.blobs import Blob
 from uploader.formats.resolved import Resolved
@@ -24,11 +22,12 @@ from uploader.progress import Progress, Say
 from uploader.remote.chains import exposure
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
-from uploader.remote.session import HubOptions, open_hub
+from uploader.remote.session import HubOptions, Session, open_session
 from uploader.text import counted
-from uploader.verdict.audit import audit
-from uploader.verdict.claims import NO_RECORDS, aside_warnings, claims_in, off_disk
-from uploader.verdict.missing import missing_problems
+from uploader.upload.run import closing_watchdog
+from uploader.verdict.audit import check_claims, check_disk, divided_models
+from uploader.verdict.fates import Fates
+from uploader.verdict.tree import NO_RECORDS, RoundTree
 
 
 @dataclass(kw_only=True)
@@ -76,80 +75,75 @@ def verify(
                 raise UploaderError.of(*filter(None, [outputs.absent_root()]))
             result.scope = "records"
             progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
-        with open_hub(options, progress, loaded) as hub:
+        with open_session(options, progress, loaded) as session, closing_watchdog(stall_timeout) as watchdog:
             previous = resolved_file.load()
             if resolved_file.damage:
                 raise UploaderError.of(resolved_file.damage_problem())
-            remote, watchdog = RemoteRound(hub, loaded, Cache(None, progress.say)), Watchdog(stall_timeout)
-            try:
-                _Verification(result, outputs, remote, watchdog, progress).run(
-                    listing, has_disk, previous, deep
-                )
-            finally:
-                watchdog.abandon()
+            fates = Fates()
+            fates.declare(
+                outputs.of_disk(watchdog)
+                if has_disk
+                else outputs.of_listing(listing.tree if listing else Tree())
+            )
+            result.suggested_rule = suggested_rule(loaded, fates.disk)
+            hasher = Hasher(outputs.root, session.cache, watchdog, scan=False) if has_disk else None
+            with collecting(result):
+                known = _hashes(hasher, fates, progress) if hasher else _listed(fates.disk, listing)
+                _compare(session, outputs, previous, known, hasher, fates, deep=deep)
+                if hasher:
+                    fates.report(outputs.changes_since(fates.disk, hasher, watchdog))
+                fates.conclude()
+            result.add(*fates.problems(was_cut_short=bool(result.problems)))
+            result.disk, result.matched = fates.counts()
     return passed(result)
 
 
-@dataclass
-class _Verification:
-    result: VerifyResult
-    outputs: Outputs
-    remote: RemoteRound
-    watchdog: Watchdog
-    progress: Progress
-
-    def run(self, listing: Listing | None, has_disk: bool, previous: Resolved | None, deep: bool) -> None:
-        result, rules, scope = self.result, self.outputs.rules, self.outputs.scope
-        hasher = Hasher(self.outputs.root, Cache(None, self.progress.say), self.watchdog, scan=False)
-        disk = (
-            self.outputs.of_disk(self.watchdog)
-            if has_disk
-            else self.outputs.of_listing(listing.tree if listing else Tree())
+def _compare(
+    session: Session,
+    outputs: Outputs,
+    previous: Resolved | None,
+    known: dict[str, Blob],
+    hasher: Hasher | None,
+    fates: Fates,
+    *,
+    deep: bool,
+) -> None:
+    rules, scope, remote = outputs.rules, outputs.scope, session.round(outputs.rules.manifest)
+    session.progress.stage("comparing with the Hub")
+    remote.refresh()
+    tree = RoundTree(rules, scope, fates.disk, remote.ledger, previous)
+    check_disk(remote, tree, known, hasher, fates)
+    check_claims(remote, rules, tree.elsewhere.values(), fates)
+    held = [fate.entry for _, fate in fates.items() if fate.is_safe and fate.entry]
+    fates.report([*divided_models(held), *remote.records.damage(ExitCode.HUB_MISMATCH), *_exposures(remote)])
+    if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path)]:
+        message = (
+            f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record on the Hub. "
+            "Run `uploader apply` here."
         )
-        result.add(*disk.problems)
-        result.disk, result.suggested_rule = disk.file_count, suggested_rule(rules.manifest, disk)
-        self.progress.stage("reading the round's records")
-        self.remote.refresh()
-        claims = claims_in(rules, scope, self.remote.ledger, previous)
-        known = self._hashes(disk, hasher) if has_disk else _listed(disk, listing)
-        self.progress.stage("comparing with the Hub")
-        checked = audit(self.remote, rules, disk, claims, known, hasher if has_disk else None)
-        elsewhere = off_disk(claims, disk)
-        result.add(*checked.problems, *self.remote.records.damage(ExitCode.HUB_MISMATCH), *self._exposures())
-        if unrecorded := [path for path in claims if not self.remote.ledger.knows(path)]:
-            message = (
-                f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record on the Hub. "
-                "Run `uploader apply` here."
-            )
-            result.add(Problem("unrecorded", message, ExitCode.OK))
-        result.add(*aside_warnings(self.remote.ledger, scope))
-        result.add(*scope.unmatched(lambda: [*disk.judged_paths(), *elsewhere]))
-        if claims or disk.file_count:
-            result.add(*missing_problems(rules, scope, disk, elsewhere))
-        elif not scope.is_narrow:
-            result.add(NO_RECORDS)
-        if deep:
-            result.add(*Restorer(self.remote.hub, self.progress).check(list(checked.held.values())))
-        if has_disk:
-            result.add(*self.outputs.changes_since(disk, hasher, self.watchdog))
-        result.disk += sum(path in checked.held or path in checked.failed for path in elsewhere)
-        result.matched = len(checked.held.keys() - {p.path for p in result.problems}) + len(disk.discarded)
+        fates.report([Problem("unrecorded", message, ExitCode.OK)])
+    fates.report([*tree.aside_warnings(), *tree.unmatched()])
+    if tree.recorded or fates.disk.file_count:
+        fates.report(tree.missing())
+    elif not scope.is_narrow:
+        fates.report([NO_RECORDS])
+    if deep:
+        fates.report(Restorer(remote.hub, session.progress).check(held))
 
-    def _hashes(self, disk: ClassifiedTree, hasher: Hasher) -> dict[str, Blob]:
-        files = [item.file for item in disk.declared]
-        self.progress.stage("hashing", len(files), sum(file.size for file in files))
-        self.result.add(*hasher.read(files, self.progress.advance))
-        digests = ((item, hasher.digests.get(item.path)) for item in disk.declared)
-        return {item.path: Blob(item.target, d.size, d.sha256, d.git) for item, d in digests if d}
 
-    def _exposures(self) -> list[Problem]:
-        reasons = (
-            exposure(member, members[0])
-            for members in self.remote.members.values()
-            for member in members
-            if member.head
-        )
-        return [Problem("visibility", reason, ExitCode.OK) for reason in reasons if reason]
+def _exposures(remote: RemoteRound) -> list[Problem]:
+    reasons = (
+        exposure(member, chain[0]) for chain in remote.members.values() for member in chain if member.head
+    )
+    return [Problem("visibility", reason, ExitCode.OK) for reason in reasons if reason]
+
+
+def _hashes(hasher: Hasher, fates: Fates, progress: Progress) -> dict[str, Blob]:
+    files = [item.file for item in fates.disk.declared]
+    progress.stage("hashing", len(files), sum(file.size for file in files))
+    fates.report(hasher.read(files, progress.advance))
+    digests = ((item, hasher.digests.get(item.path)) for item in fates.disk.declared)
+    return {item.path: Blob(item.target, d.size, d.sha256, d.git) for item, d in digests if d}
 
 
 def _listed(disk: ClassifiedTree, listing: Listing | None) -> dict[str, Blob]:

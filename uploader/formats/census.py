@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from uploader.formats.fields import MALFORMED, string
+
 VERSION = 1
 
 
@@ -48,11 +50,11 @@ class Tally:
             return cls(tree, _count(files), is_listed=True)
         folders = {name: cls.from_json(folder) for name, folder in value["folders"].items()}
         return cls(
-            "" + value["tree"],
+            string(value["tree"]),
             _count(value["files"]),
             folders,
             value["listed"] is True,
-            value["cursor"] and "" + value["cursor"],
+            value["cursor"] and string(value["cursor"]),
         )
 
 
@@ -70,7 +72,7 @@ def decode(content: bytes) -> dict[str, Tally]:
                 f"it has version {document['version']}, and this uploader reads version {VERSION}"
             )
         return {name: Tally.from_json(tally) for name, tally in document["repos"].items()}
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except MALFORMED as error:
         raise DamagedCensus(f"{type(error).__name__}: {error}") from error
 
 

@@ -83,7 +83,8 @@ class Ledger:
 
 def _rank(entry: Entry) -> tuple[object, ...]:
     """Among equal versions any order serves, so long as every reader takes the same."""
-    return entry.version, entry.sha256, entry.repo, entry.blobs, entry.span or (), entry[:3], entry.revision
+    names = entry.path, entry.target, entry.artifact
+    return entry.version, entry.sha256, entry.repo, entry.blobs, entry.span or (), names, entry.revision
 
 
 def merged(records: Iterable[Record]) -> Record:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uploader.formats.blobs import Blob
+from uploader.formats.fields import MALFORMED, string
 from uploader.paths import join, name_of
 
 PACK_FOLDER = "packed"
@@ -46,8 +47,8 @@ def unpack_line(line: bytes) -> tuple[str, bytes, str]:
         fields = json.loads(line)
         data = fields["data"]
         content = data.encode() if fields["enc"] == "text" else base64.b64decode(data, validate=True)
-        src, sha256 = "" + fields["src"], fields["sha256"]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        src, sha256 = string(fields["src"]), fields["sha256"]
+    except MALFORMED as error:
         raise DamagedPack(f"a line is not a packed file ({error})") from error
     if hashlib.sha256(content).hexdigest() != sha256:
         raise DamagedPack(f"the line of {src} does not match its hash")
@@ -93,9 +94,11 @@ def decode_index(shard_path: str, content: bytes) -> tuple[Blob, list[Member]]:
         if document["version"] != INDEX_VERSION:
             raise ValueError("unknown version")
         _, size, sha256, git = document["shard"]
-        members = [Member("" + s, int(n), "" + h, int(o), int(k)) for s, n, h, o, k in document["members"]]
-        shard = Blob(shard_path, int(size), "" + sha256, "" + git)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        members = [
+            Member(string(s), int(n), string(h), int(o), int(k)) for s, n, h, o, k in document["members"]
+        ]
+        shard = Blob(shard_path, int(size), string(sha256), string(git))
+    except MALFORMED as error:
         raise DamagedPack(f"the index is not valid ({error})") from error
     if sum(member.length for member in members) != shard.size:
         raise DamagedPack("the index does not cover its shard")

@@ -1,4 +1,7 @@
-"""What a record claims: which bytes a path has, and where on the Hub they are."""
+"""A record: the file that a commit carries to say which files of the round it adds, and where they are.
+
+The records are what is left of a round once its machine is gone. docs/resolved-manifest.md has the format.
+"""
 
 import hashlib
 import json
@@ -10,6 +13,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, RepoType, repo_type
+from uploader.formats.fields import MALFORMED, string
 from uploader.paths import folder_of, name_of
 
 # The version of a conflicting file that `--keep-going` stored aside; real versions count from 1.
@@ -51,7 +55,24 @@ class Entry(NamedTuple):
         return self.blobs[0].path
 
     def at(self, repo: Repo, revision: str) -> "Entry":
-        return Entry(*self[:6], repo, revision, self.blobs, self.span)
+        return self.stored(repo, revision, self.blobs, self.span)
+
+    def stored(
+        self, repo: Repo, revision: str, blobs: tuple[Blob, ...], span: tuple[int, int] | None = None
+    ) -> "Entry":
+        """The same version of the file in another place. `_replace` is too slow for a million."""
+        return Entry(
+            self.path,
+            self.target,
+            self.artifact,
+            self.version,
+            self.size,
+            self.sha256,
+            repo,
+            revision,
+            blobs,
+            span,
+        )
 
 
 class Reroute(NamedTuple):
@@ -139,7 +160,7 @@ def decode_record(path: str, content: bytes, holder: Repo) -> Record:
             discards={path: int(size) for path, size in document.get("discards", {}).items()},
             reroutes=[Reroute.from_json(fields) for fields in document.get("reroutes", ())],
         )
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except MALFORMED as error:
         raise DamagedRecord(f"it is not a record ({error})") from error
 
 
@@ -160,17 +181,18 @@ def _mapping(local: str, remote: str) -> tuple[str, str]:
 
 
 def _place(entry: Entry) -> object:
-    return entry.span or (entry.blobs if entry.parts else entry.blobs[0].git)
+    if entry.span:
+        return entry.span
+    return entry.blobs if entry.parts else entry.blobs[0].git
 
 
 def _blob(fields: list[Any]) -> Blob:
     path, size, sha256, git = fields
-    return Blob("" + path, int(size), "" + sha256, "" + git)
+    return Blob(string(path), int(size), string(sha256), string(git))
 
 
 def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
-    """Adding "" to a field rejects what is not a string."""
-    artifact, strip, prefix = "" + group["artifact"], group.get("strip", ""), group.get("prefix", "")
+    artifact, strip, prefix = string(group["artifact"]), group.get("strip", ""), group.get("prefix", "")
     repo, revision = Repo(group.get("repo", holder.id), holder.type), group.get("revision", "")
     if not _REPO_ID.fullmatch(repo.id) or not _REVISION.fullmatch(revision):
         raise ValueError("a repo or a commit is misspelt")
@@ -186,7 +208,7 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         else:
             listing, first, *others = map(_blob, place)
             blobs = (listing, first, *others)
-        if len("" + sha256) != 64:
+        if len(string(sha256)) != 64:
             raise ValueError("a hash is misspelt")
         yield Entry(
             strip + name, target, artifact, int(version), int(size), sha256, repo, revision, blobs, span

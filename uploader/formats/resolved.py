@@ -1,18 +1,25 @@
-"""The resolved manifest: its model and its text. schema/resolved.schema.json describes it."""
+"""The resolved manifest: the local file that says what became of each file, and where it is on the Hub.
+
+schema/resolved.schema.json describes it.
+"""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, repo_type
+from uploader.formats.fields import string
 from uploader.formats.record import Entry, Reroute
 
 VERSION = 1
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
 _STATUSES = frozenset({UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
+_FILES_LINE = b' "files": ['
+_HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -56,19 +63,39 @@ class FileRow(NamedTuple):
     @classmethod
     def uploaded(cls, entry: Entry) -> "FileRow":
         parts = tuple(Part(blob.path, blob.size, blob.sha256) for blob in entry.parts) or None
-        place = (*entry.repo, entry.revision, entry.path_in_repo, entry.span and Span(*entry.span), parts)
-        return cls(entry.path, UPLOADED, entry.artifact, entry.size, entry.sha256, *place)
+        return cls(
+            entry.path,
+            UPLOADED,
+            entry.artifact,
+            entry.size,
+            entry.sha256,
+            entry.repo.id,
+            entry.repo.type,
+            entry.revision,
+            entry.path_in_repo,
+            entry.span and Span(*entry.span),
+            parts,
+        )
 
     def as_claim(self, packed_target: str) -> Entry:
         """An `uploaded` row as an entry. A row has no hash of a shard or a parts list."""
         size, sha256, stored = self.size or 0, self.sha256 or "", self.path_in_repo or ""
-        parts = [Blob(*part, git="") for part in self.parts or ()]
+        parts = [Blob(part.path_in_repo, part.size, part.sha256, "") for part in self.parts or ()]
         is_plain = not parts and not self.pack
         first = Blob(stored, size, sha256, "") if is_plain else Blob(stored, -1, "", "")
         repo = Repo(self.repo or "", repo_type(self.repo_type))
-        place = (repo, self.revision or "", (first, *parts), self.pack)
+        target, blobs = stored if is_plain else packed_target, (first, *parts)
         return Entry(
-            self.path, stored if is_plain else packed_target, self.artifact or "", 1, size, sha256, *place
+            self.path,
+            target,
+            self.artifact or "",
+            1,
+            size,
+            sha256,
+            repo,
+            self.revision or "",
+            blobs,
+            self.pack,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -118,12 +145,12 @@ def _line(row: FileRow) -> str:
     """The commonest rows are spelt out, since a round may have a million."""
     if row.status != UPLOADED or row.parts:
         return _ENCODER.encode(row.to_json())
-    path, _, artifact, size, sha256, repo, kind, revision, stored, pack, *_ = row
-    span = f', "pack": {{"offset": {pack[0]}, "length": {pack[1]}}}' if pack else ""
+    span = f', "pack": {{"offset": {row.pack.offset}, "length": {row.pack.length}}}' if row.pack else ""
     return (
-        f'{{"path": {_ENCODER.encode(path)}, "status": "uploaded", "artifact": {_repeated(artifact)}, '
-        f'"size": {size}, "sha256": {_ENCODER.encode(sha256)}, {_place(repo, kind, revision)}, '
-        f'"path_in_repo": {_repeated(stored)}{span}}}'
+        f'{{"path": {_ENCODER.encode(row.path)}, "status": "uploaded", '
+        f'"artifact": {_repeated(row.artifact)}, "size": {row.size}, '
+        f'"sha256": {_ENCODER.encode(row.sha256)}, {_place(row.repo, row.repo_type, row.revision)}, '
+        f'"path_in_repo": {_repeated(row.path_in_repo)}{span}}}'
     )
 
 
@@ -172,7 +199,7 @@ def _row_or_fields(fields: dict[str, Any]) -> object:
     """`sys.intern` shares the strings that repeat, and rejects what is not a string."""
     if "status" not in fields:
         return fields
-    path, status = "" + fields["path"], sys.intern(fields["status"])
+    path, status = string(fields["path"]), sys.intern(fields["status"])
     if status not in _STATUSES:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
@@ -183,14 +210,53 @@ def _row_or_fields(fields: dict[str, Any]) -> object:
         status,
         sys.intern(fields["artifact"]),
         int(fields["size"]),
-        "" + fields["sha256"],
+        string(fields["sha256"]),
         sys.intern(fields["repo"]),
         repo_type(fields["repo_type"]),
         sys.intern(fields["revision"]),
         sys.intern(fields["path_in_repo"]),
         Span(int(pack["offset"]), int(pack["length"])) if pack else None,
-        tuple(Part("" + p["path_in_repo"], int(p["size"]), "" + p["sha256"]) for p in parts)
+        tuple(Part(string(p["path_in_repo"]), int(p["size"]), string(p["sha256"])) for p in parts)
         if parts
         else None,
         error=fields.get("error"),
     )
+
+
+def read_head(file: BinaryIO) -> dict[str, Any]:
+    """The fields ahead of the list of files, which may be huge. Raises ValueError on a damaged file."""
+    return _head(file) or _whole(file)
+
+
+def _head(file: BinaryIO) -> dict[str, Any] | None:
+    """None unless the file is laid out, and ends, as uploader writes it."""
+    lines = []
+    for line in file:
+        if line.startswith(_FILES_LINE):
+            break
+        lines.append(line)
+    else:
+        return None
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+    if not file.read().rstrip().endswith((b"\n]}", b"[]}")):
+        return None
+    try:
+        return _checked(json.loads(b"".join(lines) + _FILES_LINE + b"]}"))
+    except ValueError:
+        return None  # Reformatted or damaged: the whole file will tell which.
+
+
+def _whole(file: BinaryIO) -> dict[str, Any]:
+    file.seek(0)
+    return _checked(json.load(file))
+
+
+def _checked(document: object) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    for key, kind in (_HEAD_FIELDS | {"files": list}).items():
+        if type(document.get(key)) is not kind:
+            raise ValueError(f"`{key}` is missing or has the wrong type")
+        if document["version"] != VERSION:
+            break  # Another version may have other fields.
+    return document

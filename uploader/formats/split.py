@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from uploader.formats.blobs import Blob
+from uploader.formats.fields import MALFORMED, string
 from uploader.paths import folder_of, join, name_of
 
 LIST_SUFFIX = ".manifest.json"
@@ -62,10 +63,10 @@ def decode_list(path: str, content: bytes) -> PartsList | None:
     """With paths in the repo for names. None for a file that is only named like a parts list."""
     try:
         document = json.loads(content)
-        names = ["" + name for name in (document["source"], *document["parts"])]
-        hashes = ["" + document["sha256"][name] for name in names[1:]]
-        sha256 = "" + document["source_sha256"]
-    except (ValueError, TypeError, KeyError, RecursionError):
+        names = [string(name) for name in (document["source"], *document["parts"])]
+        hashes = [string(document["sha256"][name]) for name in names[1:]]
+        sha256 = string(document["source_sha256"])
+    except MALFORMED:
         return None
     if any("/" in name for name in names) or not hashes or not all(map(PART_NAME.fullmatch, names[1:])):
         return None

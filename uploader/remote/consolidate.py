@@ -1,4 +1,7 @@
-"""Sorts the files of a prefix on the Hub: which may be packed, and which have to stay as they are."""
+"""Frees file slots in a repo, by replacing the small files under a prefix with shards.
+
+Each commit adds one shard and deletes its members, so a crash loses nothing.
+"""
 
 import hashlib
 import re
@@ -38,13 +41,6 @@ _WEIGHTS = re.compile(r".*\.(safetensors|gguf|onnx)|(pytorch|adapter|tf|flax)_mo
 _MODEL_FILES = {"adapter_config.json", "model_index.json", "tokenizer_config.json", "generation_config.json"}
 
 
-class Sorted(NamedTuple):
-    """`left` counts the files that stay, by reason."""
-
-    packable: list[Blob]
-    left: Counter[str]
-
-
 def is_record(path: str) -> bool:
     return "/_uploader/" in f"/{path}"
 
@@ -54,7 +50,8 @@ def pack_files(files: list[Blob]) -> set[str]:
     return {*shards, *map(index_path, shards)}
 
 
-def sort_files(files: list[Blob]) -> Sorted:
+def sort_files(files: list[Blob]) -> tuple[list[Blob], Counter[str]]:
+    """The files that may be packed, and a count of those that stay, by reason."""
     paths = {blob.path for blob in files}
     packs, models = pack_files(files), _model_folders(paths)
     stems = {join(folder_of(path), part[1]) for path in paths if (part := PART_NAME.fullmatch(name_of(path)))}
@@ -74,9 +71,7 @@ def sort_files(files: list[Blob]) -> Sorted:
         return "above 1 MB" if blob.size > limits.PACK_MEMBER_BYTES else None
 
     reasons = {blob: reason_to_leave(blob) for blob in files}
-    return Sorted(
-        sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values()))
-    )
+    return (sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values())))
 
 
 def _model_folders(paths: set[str]) -> set[str]:
@@ -125,13 +120,8 @@ class Consolidation:
     ) -> None:
         self.shards: list[int] = []
         self.changed: list[str] = []
-        self._hub, self._repo, self._prefix, self._number, self._progress = (
-            hub,
-            repo,
-            prefix,
-            number,
-            progress,
-        )
+        self._hub, self._repo, self._prefix = hub, repo, prefix
+        self._number, self._progress = number, progress
         self._committed_at: deque[float] = deque(maxlen=commits_per_hour)
 
     def run(self, revision: str, files: list[Blob]) -> None:

@@ -47,28 +47,18 @@ class Headroom:
         )
 
     def rooms(self, tallies: dict[Repo, Tally]) -> list[RepoRoom]:
-        rooms = []
-        for member in self.members:
-            tally, cap = tallies.get(member.repo), member.spec.max_files
-            if not member.head:
-                # A new repo starts with a .gitattributes.
-                counts: tuple[int | None, bool, int, int | None] = (
-                    0,
-                    True,
-                    cap,
-                    cap - 1 if member in self.usable else 0,
-                )
-            elif tally:
-                counts = (
-                    tally.total,
-                    tally.is_exact,
-                    cap,
-                    max(cap - tally.total, 0) if tally.is_exact else None,
-                )
-            else:
-                counts = None, False, cap, None
-            rooms.append(RepoRoom(member.repo.id, member.repo.type, *counts, bool(member.head), self.key))
-        return rooms
+        return [self._room(member, tallies.get(member.repo)) for member in self.members]
+
+    def _room(self, member: ChainRepo, tally: Tally | None) -> RepoRoom:
+        repo, cap = member.repo, member.spec.max_files
+        uncounted = RepoRoom(repo.id, repo.type, None, False, cap, None, bool(member.head), self.key)
+        if not member.head:
+            # A new repo starts with a .gitattributes.
+            return uncounted._replace(files=0, exact=True, room=cap - 1 if member in self.usable else 0)
+        if not tally:
+            return uncounted
+        room = max(cap - tally.total, 0) if tally.is_exact else None
+        return uncounted._replace(files=tally.total, exact=tally.is_exact, room=room)
 
     def lack_of_room(self, files: int, tallies: dict[Repo, Tally]) -> list[Problem]:
         rooms = self.rooms(tallies)

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import compress, islice
 
 from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
@@ -23,8 +23,10 @@ _COMMITS_TO_SAMPLE = 4
 
 
 class RemoteRound:
+    """`members` lists the repos of each chain, and `ledger` is the merge of their records."""
+
     def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
-        self.hub, self.manifest = hub, manifest
+        self.hub, self.name, self.chains = hub, manifest.round, manifest.chains
         self.families = Families(manifest)
         self.records = RecordStore(hub, manifest.round, cache)
         self.members: dict[str, list[ChainRepo]] = {}
@@ -42,7 +44,7 @@ class RemoteRound:
 
     def refresh(self) -> None:
         """Move to the present head of every repo, and read the records that are new."""
-        chains, self._refreshed_at = self.manifest.chains, time.monotonic()
+        chains, self._refreshed_at = self.chains, time.monotonic()
         found = in_parallel(lambda chain: discover(self.hub, chain), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
@@ -110,20 +112,20 @@ class RemoteRound:
         A rewrite takes all old commits, so a few tell. Where the head is among them, there was none.
         """
 
-        def is_gone(sample: tuple[Repo, str, str]) -> bool:
-            repo, commit, path = sample
+        def has_lost_commits(repo: Repo) -> bool:
             try:
-                return not self.hub.paths(repo, commit, [path])
+                samples = list(islice(noted[repo].items(), _COMMITS_TO_SAMPLE))
+                return not all(in_parallel(lambda sample: holds(repo, *sample), samples))
             except HubFailure as failure:
                 if failure.kind in (*NOT_FOUND, Kind.REFUSED):
                     return True
                 raise
 
-        moved = {repo: commits for repo, commits in noted.items() if self._read_at.get(repo) not in commits}
-        flat = [
-            (repo, *sample) for repo in moved for sample in islice(moved[repo].items(), _COMMITS_TO_SAMPLE)
-        ]
-        return {sample[0] for sample, gone in zip(flat, in_parallel(is_gone, flat), strict=True) if gone}
+        def holds(repo: Repo, commit: str, path: str) -> bool:
+            return bool(self.hub.paths(repo, commit, [path]))
+
+        moved = [repo for repo, commits in noted.items() if self._read_at.get(repo) not in commits]
+        return set(compress(moved, in_parallel(has_lost_commits, moved)))
 
     def _merge(self, records: list[Record]) -> None:
         self.ledger = Ledger(records, self.families.of_repo)

@@ -1,13 +1,18 @@
-"""What every command that needs the Hub sets up."""
+"""A session: the connection to the Hub, the local cache, and what is known of the repos.
+
+It outlives a pass. One session can serve many passes of `apply`, or only readers.
+"""
 
 import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from uploader.disk.cache import Cache, state_folder
+from uploader.disk.lock import RoundLock
 from uploader.errors import usage_error
 from uploader.formats.blobs import Repo, repo_type
 from uploader.hub.client import Hub
@@ -16,6 +21,7 @@ from uploader.manifest.families import spec_of
 from uploader.manifest.model import DEFAULT_MAX_FILES, Manifest
 from uploader.paths import StrPath
 from uploader.progress import Progress
+from uploader.remote.round import RemoteRound
 
 SANDBOX_ENDPOINT = "sandbox"
 
@@ -44,17 +50,39 @@ class HubOptions:
         return re.sub(r"//[^/]*@", "//", url, count=1)
 
 
+class Session:
+    def __init__(self, hub: Hub, cache: Cache, options: HubOptions, progress: Progress) -> None:
+        self.hub, self.cache, self.options, self.progress = hub, cache, options, progress
+        self._rounds: dict[str, RemoteRound] = {}
+
+    def round(self, manifest: Manifest) -> RemoteRound:
+        """What was read of a round is kept for as long as its manifest names the same repos."""
+        known = self._rounds.get(manifest.round)
+        if not known or known.chains != manifest.chains:
+            known = self._rounds[manifest.round] = RemoteRound(self.hub, manifest, self.cache)
+        return known
+
+    def lock(self, round_name: str, root: Path | None = None) -> RoundLock:
+        """So that one process on this machine commits to the round at a time."""
+        name = f"{self.options.sandbox_folder or self.options.endpoint}/{round_name}"
+        return RoundLock(state_folder(root), name, self.options.retry_budget, self.progress.say)
+
+
 @contextmanager
-def open_hub(options: HubOptions, progress: Progress, manifest: Manifest | None = None) -> Iterator[Hub]:
+def open_session(
+    options: HubOptions, progress: Progress, manifest: Manifest | None = None, cache_in: Path | None = None
+) -> Iterator[Session]:
+    """Without `cache_in`, the session trusts no cache. A rehearsal takes its caps from `manifest`."""
     with ExitStack() as stack:
         environment = dict(os.environ)
         if folder := options.sandbox_folder:
             age = "" if folder.is_dir() else "the new, empty sandbox "
             environment = _rehearsing(stack.enter_context(_sandbox(folder, manifest)), folder)
             progress.say(f"REHEARSAL in {age}{folder}: nothing goes to the real Hub")
+        cache = stack.enter_context(closing(Cache(cache_in, progress.say)))
         connection = Connection(environment, options.retry_budget, options.stall_timeout, progress)
         stack.callback(connection.close)
-        yield Hub(connection, options.endpoint)
+        yield Session(Hub(connection, options.endpoint), cache, options, progress)
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""What one repo holds at one commit, seen through packs and parts."""
+"""What one repo really holds at one commit, seen through packs and parts.
+
+Records only claim that a file is somewhere. A snapshot is what such a claim is checked against.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -62,7 +65,7 @@ class RepoSnapshot:
             is_same = self.has(plain.blobs[0], source)
             return Copy(self.repo, plain.at(self.repo, self.revision) if is_same else None)
         if member := self.packs.members.get(plain.target):
-            place = Entry(*plain[:6], self.repo, self.revision, member.blobs, member.span)
+            place = plain.stored(self.repo, self.revision, member.blobs, member.span)
             return Copy(self.repo, place if plain.sha256 in (member.sha256, "") else None)
         return None
 
@@ -86,7 +89,10 @@ def paths_of(entry: Entry) -> list[str]:
 
 
 class Packs:
-    """`members` has the winning line for each path: that of the last shard by name."""
+    """What a repo's shards hold, learnt from the round's records, from an index, or by reading them.
+
+    `members` has the winning line for each path: that of the last shard by name.
+    """
 
     def __init__(
         self, hub: Hub, repo: Repo, revision: str, cache: Cache, recorded: Iterable[Entry] = ()
@@ -134,20 +140,10 @@ class Packs:
             self.damaged[shard.path] = error
             return ()
         prefix, blobs = folder_of(folder_of(shard.path)), (blob,)
+        targets = ((join(prefix, member.src), member) for member in members)
         return [
-            Entry(
-                target := join(prefix, src),
-                target,
-                "",
-                0,
-                size,
-                sha256,
-                self._repo,
-                "",
-                blobs,
-                (offset, length),
-            )
-            for src, size, sha256, offset, length in members
+            Entry(target, target, "", 0, m.size, m.sha256, self._repo, "", blobs, (m.offset, m.length))
+            for target, m in targets
         ]
 
     def _index_of(self, shard: Blob, index: Blob | None) -> bytes:

@@ -1,9 +1,13 @@
-"""What there is to send, in the units that routing moves."""
+"""What there is to send, in the units that routing moves.
 
+A change is one file for the Hub. A group holds the changes that belong in one repo, such as a folder's.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-from uploader.disk.sources import Upload
+from uploader.disk.sources import Members, Upload
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry, entry_bytes
 
@@ -90,3 +94,16 @@ class ChangeGroup:
     def needed_in(self, repo: Repo) -> list[Change]:
         strays = [change for change in self.settled if change.landed_in != repo]
         return strays + self.waiting if strays else self.waiting
+
+
+@dataclass
+class Work:
+    """All that one chain has to take. `to_pack` has small files, each set with the repo that it updates."""
+
+    groups: list[ChangeGroup] = field(default_factory=list)
+    to_pack: list[tuple[Members, Repo | None]] = field(default_factory=list)
+    next_shard_number: int = 0
+
+    def sizes(self) -> Iterator[int]:
+        yield from (e.size for group in self.groups for change in group.waiting for e in change.entries)
+        yield from (entry.size for members, _ in self.to_pack for entry in members.entries)

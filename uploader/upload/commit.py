@@ -1,8 +1,11 @@
-"""One try at one commit: its record, the look before it, and the proof after it."""
+"""One try at one commit: its record, the look before it, and the proof after it.
+
+`CommitAttempt.prove` is where a file that was sent becomes verified.
+"""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
 from uploader.disk.sources import HubFile, Source, Upload, WholeFile
@@ -26,7 +29,7 @@ from uploader.text import counted
 from uploader.threads import spawn
 from uploader.upload.changes import Change
 from uploader.upload.queue import Batch
-from uploader.upload.tools import Tools
+from uploader.verdict.fates import Fates
 
 
 class CommitAttempt:
@@ -49,7 +52,8 @@ class CommitAttempt:
         self._comparer = Comparer(remote.hub)
         self._placed: dict[tuple[Change, str], list[Entry]] = {}
         self._downloaded: dict[Blob, WholeFile] = {}
-        self._record: tuple[RecordFile, bytes] | None = None
+        self._record: RecordFile | None = None
+        self._record_text = b""
         self.prepared: Future[Prepared] = spawn(self._prepare, reroutes)
 
     @property
@@ -57,7 +61,7 @@ class CommitAttempt:
         return len(self.added) - len(self.deletes)
 
     def entries_of(self, change: Change, revision: str = "") -> list[Entry]:
-        """Its entries, placed in this repo. Record and delivery share them, since they may be many."""
+        """Its entries, placed in this repo. The record and the fates share them, since they may be many."""
         if change.upload and (change, revision) not in self._placed:
             self._placed[change, revision] = [entry.at(self.repo, revision) for entry in change.entries]
         return self._placed[change, revision] if change.upload else change.entries
@@ -111,15 +115,37 @@ class CommitAttempt:
 
     def note_record(self, commit: str | None) -> None:
         if self._record:
-            file = self._record[0]
+            file = self._record
             file.commit = commit
             if commit and not self.absorbed:
                 file.record.entries = [
                     e for change in self.batch.changes for e in self.entries_of(change, commit)
                 ]
-            self._remote.records.note_commit(self.repo, *self._record, self.absorbed)
+            self._remote.records.note_commit(self.repo, file, self._record_text, self.absorbed)
 
-    def unproven(self, commit: str) -> dict[Change, str]:
+    def prove(self, commit: str, fates: Fates) -> list[list[Entry]]:
+        """Find each file of the batch at the commit, and return the entries of the changes that are there.
+
+        A file is verified only if its record was found too.
+        """
+        unproven, proven = self._unproven(commit), []
+        for change in self.batch.changes:
+            if change in unproven:
+                message = (
+                    f"commit {commit} of {self.repo.id} was accepted, but does not hold {unproven[change]} "
+                    "as it was sent. Run the same command again."
+                )
+                for entry in change.entries:
+                    fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+            elif entries := self.entries_of(change, commit):
+                proven.append(entries)
+                if change.upload:
+                    fates.sent.update((entry.path, entry.size) for entry in entries)
+                for entry in entries if self._record else ():
+                    fates.verified(entry)
+        return proven
+
+    def _unproven(self, commit: str) -> dict[Change, str]:
         """The changes that the commit does not hold, each with the path that is not as it should be."""
         # A split file is proven with its list, also the parts that earlier commits brought.
         parts = {p: p.entries[0].parts for p in self.batch.changes if p.upload and p.entries}
@@ -133,7 +159,7 @@ class CommitAttempt:
             for path, upload in wanted.items()
             if not self._comparer.finds(self.repo, commit, found, upload)
         }
-        record = [self._record[0].blob] if self._record else []
+        record = [self._record.blob] if self._record else []
         unproven = {}
         for change in self.batch.changes if absent else ():
             needed = (*([change.upload.blob] if change.upload else []), *parts.get(change, ()), *record)
@@ -151,15 +177,15 @@ class CommitAttempt:
             self._add_record(Record(entries, discards, reroutes))
         files = counted(len(entries), "file") if entries else "bookkeeping"
         return self._hub.prepare(
-            CommitRequest(self.repo, f"{self._remote.manifest.round}: {files}", self.uploads, self.deletes)
+            CommitRequest(self.repo, f"{self._remote.name}: {files}", self.uploads, self.deletes)
         )
 
     def _add_record(self, record: Record) -> None:
         if self.absorbed:
             record = merged([*self._remote.records.pinned(self.repo, self.absorbed), record])
         content = encode_record(record, self.repo)
-        blob = Blob.of(record_path(self._remote.manifest.round, content), content)
-        self._record = RecordFile(blob, record), content
+        blob = Blob.of(record_path(self._remote.name, content), content)
+        self._record, self._record_text = RecordFile(blob, record), content
         self.uploads.append(Upload(blob, content))
         self.deletes += [file.blob.path for file in self.absorbed if file.blob.path != blob.path]
 
@@ -171,45 +197,6 @@ class CommitAttempt:
             os.makedirs(self._scratch, exist_ok=True)
         except OSError as error:
             raise HubFailure(Kind.LOCAL_WRITE, f"cannot create {self._scratch} ({error.strerror})") from error
-        self._hub.download(*upload.source, upload.blob, str(local))
+        self._hub.download(upload.source.repo, upload.source.revision, upload.blob, str(local))
         self._downloaded[upload.blob] = WholeFile(str(local))
         return upload._replace(source=self._downloaded[upload.blob])
-
-
-class Proofs:
-    def __init__(self, tools: Tools) -> None:
-        self._delivery, self._progress = tools.delivery, tools.progress
-        self._started: list[Future[None]] = []
-
-    def start(self, attempt: CommitAttempt, commit: str) -> None:
-        self._started.append(spawn(self._prove, attempt, commit))
-
-    def wait(self) -> None:
-        wait(self._started)
-
-    def raise_failure(self) -> None:
-        """Of those that have ended."""
-        for proof in self._started:
-            if proof.done():
-                proof.result()
-
-    def _prove(self, attempt: CommitAttempt, commit: str) -> None:
-        entries = [entry for entries in self.proven(attempt, commit) for entry in entries]
-        self._delivery.credit(entries)
-        self._progress.advance(sum(entry.size for entry in entries), len(entries))
-
-    def proven(self, attempt: CommitAttempt, commit: str) -> Iterator[list[Entry]]:
-        unproven = attempt.unproven(commit)
-        for change in attempt.batch.changes:
-            if change not in unproven:
-                self._delivery.sent.update(
-                    (entry.path, entry.size) for entry in change.entries if change.upload
-                )
-                yield attempt.entries_of(change, commit)
-                continue
-            message = (
-                f"commit {commit} of {attempt.repo.id} was accepted, but does not hold {unproven[change]} "
-                "as it was sent. Run the same command again."
-            )
-            for entry in change.entries:
-                self._delivery.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))

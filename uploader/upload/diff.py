@@ -1,13 +1,19 @@
-"""Decides what a file needs, from what the records say and what the chain holds."""
+"""The stage that compares each hashed file with the Hub, and turns what is left to do into changes.
+
+A file is verified here if its bytes and its record are there already. Otherwise it has to be sent, or only
+recorded, or it is in conflict.
+"""
 
 from collections import defaultdict
 from enum import Enum
-from typing import NamedTuple
 
 from uploader.disk.classify import LocalFile
+from uploader.disk.digest import Digest
+from uploader.disk.hasher import Hasher
 from uploader.disk.sources import Members, Upload, WholeFile
+from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import Entry
+from uploader.formats.record import ASIDE, Entry, conflicts_folder
 from uploader.manifest.model import Chain
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Problem
@@ -15,12 +21,11 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import Copy, RepoSnapshot
 from uploader.threads import in_parallel
 from uploader.upload import attributes
-from uploader.upload.changes import Change, ChangeGroup
+from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.model_folders import keep_together
-from uploader.upload.packing import Packer
 from uploader.upload.splitting import Splitter
-from uploader.upload.tools import Tools
-from uploader.verdict.fates import conflict, other_bytes, race
+from uploader.verdict.conflicts import conflict, other_bytes, race
+from uploader.verdict.fates import Fates
 
 
 class Need(Enum):
@@ -28,13 +33,6 @@ class Need(Enum):
     RECORD = "it is on the Hub, and no record says so"
     SEND = "it has to be sent"
     CONFLICT = "other bytes hold its path"
-
-
-class Decision(NamedTuple):
-    """`copy` is the file's own, or the one that stands in its way."""
-
-    need: Need
-    copy: Copy | None = None
 
 
 def decide(
@@ -45,8 +43,11 @@ def decide(
     *,
     is_tied: bool,
     may_replace: bool,
-) -> Decision:
-    """`own` is the file's current entry, and `newest` the latest for its path in the repo."""
+) -> tuple[Need, Copy | None]:
+    """What a file needs, and the copy that is its own or stands in its way.
+
+    `own` is the file's current entry, and `newest` the latest for its path in the repo.
+    """
     recorded = own or newest
     if len(copies) > 1 and recorded:
         copies = sorted(copies, key=lambda copy: copy.repo != recorded.repo)
@@ -57,34 +58,94 @@ def decide(
     is_contested = is_tied or is_replaced
     if same and (may_replace or not is_contested):
         is_recorded = bool(own and own.sha256 == sha256 and own.repo == same.repo and not is_contested)
-        return Decision(Need.NOTHING if is_recorded else Need.RECORD, same)
+        return (Need.NOTHING if is_recorded else Need.RECORD, same)
     if (other or is_tied) and not may_replace:
-        return Decision(Need.CONFLICT, other or same)
-    return Decision(Need.SEND, other)
+        return (Need.CONFLICT, other or same)
+    return (Need.SEND, other)
 
 
-class Triage:
-    """`all_items` are the files whose names a split file's parts have to avoid."""
+def diff(
+    remote: RemoteRound,
+    items: list[LocalFile],
+    hasher: Hasher,
+    watchdog: Watchdog,
+    fates: Fates,
+    *,
+    overwrite: bool,
+) -> dict[str, Work]:
+    """The work for each chain, by its key."""
+    return {
+        chain.key: _ChainDiff(remote, chain, hasher, watchdog, fates, overwrite).work(members)
+        for chain, members in _by_chain(remote, items)
+    }
 
-    def __init__(self, tools: Tools, chain: Chain, packer: Packer, all_items: list[LocalFile]) -> None:
-        self._tools, self._chain, self._packer = tools, chain, packer
-        self._remote, self._hasher, self._delivery = tools.remote, tools.hasher, tools.delivery
-        self._ledger, self._snapshots = tools.remote.ledger, tools.remote.snapshots(chain)
+
+def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fates: Fates) -> dict[str, Work]:
+    """The work that keeps the bytes of files in conflict, where they replace nothing."""
+    recorded = {entry.target: entry for entry in remote.ledger.aside}
+    work: dict[str, Work] = {}
+    for chain, members in _by_chain(remote, items):
+        changes = {}
+        for item in members:
+            digest = hasher.digests[item.path]
+            target = f"{conflicts_folder(remote.name)}/{digest.sha256}/{item.path}"
+            entry = _new_entry(
+                item._replace(target=target), digest, ASIDE, Repo(chain.repos[0].id, chain.type)
+            )
+            changes[target] = Change(
+                [entry], Upload(entry.blobs[0], WholeFile(hasher.local_path(item.path)), digest.is_lfs)
+            )
+        for claim, held in remote.check(recorded[target] for target in changes if target in recorded):
+            if held:
+                fates.verified(held)
+                del changes[claim.target]
+        work[chain.key] = Work([ChangeGroup([change]) for change in changes.values()])
+    return work
+
+
+def _by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, list[LocalFile]]]:
+    grouped: dict[str, list[LocalFile]] = defaultdict(list)
+    for item in items:
+        grouped[item.artifact.chain.key].append(item)
+    return [(chain, grouped[chain.key]) for chain in remote.chains if chain.key in grouped]
+
+
+def _new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo) -> Entry:
+    """Its repo and commit are not known yet."""
+    blobs = (Blob(item.target, digest.size, digest.sha256, digest.git),)
+    return Entry(
+        item.file.path, item.target, item.artifact.name, version, digest.size, digest.sha256, repo, "", blobs
+    )
+
+
+class _ChainDiff:
+    def __init__(
+        self,
+        remote: RemoteRound,
+        chain: Chain,
+        hasher: Hasher,
+        watchdog: Watchdog,
+        fates: Fates,
+        overwrite: bool,
+    ) -> None:
+        self._remote, self._chain, self._hasher, self._fates = remote, chain, hasher, fates
+        self._overwrite = overwrite
+        self._ledger, self._snapshots = remote.ledger, remote.snapshots(chain)
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
-        self._family = tools.remote.families.of_chain(chain)
+        self._family = remote.families.of_chain(chain)
         self._first = Repo(chain.repos[0].id, chain.type)
-        self._splitter = Splitter(tools, chain, all_items)
+        self._splitter = Splitter(remote, chain, hasher, watchdog, fates)
         self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
         self._to_pack: dict[tuple[str, Repo | None], list[Entry]] = defaultdict(list)
         self._to_record: list[Entry] = []
         self._splits: list[ChangeGroup] = []
 
-    def groups(self, items: list[LocalFile]) -> list[ChangeGroup]:
+    def work(self, items: list[LocalFile]) -> Work:
         paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
         in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
         for item in items:
             if not self._is_as_recorded(item) and (problem := self._sort(item)):
-                self._delivery.fail(item.path, problem)
+                self._fates.fail(item.path, problem)
         homes = self._homes()
         groups = [
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
@@ -92,16 +153,18 @@ class Triage:
         ]
         if self._chain.type == "model":
             groups = keep_together(self._remote, self._family, self._hasher, items, groups, self._to_record)
-        self._packer.start_from(max((snapshot.packs.next_number for snapshot in self._snapshots), default=0))
-        for (prefix, holder), entries in self._to_pack.items():
-            entries.sort(key=lambda entry: entry.target)
-            self._packer.order(Members(self._hasher.root, prefix, entries), holder)
-        return [
-            *groups,
+        groups += [
             *record_only(self._remote, self._to_record),
             *self._splits,
             *self._splitter.leftovers(items),
         ]
+        to_pack = [
+            (Members(self._hasher.root, prefix, sorted(entries, key=lambda entry: entry.target)), holder)
+            for (prefix, holder), entries in self._to_pack.items()
+        ]
+        return Work(
+            groups, to_pack, max((snapshot.packs.next_number for snapshot in self._snapshots), default=0)
+        )
 
     def _is_as_recorded(self, item: LocalFile) -> bool:
         """A short cut past `_sort` for the commonest case of a later run."""
@@ -111,7 +174,7 @@ class Triage:
         snapshot = self._snapshot_of.get(own.repo)
         is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
         if held := snapshot.holding(own) if snapshot and is_in_place else None:
-            self._delivery.verified[path] = held
+            self._fates.verified(held)
         return bool(held)
 
     def _sort(self, item: LocalFile) -> Problem | None:
@@ -119,15 +182,10 @@ class Triage:
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
         version = self._ledger.next_version(path, self._family, target)
-        blobs = (Blob(target, digest.size, digest.sha256, digest.git),)
-        entry = Entry(
-            path, target, item.artifact.name, version, digest.size, digest.sha256, self._first, "", blobs
-        )
+        entry = _new_entry(item, digest, version, self._first)
         newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
         # `mutable` lets a file replace its own versions, never another file of the round.
-        may_replace = self._tools.switches.overwrite or (
-            item.artifact.mutable and (not newest or newest.path == path)
-        )
+        may_replace = self._overwrite or (item.artifact.mutable and (not newest or newest.path == path))
         if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
             if own.sha256 != digest.sha256 and not may_replace:
                 return conflict(
@@ -138,14 +196,15 @@ class Triage:
         copies = [copy for snapshot in self._snapshots if (copy := _copy(snapshot, entry, source, newest))]
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
         if need is Need.NOTHING and own and copy and copy.place:
-            self._delivery.verified[path] = copy.place._replace(version=own.version)
+            self._fates.verified(copy.place._replace(version=own.version))
         elif need is Need.RECORD and copy and copy.place:
+            self._fates.to_record(path)
             self._to_record.append(copy.place)
         elif need is Need.CONFLICT:
             return other_bytes(copy.repo, target) if copy and not tied else race(tied)
         else:
-            self._delivery.unsent.add(path)
-            change = Change([entry], Upload(blobs[0], source, digest.is_lfs), may_replace=may_replace)
+            self._fates.to_send(path)
+            change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), may_replace=may_replace)
             return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
         return None
 
@@ -164,7 +223,7 @@ class Triage:
             return problem
         elif item.may_pack and not change.overwrites_in and not change.stale:
             # Its blob is the shard, which is not known yet.
-            self._to_pack[item.artifact.prefix, holder].append(Entry(*change.entries[0][:8], ()))
+            self._to_pack[item.artifact.prefix, holder].append(change.entries[0].stored(self._first, "", ()))
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None
@@ -206,6 +265,6 @@ def _in_the_way(cause: str) -> Problem:
 
 def _copy(snapshot: RepoSnapshot, entry: Entry, source: WholeFile, newest: Entry | None) -> Copy | None:
     if newest and newest.parts and newest.repo == snapshot.repo and snapshot.holding(newest):
-        place = Entry(*entry[:6], snapshot.repo, snapshot.revision, newest.blobs)
+        place = entry.stored(snapshot.repo, snapshot.revision, newest.blobs)
         return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
     return snapshot.copy(entry, source)

@@ -1,129 +1,103 @@
-"""The checks of `apply` that concern the round as a whole."""
+"""The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
 import os
 from collections import defaultdict
 
 from uploader.disk.classify import LocalFile
+from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
-from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Repo
 from uploader.formats.ledger import Ledger
-from uploader.formats.record import Entry
-from uploader.formats.resolved import FAILED, PENDING
+from uploader.formats.resolved import FAILED, PENDING, Resolved
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
-from uploader.upload.tools import Tools
-from uploader.verdict.claims import check_claims, claims_in, off_disk
-from uploader.verdict.fates import conflict, race
-from uploader.verdict.missing import missing_problems
-from uploader.verdict.rows import Findings
+from uploader.remote.round import RemoteRound
+from uploader.verdict.audit import check_claims
+from uploader.verdict.conflicts import conflict, race
+from uploader.verdict.fates import Fates, State
+from uploader.verdict.rows import PassLog
+from uploader.verdict.tree import RoundTree
 
 
-class Judge:
-    def __init__(
-        self, tools: Tools, outputs: Outputs, resolved_file: ResolvedFile, findings: Findings
-    ) -> None:
-        self.missing: list[Problem] = []
-        self._tools, self._outputs, self._resolved_file, self._findings = (
-            tools,
-            outputs,
-            resolved_file,
-            findings,
-        )
-        self._remote, self._delivery, self._scope = tools.remote, tools.delivery, outputs.scope
-        self._elsewhere: dict[str, Entry] = {}
+def find_races(ledger: Ledger, fates: Fates) -> None:
+    for path, fate in fates.items():
+        if not fate.is_safe:
+            continue
+        current = ledger.current.get(path)
+        if path in ledger.ties:
+            fates.fail(path, race(ledger.ties[path]))
+        elif not ledger.knows(path):
+            message = "its record was removed from the Hub during the run. Run the same command again."
+            fates.fail(path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+        elif not current or current.sha256 != fate.sha256:
+            fates.fail(path, conflict("another run has put other bytes in its place meanwhile"))
 
-    def find_missing(self, ledger: Ledger | None) -> None:
-        rules, disk = self._outputs.rules, self._findings.disk
-        self._elsewhere = off_disk(claims_in(rules, self._scope, ledger, self._resolved_file.load()), disk)
-        self.missing = missing_problems(rules, self._scope, disk, self._elsewhere)
 
-    def unrecorded_claims(self) -> list[Entry]:
-        """Files that the Hub holds and only the resolved manifest knows of, which dies with the pod."""
-        claims = [claim for path, claim in self._elsewhere.items() if not self._remote.ledger.knows(path)]
-        return [self._remote.with_hashes(held) for _, held in self._remote.check(claims) if held]
+def in_conflict(fates: Fates) -> list[LocalFile]:
+    """The files that nothing holds back but other bytes in their place."""
+    errors = (problem for problem in fates.problems() if not problem.is_warning)
+    barred = {problem.path for problem in errors if problem.kind not in ("conflict", "collision")}
+    return [item for item in fates.files_in(State.FAILED) if item.path not in barred]
 
-    def find_races(self) -> None:
-        ledger = self._remote.ledger
-        for path, entry in self._delivery.verified.items():
-            current = ledger.current.get(path)
-            if path in ledger.ties:
-                self._delivery.fail(path, race(ledger.ties[path]))
-            elif not ledger.knows(path):
-                message = "its record was removed from the Hub during the run. Run the same command again."
-                self._delivery.fail(path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
-            elif not current or current.sha256 != entry.sha256:
-                self._delivery.fail(path, conflict("another run has put other bytes in its place meanwhile"))
 
-    def close(self) -> None:
-        """After the last commit, and the last read of the records."""
-        findings, ledger = self._findings, self._remote.ledger
-        self._check_claims()
-        findings.recorded_discards = {} if self._scope.is_narrow else ledger.discards
-        self._delivery.reroutes.update(ledger.reroutes)
-        # What a damaged record held is unknown, so the round cannot be called whole.
-        damage = self._remote.records.damage(
-            ExitCode.HUB_MISMATCH if self._scope.name == "round" else ExitCode.OK
-        )
-        unmatched = self._scope.unmatched(lambda: [*findings.disk.judged_paths(), *self._elsewhere])
-        self._delivery.findings += damage + unmatched
-        self._check_earlier_rows()
-        self._walk_once_more()
-        self._require_an_outcome_for_each()
+def walk_again(outputs: Outputs, hasher: Hasher, watchdog: Watchdog, ledger: Ledger, fates: Fates) -> None:
+    """Fail each file that has changed, appeared or vanished since the first walk."""
+    disk = fates.disk
+    for problem in outputs.changes_since(disk, hasher, watchdog):
+        fate = fates.get(problem.path or "")
+        if not (fate and fate.problem):
+            fates.report([problem])
 
-    def _check_claims(self) -> None:
-        self.find_missing(self._remote.ledger)
-        self._findings.claims = check_claims(self._remote, self._outputs.rules, self._elsewhere)
-
-    def _walk_once_more(self) -> None:
-        disk, delivery = self._findings.disk, self._delivery
-        self._tools.progress.stage("walking the root once more")
-        for problem in self._outputs.changes_since(disk, self._tools.hasher, self._tools.watchdog):
-            if problem.path not in delivery.failed:
-                delivery.fail(problem.path or "", problem)
-        if cleared := set(filter(self._was_cleared_by_another, disk.declared)):
-            disk.declared = [item for item in disk.declared if item not in cleared]
-            for item in cleared:
-                del delivery.failed[item.path]
-                delivery.verified.pop(item.path, None)
-            self._check_claims()
-
-    def _was_cleared_by_another(self, item: LocalFile) -> bool:
+    def was_cleared_by_another(item: LocalFile) -> bool:
         """An `apply --delete` beside this one has uploaded the file and removed it."""
-        problem = self._delivery.failed.get(item.file.path)
-        if not problem or problem.kind != "changed" or item.path in self._delivery.unsent:
+        fate, recorded = fates.get(item.path), ledger.current.get(item.path)
+        if not (fate and fate.problem and fate.problem.kind == "changed" and recorded) or fate.hub_lacked_it:
             return False
-        recorded, digest = (
-            self._remote.ledger.current.get(item.path),
-            self._tools.hasher.digests.get(item.path),
-        )
-        is_same = (
-            recorded and recorded.size == item.file.size and (not digest or digest.sha256 == recorded.sha256)
-        )
-        return bool(is_same) and not os.path.lexists(self._tools.hasher.local_path(item.path))
+        is_same = recorded.size == item.file.size and fate.sha256 in (None, recorded.sha256)
+        return is_same and not os.path.lexists(hasher.local_path(item.path))
 
-    def _require_an_outcome_for_each(self) -> None:
-        """The net under all other checks: no file leaves a run without a proof or a reason."""
-        delivery = self._delivery
-        message = "was neither verified nor refused. This is a bug in uploader; run the same command again."
-        for item in self._findings.disk.declared:
-            has_outcome = item.file.path in delivery.verified or item.file.path in delivery.failed
-            if not has_outcome and item.artifact.chain.key not in delivery.refused_chains:
-                delivery.fail(item.path, Problem("bug", message, ExitCode.BUG))
+    if cleared := set(filter(was_cleared_by_another, fates.files_in(State.FAILED))):
+        disk.declared = [item for item in disk.declared if item not in cleared]
 
-    def _check_earlier_rows(self) -> None:
-        previous, disk = self._resolved_file.load(), self._findings.disk
-        noted: dict[Repo, dict[str, str]] = defaultdict(dict)
-        unfinished = set()
-        for row in previous.files.values() if previous else ():
-            if entry := self._delivery.verified.get(row.path) or self._elsewhere.get(row.path):
-                if row.revision and entry.repo.id == row.repo:
-                    noted[entry.repo].setdefault(row.revision, row.path_in_repo or "")
-            elif row.status in (PENDING, FAILED) and row.artifact and self._scope.has(row.path, row.artifact):
-                unfinished.add(row.path)
-        self._findings.rewritten = self._remote.rewritten(noted)
-        if unfinished:
-            unfinished -= disk.judged_paths() | {file.path for file, _ in disk.ignored}
-        message = "was not uploaded by the last run, and is no longer on disk."
-        self._delivery.findings += [
-            Problem("vanished", message, ExitCode.OK, path) for path in sorted(unfinished)
-        ]
+
+def judge_round(
+    remote: RemoteRound, rules: Rules, scope: Scope, previous: Resolved | None, fates: Fates, log: PassLog
+) -> None:
+    """After the last commit, and the last read of the records."""
+    tree = RoundTree(rules, scope, fates.disk, remote.ledger, previous)
+    check_claims(remote, rules, tree.elsewhere.values(), fates)
+    # What a damaged record held is unknown, so the round cannot be called whole.
+    fates.report(remote.records.damage(ExitCode.HUB_MISMATCH if scope.name == "round" else ExitCode.OK))
+    fates.report([*tree.unmatched(), *tree.missing()])
+    log.recorded_discards = {} if scope.is_narrow else remote.ledger.discards
+    log.reroutes.update(remote.ledger.reroutes)
+    if previous:
+        log.rewritten = remote.rewritten(_noted_commits(previous, fates))
+        fates.report(_vanished(previous, tree))
+
+
+def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
+    noted: dict[Repo, dict[str, str]] = defaultdict(dict)
+    for row in previous.claims():
+        fate = fates.get(row.path)
+        if fate and fate.entry and row.revision and fate.entry.repo.id == row.repo:
+            noted[fate.entry.repo].setdefault(row.revision, row.path_in_repo or "")
+    return noted
+
+
+def _vanished(previous: Resolved, tree: RoundTree) -> list[Problem]:
+    unfinished = {
+        row.path
+        for row in previous.files.values()
+        if row.status in (PENDING, FAILED) and row.artifact and tree.scope.has(row.path, row.artifact)
+    }
+    if unfinished:
+        unfinished -= {
+            *tree.elsewhere,
+            *tree.disk.judged_paths(),
+            *(file.path for file, _ in tree.disk.ignored),
+        }
+    message = "was not uploaded by the last run, and is no longer on disk."
+    return [Problem("vanished", message, ExitCode.OK, path) for path in sorted(unfinished)]

@@ -10,13 +10,12 @@ from uploader.disk.digest import FileChanged
 from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Upload, packed_lines
 from uploader.disk.watchdog import Watchdog
-from uploader.formats.blobs import Repo
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
 from uploader.formats.record import Entry, entry_bytes
 from uploader.problems import Problem
 from uploader.threads import spawn
-from uploader.upload.changes import Change, ChangeGroup
-from uploader.verdict.fates import Delivery
+from uploader.upload.changes import Change, ChangeGroup, Work
+from uploader.verdict.fates import Fates
 
 
 def plan_shards(
@@ -52,7 +51,7 @@ def _shard(members: Members, number: int, lines: list[tuple[Entry, bytes]]) -> C
     blobs = (shard_blob(members.prefix, number, b"".join(line for _, line in lines)),)
     entries, offset = [], 0
     for entry, line in lines:
-        entries.append(Entry(*entry[:8], blobs, (offset, len(line))))
+        entries.append(entry.stored(entry.repo, "", blobs, (offset, len(line))))
         offset += len(line)
     return Change(entries, Upload(blobs[0], members._replace(entries=entries)))
 
@@ -61,20 +60,9 @@ _DOING = "files were packed"
 
 
 class Packer:
-    def __init__(self, watchdog: Watchdog, delivery: Delivery) -> None:
-        self._watchdog, self._delivery = watchdog, delivery
-        self._numbers = itertools.count()
-        self._orders: list[tuple[Members, Repo | None]] = []
-
-    def start_from(self, number: int) -> None:
-        self._numbers = itertools.count(max(next(self._numbers), number))
-
-    def order(self, members: Members, holder: Repo | None) -> None:
-        """`holder` has the versions that these files replace."""
-        self._orders.append((members, holder))
-
-    def ordered_sizes(self) -> list[int]:
-        return [entry.size for members, _ in self._orders for entry in members.entries]
+    def __init__(self, work: Work, watchdog: Watchdog, fates: Fates) -> None:
+        self._orders, self._numbers = work.to_pack, itertools.count(work.next_shard_number)
+        self._watchdog, self._fates = watchdog, fates
 
     def expected_shards(self) -> int:
         """A low guess: it leaves out what JSON has to escape."""
@@ -107,4 +95,4 @@ class Packer:
         return self._watchdog.run(_DOING, lambda: list(self._shards(members)))
 
     def _shards(self, members: Members) -> Iterator[Change]:
-        return plan_shards(members, self._numbers, self._watchdog.step, self._delivery.fail)
+        return plan_shards(members, self._numbers, self._watchdog.step, self._fates.fail)

@@ -1,4 +1,4 @@
-"""How much a commit carries, and how much it may."""
+"""The queue of changes for one chain, and how it fills each commit within the Hub's limits."""
 
 import operator
 from collections import deque
@@ -19,6 +19,8 @@ NO_ROOM_FOR_A_SHARD = limits.BATCH_REGULAR_BYTES - _SHARD_WEIGHT * limits.SHARD_
 
 
 class CommitSize(NamedTuple):
+    """How much a commit carries, or may."""
+
     operations: int = 0
     regular_bytes: int = 0
     lfs_bytes: int = 0
@@ -27,12 +29,13 @@ class CommitSize(NamedTuple):
 
     @classmethod
     def of(cls, change: Change) -> "CommitSize":
-        upload = change.upload
-        size = (
-            upload.blob.size * (_SHARD_WEIGHT if isinstance(upload.source, Members) else 1) if upload else 0
-        )
+        size = change.upload.blob.size if change.upload else 0
+        if change.upload and isinstance(change.upload.source, Members):
+            size *= _SHARD_WEIGHT
         regular, lfs = (0, size) if change.is_lfs else (size, 0)
-        return cls(bool(upload) + min(len(change.stale), MOST_DELETES), regular, lfs, change.record_bytes, 1)
+        return cls(
+            bool(change.upload) + min(len(change.stale), MOST_DELETES), regular, lfs, change.record_bytes, 1
+        )
 
     def plus(self, other: "CommitSize") -> "CommitSize":
         return CommitSize(*map(operator.add, self, other))
@@ -93,7 +96,7 @@ def fitting(changes: list[Change], size: CommitSize, limit: CommitSize) -> tuple
 
 
 _BUNDLES_TO_LOOK_PAST = 200
-_LARGE_ROUND_PARCELS = 5_000
+_LARGE_ROUND_CHANGES = 5_000
 _SPARE_OPERATIONS_WORTH_FILLING = 20
 _OPERATIONS_WORTH_A_COMMIT = 250
 _LONG_TRANSFER_BYTES = 50_000_000
@@ -101,6 +104,8 @@ _LONG_TRANSFER_BYTES = 50_000_000
 
 @dataclass(eq=False)
 class Batch:
+    """The changes of one commit. `shares` says which group each came from."""
+
     state: RepoState
     with_record: bool
     shares: list[tuple[ChangeGroup, list[Change]]] = field(default_factory=list)
@@ -141,7 +146,7 @@ class CommitQueue:
     def add(self, groups: Iterable[ChangeGroup]) -> None:
         """Folders of text go before those with a large transfer, and a note of discards goes last."""
         every = dict.fromkeys([*self._groups, *groups])
-        self._is_large = sum(len(group.waiting) for group in every) >= _LARGE_ROUND_PARCELS
+        self._is_large = sum(len(group.waiting) for group in every) >= _LARGE_ROUND_CHANGES
         self._groups = deque(sorted(every, key=lambda b: (b.is_optional, any(p.is_lfs for p in b.waiting))))
 
     def expect_shards(self, number: int) -> None:
@@ -195,7 +200,7 @@ class CommitQueue:
                     else []
                 )
                 for holder in {holder for holder, _ in left}:
-                    cleanup = Change([], stale=tuple(stale for stale in left if stale[0] == holder))
+                    cleanup = Change([], stale=tuple((repo, path) for repo, path in left if repo == holder))
                     self._groups.append(ChangeGroup([cleanup], Grouping.PINNED, holder, insists=True))
             if group.stays_whole or group.is_cut:
                 group.settled += changes

@@ -1,39 +1,41 @@
-"""What a sender does about each way in which a commit is refused. The batch is back in the queue by then."""
+"""What the sender does about each way in which the Hub refuses a commit.
+
+`Refusals.handle` is the place for a new kind. Its handler changes the batch or the route, or gives up the
+files that the refusal is about. The batch is back in the queue by then.
+"""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from uploader import limits
 from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Slice, WholeFile
-from uploader.formats.record import records_folder
 from uploader.hub.failures import HubFailure, Kind
 from uploader.paths import folder_of, name_of, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.progress import Say
 from uploader.text import counted
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Grouping
 from uploader.upload.commit import CommitAttempt
+from uploader.upload.packing import Packer
 from uploader.upload.queue import Batch, CommitQueue
 from uploader.upload.repos import ChainRepos
-from uploader.upload.routing import RepoState, Router
-from uploader.upload.tools import Tools
-from uploader.verdict.fates import other_bytes
-
-Repack = Callable[[Members], list[Change]]
+from uploader.upload.routing import RepoState
+from uploader.verdict.conflicts import other_bytes
+from uploader.verdict.fates import Fates
 
 # Files that fail alone, with no success between them, before the refusal is taken to be about them all.
 _MOST_UNEXPLAINED = {Kind.REFUSED: 3, Kind.BAD_FILE: 25}
 
 
-class Recovery:
-    def __init__(self, tools: Tools, repos: ChainRepos, repack: Repack) -> None:
-        self._remote, self._delivery, self._say = tools.remote, tools.delivery, tools.progress.say
-        self._repos, self._repack = repos, repack
-        self._router = Router(repos.states, f"{records_folder(tools.remote.manifest.round)}/new record")
+class Refusals:
+    """Holds the chain's queue, since every refusal is answered by changing what is in it."""
+
+    def __init__(self, repos: ChainRepos, packer: Packer, fates: Fates, say: Say) -> None:
+        self._repos, self._router, self._repack = repos, repos.router, packer.repack
+        self._fates, self._say = fates, say
         self.queue = CommitQueue(self._router, self._find_no_room)
-        self._quota_text = ""
         self._unexplained = self._lost_commits = 0
 
     def handle(self, attempt: CommitAttempt, failure: HubFailure) -> bool:
@@ -95,12 +97,12 @@ class Recovery:
             if change not in lost:
                 continue
             for entry in change.entries:
-                self._delivery.fail(entry.path, problem)
+                self._fates.fail(entry.path, problem)
             if change.discards:
                 message = f"the discards could not be recorded on the Hub: {problem.message}"
-                self._delivery.findings.append(Problem("discards", message, ExitCode.OK))
+                self._fates.report([Problem("discards", message, ExitCode.OK)])
             elif not change.entries and not change.upload:
-                self._delivery.findings += [replace(problem, path=path) for _, path in change.stale]
+                self._fates.report(replace(problem, path=path) for _, path in change.stale)
         group.waiting = [change for change in group.waiting if change not in lost]
         if not group.waiting:
             group.settled = []
@@ -119,7 +121,9 @@ class Recovery:
         if not named and all(folder in state.wide for folder in folders):
             state.barred = f"{state.repo.id} answers: {failure.text}"
         for folder in named or folders:
-            names = {name_of(entry.path) for entry in self._remote.hub.listing(state.repo, "main", folder)}
+            names = {
+                name_of(entry.path) for entry in self._repos.remote.hub.listing(state.repo, "main", folder)
+            }
             if folder in state.wide and not state.wide[folder].limit:
                 state.barred = f"{state.repo.id} answers: {failure.text}"
             state.note_directory_cap(folder, names, failure.directory_limit() or limits.DIRECTORY_ENTRIES)
@@ -128,7 +132,7 @@ class Recovery:
     def _public_storage(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         if attempt.batch.state.private or not any(change.is_lfs for change in attempt.batch.changes):
             raise failure
-        self._router.public_storage_is_full, self._quota_text = True, failure.text
+        self._router.storage_refusal = failure.text
         self._say(f"{failure.text.rstrip('.')}; LFS files need a private repo")
         groups = self.queue.drain()
         for group in groups[:]:
@@ -149,7 +153,7 @@ class Recovery:
                     bad := {e.path for e in source.entries if source.local(e.path) in errors}
                 ):
                     for path in bad:
-                        self._delivery.fail(path, unreadable(path, errors[source.local(path)]))
+                        self._fates.fail(path, unreadable(path, errors[source.local(path)]))
                     kept = [entry for entry in source.entries if entry.path not in bad]
                     _swap(group, change, self._repack(source._replace(entries=kept)))
         if all(change in group.waiting for group, changes in attempt.batch.shares for change in changes):
@@ -157,7 +161,8 @@ class Recovery:
 
     def _too_large(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         batch = attempt.batch
-        (group, (change, *_)), *_ = batch.shares
+        group, _ = batch.shares[0]
+        change = batch.changes[0]
         if len(batch.changes) > 1:
             self._shrink(batch)
         elif len(attempt.absorbed) > 1:
@@ -207,8 +212,8 @@ class Recovery:
     def _find_no_room(self, group: ChangeGroup) -> None:
         states = self._router.states
         large = [change for change in group.waiting if change.is_lfs]
-        if self._router.public_storage_is_full and large:
-            self.give_up(group, large, no_private_room(states, self._quota_text))
+        if self._router.storage_refusal and large:
+            self.give_up(group, large, no_private_room(states, self._router.storage_refusal))
             self.queue.add([group])
             return
         if not group.waiting:
@@ -223,13 +228,7 @@ def _swap(group: ChangeGroup, old: Change, new: list[Change]) -> None:
 
 
 def no_room(states: list[RepoState], group: ChangeGroup) -> Problem:
-    what = (
-        "its whole folder"
-        if group.grouping is Grouping.MODEL
-        else "all its parts"
-        if group.stays_whole
-        else "it"
-    )
+    what = {Grouping.MODEL: "its whole folder", Grouping.SPLIT: "all its parts"}.get(group.grouping, "it")
     is_open = any(state.number for state in states)
     example = f"{states[0].repo.id}-{'overflow' if is_open else '{n}'}"
     cause = f"no repo has room for {what} and its record: {', '.join(state.repo.id for state in states)}."

@@ -4,15 +4,18 @@ import itertools
 import time
 
 from uploader.formats.blobs import Repo
+from uploader.formats.record import Reroute, records_folder
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Head
 from uploader.manifest.model import Chain
+from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, exposure, numbered
 from uploader.remote.records import RecordFile
+from uploader.remote.round import RemoteRound
 from uploader.upload import attributes
 from uploader.upload.queue import FULL_SIZE, Batch
-from uploader.upload.routing import FILE_CAP, RepoState
-from uploader.upload.tools import Tools
+from uploader.upload.routing import FILE_CAP, RepoState, Router
+from uploader.verdict.rows import PassLog
 
 _VISIBILITY_HOLDS_SECONDS = 30.0
 # Merging keeps a round of many small commits quick to read, and each of those commits small.
@@ -23,18 +26,21 @@ _SPARE_RECORD_BYTES = 1_400_000
 
 
 class ChainRepos:
-    def __init__(self, tools: Tools, chain: Chain) -> None:
-        self.chain = chain
+    """`states` has what the pass knows of each repo of the chain, and `router` chooses among them."""
+
+    def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
+        self.remote, self.chain = remote, chain
         self.may_merge_many = True
-        self._remote, self._delivery, self._say = tools.remote, tools.delivery, tools.progress.say
-        self._first = self._remote.members[chain.key][0]
+        self._log, self._say = log, say
+        self._first = remote.members[chain.key][0]
         self._seen_at: dict[Repo, float] = {}
-        self.states = [self._state(member) for member in self._remote.members[chain.key]]
+        self.states = [self._state(member) for member in remote.members[chain.key]]
+        self.router = Router(self.states, f"{records_folder(remote.name)}/new record")
 
     def create(self, state: RepoState) -> None:
-        """Afterwards the state exists, or is barred."""
+        """Afterwards the repo exists, or is barred."""
         try:
-            head, is_new = self._remote.hub.ensure(state.repo, private=state.private)
+            head, is_new = self.remote.hub.ensure(state.repo, private=state.private)
         except HubFailure as failure:
             if (
                 failure.kind not in (Kind.TOKEN, Kind.REFUSED, Kind.NO_ENTRY, Kind.NO_REPO)
@@ -47,7 +53,7 @@ class ChainRepos:
         state.exists, state.is_empty = True, is_new
         self._note_head(state, head)
         if is_new:
-            self._delivery.created.append(state.repo)
+            self._log.created.append(state.repo)
             visibility = "private" if head.private else "public"
             self._say(f"created the {visibility} {state.repo.type} repo {state.repo.id}")
         if state.number:
@@ -58,25 +64,37 @@ class ChainRepos:
     def recheck_visibility(self, state: RepoState) -> None:
         """A transfer may take hours, and a repo can be made public meanwhile."""
         is_stale = time.monotonic() - self._seen_at[state.repo] > _VISIBILITY_HOLDS_SECONDS
-        if state.private and is_stale and (head := self._remote.hub.head(state.repo)):
+        if state.private and is_stale and (head := self.remote.hub.head(state.repo)):
             self._note_head(state, head)
             if not head.private:
                 state.barred = (
                     f"{state.repo.id} was made public during the run. Make it private, or run again."
                 )
 
+    def note_commit(self, batch: Batch, commit: str) -> None:
+        self.note_records(batch.state)
+        self._log.commits.append(commit)
+        for reroute in self._new_reroutes(batch):
+            self._log.reroutes.add(reroute)
+            self._say(f"rerouted from {reroute.source} to {reroute.destination} ({reroute.reason})")
+
+    def reroutes_to_record(self, batch: Batch) -> list[Reroute]:
+        """A public repo's records name no private repo."""
+        hidden = set() if batch.state.private else {state.repo.id for state in self.states if state.private}
+        return [reroute for reroute in self._new_reroutes(batch) if reroute.source not in hidden]
+
     def reread_records(self, state: RepoState) -> None:
-        if head := self._remote.hub.head(state.repo):
-            self._remote.records.read(state.repo, head.commit)
+        if head := self.remote.hub.head(state.repo):
+            self.remote.records.read(state.repo, head.commit)
         self.note_records(state)
 
     def note_records(self, state: RepoState) -> None:
-        files = self._remote.records.files[state.repo].values()
+        files = self.remote.records.files[state.repo].values()
         state.has_spare_record = any(file.blob.size <= _SPARE_RECORD_BYTES for file in files)
 
     def records_to_absorb(self, batch: Batch) -> list[RecordFile]:
         """In a tight repo one, so that the new record needs no slot; or many, once they pile up."""
-        files = sorted(self._remote.records.files[batch.state.repo].values(), key=lambda file: file.blob.size)
+        files = sorted(self.remote.records.files[batch.state.repo].values(), key=lambda file: file.blob.size)
         if not batch.with_record or not batch.size.record_bytes:
             return []
         small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
@@ -89,18 +107,28 @@ class ChainRepos:
 
     def bloating(self, state: RepoState, lfs_paths: list[str]) -> list[str]:
         """Those of the paths that would swell the repo's `.gitattributes` beyond what is safe."""
-        snapshot = self._remote.snapshot(state.repo) if self._remote.heads.get(state.repo) else None
+        snapshot = self.remote.snapshot(state.repo) if self.remote.heads.get(state.repo) else None
         known = snapshot.lookup.file(attributes.PATH) if snapshot else None
         if attributes.is_safe(known.size if known else 0, lfs_paths):
             return []
-        exists = self._remote.hub.paths(state.repo, "main", [attributes.PATH])
-        content = self._remote.hub.read(state.repo, "main", attributes.PATH) if exists else b""
+        exists = self.remote.hub.paths(state.repo, "main", [attributes.PATH])
+        content = self.remote.hub.read(state.repo, "main", attributes.PATH) if exists else b""
         uncovered = attributes.uncovered(content.decode(errors="replace"), lfs_paths)
         return [] if attributes.is_safe(len(content), uncovered) else uncovered
 
+    def _new_reroutes(self, batch: Batch) -> list[Reroute]:
+        """Those that tell something new: why a repo was left, or that one was reached."""
+        known, new = [r for r in list(self._log.reroutes) if r.repo_type == self.chain.type], []
+        for reroute in reversed(dict.fromkeys(batch.reroutes)):
+            knows_why = any((r.source, r.reason) == (reroute.source, reroute.reason) for r in known)
+            if not knows_why or all(r.destination != reroute.destination for r in known):
+                known.append(reroute)
+                new.append(reroute)
+        return new[::-1]
+
     def _state(self, member: ChainRepo) -> RepoState:
-        reroutes = self._delivery.reroutes
-        was_full = any((r.source, r.repo_type, r.reason) == (*member.repo, FILE_CAP) for r in reroutes)
+        reroutes = self._log.reroutes
+        was_full = any(Repo(r.source, r.repo_type) == member.repo and r.reason == FILE_CAP for r in reroutes)
         state = RepoState(
             member.repo, member.spec, member.number, bool(member.head), member.is_private, was_full
         )

@@ -1,4 +1,7 @@
-"""What a run knows about the room in one repo. The Hub has no count, so refusals are its only teacher."""
+"""Chooses the repo of a chain that takes a group of changes.
+
+The Hub has no count of a repo's files, so all that is known of its room is learnt from refusals.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -86,7 +89,8 @@ class Router:
 
     def __init__(self, states: list[RepoState], record_path: str) -> None:
         self.states = states
-        self.public_storage_is_full = False
+        # The Hub's own words, once it has refused LFS files in public repos.
+        self.storage_refusal = ""
         self._record_path = record_path
 
     def place(self, group: ChangeGroup, beside: Placement | None = None) -> Placement | None:
@@ -139,9 +143,10 @@ class Router:
                 yield Reroute(state.repo.id, destination.repo.id, state.repo.type, reason)
 
     def _candidates(self, group: ChangeGroup) -> Iterator[RepoState]:
-        def rank(state: RepoState) -> int:
-            is_passed_over = state.was_full and not (group.insists and state.repo == group.home)
-            return 2 if is_passed_over else 0 if state.repo == group.home else 1
+        def rank(state: RepoState) -> tuple[bool, bool]:
+            is_home = state.repo == group.home
+            is_passed_over = state.was_full and not (group.insists and is_home)
+            return is_passed_over, is_passed_over or not is_home
 
         may_create = not group.is_optional
         for state in sorted(self.states, key=rank):
@@ -158,7 +163,7 @@ class Router:
             may_create = may_create and not (state.is_empty and state.number)
 
     def _lacks_storage(self, state: RepoState, changes: list[Change]) -> bool:
-        return self.public_storage_is_full and not state.private and any(change.is_lfs for change in changes)
+        return bool(self.storage_refusal) and not state.private and any(change.is_lfs for change in changes)
 
     def _some_of(self, group: ChangeGroup, state: RepoState, aboard: Sequence[Change]) -> Placement | None:
         if group.stays_whole:

@@ -1,119 +1,139 @@
-"""The steps of `apply`, in the order that makes exit 0 safe."""
+"""One pass of `apply`, stage by stage, in the order that makes exit 0 safe."""
 
-from collections import defaultdict
-from dataclasses import replace
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree
+from uploader.disk.cache import state_folder
+from uploader.disk.classify import BLOCKING_KINDS
 from uploader.disk.delete import delete_if_unchanged
+from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.walk import Via
-from uploader.problems import Problem
+from uploader.disk.watchdog import Watchdog
+from uploader.progress import Say
+from uploader.remote.session import Session
 from uploader.text import one_line
-from uploader.upload.courier import Courier
-from uploader.upload.final_checks import Judge
-from uploader.upload.intake import Intake, waves
-from uploader.upload.tools import Tools
-from uploader.verdict.rows import Findings
+from uploader.upload.diff import diff, store_aside
+from uploader.upload.final_checks import find_races, in_conflict, judge_round, walk_again
+from uploader.upload.hashing import finish_hashing, start_hashing, waves
+from uploader.upload.sending import Sending
+from uploader.verdict.fates import Fates, State
+from uploader.verdict.rows import PassLog
+from uploader.verdict.tree import RoundTree
 
-# A run that made no commit has raced with nobody, so what it read this recently stands.
+# A pass that made no commit has raced with nobody, so what it read this recently stands.
 _RECORDS_FRESH_SECONDS = 2.0
 
 
-class Run:
-    """`findings` is kept true at every moment, so that a run cut short can still record its progress."""
+@dataclass(frozen=True)
+class ApplyOptions:
+    keep_going: bool = False
+    overwrite: bool = False
+    delete: bool = False
 
-    def __init__(self, tools: Tools, outputs: Outputs, resolved_file: ResolvedFile) -> None:
-        self.resolved_file, self.delivery = resolved_file, tools.delivery
-        self.findings = Findings(
-            outputs.rules, outputs.scope, ClassifiedTree(is_unseen=True), tools.hasher.digests, tools.delivery
-        )
-        self.deleted: list[str] = []
-        self.is_finished = False
-        self._tools, self._outputs, self._switches = tools, outputs, tools.switches
-        self._judge = Judge(tools, outputs, resolved_file, self.findings)
 
-    @property
-    def problems(self) -> list[Problem]:
-        claims = self.findings.claims.problems if self.findings.claims else []
-        return [*self.delivery.findings, *self._judge.missing, *list(self.delivery.failed.values()), *claims]
+def run_pass(
+    session: Session,
+    outputs: Outputs,
+    resolved_file: ResolvedFile,
+    options: ApplyOptions,
+    fates: Fates,
+    log: PassLog,
+) -> None:
+    """The outcome is in `fates` and `log`, also where an exception ends the pass."""
+    rules, scope, progress = outputs.rules, outputs.scope, session.progress
+    remote, lock = session.round(rules.manifest), session.lock(rules.manifest.round, outputs.root)
 
-    def carry_out(self) -> None:
-        tools, remote = self._tools, self._tools.remote
-        if not self._outputs_disk():
+    with closing_watchdog(session.options.stall_timeout) as watchdog:
+        # 1. Walk the root. An undeclared file stops the pass before the Hub is asked anything.
+        if absent := outputs.absent_root():
+            fates.report([absent])
             return
-        first, *later = waves(
-            tools, [i for i in self.findings.disk.declared if i.file.path not in self.delivery.failed]
-        )
-        intake = Intake(tools, first)
-        with tools.turn.held():
+        progress.stage("listing the root")
+        disk = outputs.of_disk(watchdog)
+        fates.declare(disk)
+        if not options.keep_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
+            fates.report(RoundTree(rules, scope, disk, None, resolved_file.load()).missing())
+            return
+
+        # 2. Hash in the background, while the records are read. A missing file stops the pass.
+        hasher = Hasher(outputs.root, session.cache, watchdog, scan=True)
+        progress.stage("reading the round's records")
+        first, *later = waves(fates.files_in(State.DECLARED), hasher)
+        hashing = start_hashing(first, hasher, session)
+        with lock.held(), scratch_folder(outputs.root) as scratch:
             remote.refresh()
-            self._judge.find_missing(remote.ledger)
-            if self._judge.missing and not self._switches.keep_going:
+            tree = RoundTree(rules, scope, disk, remote.ledger, resolved_file.load())
+            if not options.keep_going and (missing := tree.missing()):
+                fates.report(missing)
                 return
-            courier = Courier(tools, self.findings.disk.declared)
-            for wave in later:
-                courier.deliver(intake.cleared())
-                intake = Intake(tools, wave)
-            discards = (
-                [] if self._outputs.scope.is_narrow else [file for file, _ in self.findings.disk.discarded]
-            )
-            courier.deliver(intake.cleared(), discards, self._judge.unrecorded_claims())
-            tools.progress.stage("checking the round")
-            if self.delivery.commits or self._switches.delete or remote.age > _RECORDS_FRESH_SECONDS:
+
+            # 3. Compare each file with the Hub, and commit and verify what it lacks.
+            sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
+            sending.refuse_exposed_chains(keep_going=options.keep_going)
+            for wave in (first, *later):
+                if wave is not first:
+                    hashing = start_hashing(wave, hasher, session)
+                items = sending.admitted(finish_hashing(wave, hashing, hasher, remote, lock, fates))
+                progress.stage("comparing with the Hub")
+                work = diff(remote, items, hasher, watchdog, fates, overwrite=options.overwrite)
+                if wave is first:
+                    sending.add_bookkeeping(work, tree)
+                sending.send(work)
+
+            # 4. Read what others recorded meanwhile: one of them may have raced for a path.
+            progress.stage("checking the round")
+            if log.commits or options.delete or remote.age > _RECORDS_FRESH_SECONDS:
                 remote.refresh()
-            self._judge.find_races()
-            if self._switches.keep_going:
-                self._store_conflicts_aside(courier)
-            self._judge.close()
-            if self._switches.delete:
-                self._delete_verified()
-        self.is_finished = True
+            find_races(remote.ledger, fates)
+            if options.keep_going and (rivals := in_conflict(fates)):
+                hashing = start_hashing(rivals, hasher, session)
+                items = finish_hashing(rivals, hashing, hasher, remote, lock, fates)
+                sending.send(store_aside(remote, sending.admitted(items), hasher, fates))
 
-    def _outputs_disk(self) -> bool:
-        """False if nothing may be sent."""
-        if absent := self._outputs.absent_root():
-            self.delivery.findings.append(absent)
-            return False
-        self._tools.progress.stage("listing the root")
-        disk = self.findings.disk = self._outputs.of_disk(self._tools.watchdog)
-        declared = {item.file.path for item in disk.declared} if disk.problems else set()
-        for problem in disk.problems:
-            if problem.path and problem.path in declared and not problem.is_warning:
-                self.delivery.fail(problem.path, problem)
-            else:
-                self.delivery.findings.append(problem)
-        self._tools.hasher.recall([item.file for item in disk.declared])
-        if self._switches.keep_going or not any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
-            self._tools.progress.stage("reading the round's records")
-            return True
-        self._judge.find_missing(None)
-        return False
+            # 5. Walk the root again, verify the recorded files that are not on it, and judge the whole.
+            progress.stage("walking the root once more")
+            walk_again(outputs, hasher, watchdog, remote.ledger, fates)
+            judge_round(remote, rules, scope, resolved_file.load(), fates, log)
+            fates.conclude()
 
-    def _store_conflicts_aside(self, courier: Courier) -> None:
-        kinds: dict[str | None, set[str]] = defaultdict(set)
-        for problem in self.problems:
-            if not problem.is_warning:
-                kinds[problem.path].add(problem.kind)
-        in_conflict = {path for path, found in kinds.items() if found <= {"conflict", "collision"}}
-        if items := [item for item in self.findings.disk.declared if item.file.path in in_conflict]:
-            courier.store_aside(Intake(self._tools, items).cleared())
-        for path, entry in self.delivery.stored_aside.items():
-            problem = self.delivery.failed[path]
-            note = f" This version is safe at {entry.path_in_repo} in {entry.repo.id}."
-            self.delivery.failed[path] = replace(problem, message=problem.message + note)
+            # 6. Only now may a file leave the disk.
+            if options.delete:
+                progress.stage("deleting verified files")
+                _delete_verified(outputs, hasher, watchdog, fates, progress.say)
 
-    def _delete_verified(self) -> None:
-        self._tools.progress.stage("deleting verified files")
-        linked = self._outputs.link_targets(self._tools.watchdog)
-        for item in self.findings.disk.declared:
-            path = item.file.path
-            if item.artifact.mutable or item.artifact.keep_local or path in self.delivery.failed:
-                continue
-            if item.file.via is not Via.DIRECT or path in linked:
-                self._tools.progress.say(f"keeping {one_line(path)}: it is a link, or a link leads to it")
-            elif path in self.delivery.verified:
-                if problem := delete_if_unchanged(self._outputs.root, path, self._tools.hasher):
-                    self.delivery.findings.append(problem)
-                else:
-                    self.deleted.append(path)
+
+def _delete_verified(outputs: Outputs, hasher: Hasher, watchdog: Watchdog, fates: Fates, say: Say) -> None:
+    linked = outputs.link_targets(watchdog)
+    for item in fates.files_in(State.VERIFIED):
+        if item.artifact.mutable or item.artifact.keep_local:
+            continue
+        if item.file.via is not Via.DIRECT or item.path in linked:
+            say(f"keeping {one_line(item.path)}: it is a link, or a link leads to it")
+        else:
+            fates.delete(item.path, partial(delete_if_unchanged, outputs.root, item.path, hasher))
+
+
+@contextmanager
+def closing_watchdog(stall_timeout: float) -> Iterator[Watchdog]:
+    watchdog = Watchdog(stall_timeout)
+    try:
+        yield watchdog
+    finally:
+        watchdog.abandon()
+
+
+@contextmanager
+def scratch_folder(root: Path) -> Iterator[Path]:
+    """For files that have to be downloaded in order to move. It is created on first need."""
+    folder = state_folder(root) / "scratch" / uuid.uuid4().hex
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

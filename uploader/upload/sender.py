@@ -1,22 +1,29 @@
-"""Sends the groups of one chain: batch, commit, verify, with the next batch prepared meanwhile."""
+"""Sends the changes of one chain, commit by commit.
 
+While one commit is under way, the next is transferred and encoded, and the one before is verified.
+"""
+
+import logging
 import time
-from collections.abc import Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from pathlib import Path
 
-from uploader.formats.record import Reroute
+from uploader.disk.lock import RoundLock
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.retry import RetryBudget
+from uploader.progress import Progress
 from uploader.threads import spawn
 from uploader.upload.changes import Change, ChangeGroup
-from uploader.upload.commit import CommitAttempt, Proofs
+from uploader.upload.commit import CommitAttempt
 from uploader.upload.packing import Packer
 from uploader.upload.queue import Batch
-from uploader.upload.refusals import Recovery
+from uploader.upload.refusals import Refusals
 from uploader.upload.repos import ChainRepos
 from uploader.upload.routing import RepoState
-from uploader.upload.tools import Tools
+from uploader.verdict.fates import Fates
+
+logger = logging.getLogger(__name__)
 
 TEXT_WAITS_SECONDS = 25.0
 _OPTIONAL_BUDGET_SECONDS = 20.0
@@ -24,29 +31,36 @@ _ABOUT_FILES = (Kind.PUBLIC_STORAGE, Kind.LOCAL_FILES, Kind.TOO_LARGE, Kind.BAD_
 
 
 class Sender:
-    """While a slow or failed LFS transfer is `_parked`, only text is sent."""
+    """Takes batches from the queue until it is empty, and passes each refusal to `Refusals`.
 
-    def __init__(self, tools: Tools, repos: ChainRepos, packer: Packer) -> None:
-        remote = self._remote = tools.remote
-        self._repos, self._delivery = repos, tools.delivery
-        self._turn, self._progress, self._scratch = tools.turn, tools.progress, tools.scratch
-        self._recovery = Recovery(tools, repos, packer.repack)
-        self._packer = packer
-        self._shards: Iterator[ChangeGroup] = iter(())
-        self._queue = self._recovery.queue
-        self._budget = remote.hub.connection.new_budget()
-        self._brief_budget = remote.hub.connection.new_budget(at_most=_OPTIONAL_BUDGET_SECONDS)
+    Text does not wait long behind a slow or failing LFS transfer: that one is `_parked`, and text goes first.
+    """
+
+    def __init__(
+        self,
+        repos: ChainRepos,
+        packer: Packer,
+        fates: Fates,
+        lock: RoundLock,
+        progress: Progress,
+        scratch: Path,
+    ) -> None:
+        self._repos, self._remote, self._fates = repos, repos.remote, fates
+        self._lock, self._progress, self._scratch = lock, progress, scratch
+        self._refusals = Refusals(repos, packer, fates, progress.say)
+        self._queue, self._packer, self._shards = self._refusals.queue, packer, packer.feed()
+        self._budget = self._remote.hub.connection.new_budget()
+        self._brief_budget = self._remote.hub.connection.new_budget(at_most=_OPTIONAL_BUDGET_SECONDS)
         self._text_deadline: float | None = None
         self._parked: CommitAttempt | None = None
         self._text_is_stuck = False
         self._transferred: set[str] = set()
-        self._proofs = Proofs(tools)
+        self._proofs: list[Future[None]] = []
         self._screened: set[RepoState] = set()
 
     def send(self, groups: list[ChangeGroup]) -> None:
         self._queue.add(groups)
         self._queue.expect_shards(self._packer.expected_shards())
-        self._shards, self._text_is_stuck = self._packer.feed(), False
         try:
             attempt = self._begin()
             while attempt or self._parked:
@@ -56,8 +70,8 @@ class Sender:
                     self._resume_parked()
                 attempt = (attempt and self._finish(attempt)) or self._begin()
         finally:
-            self._proofs.wait()
-        self._proofs.raise_failure()
+            wait(self._proofs)
+        self._raise_failed_proofs()
 
     def _begin(self, behind: RepoState | None = None) -> CommitAttempt | None:
         """With `behind`, a commit to that repo is under way, and this one is to follow it."""
@@ -65,13 +79,17 @@ class Sender:
             self._resume_parked()
         while batch := self._next_batch(behind):
             state = batch.state
+            logger.debug(
+                "routing %d changes to %s, past %s", len(batch.changes), state.repo.id, batch.reroutes
+            )
             if state.exists and state in self._screened:
                 self._queue.note_begun()
                 absorbed = [] if behind else self._repos.records_to_absorb(batch)
-                return CommitAttempt(self._remote, batch, self._fit_to_record(batch), absorbed, self._scratch)
+                reroutes = self._repos.reroutes_to_record(batch)
+                return CommitAttempt(self._remote, batch, reroutes, absorbed, self._scratch)
             self._queue.put_back(batch)
             if state.exists:
-                self._recovery.hold_back_bloat(state)
+                self._refusals.hold_back_bloat(state)
                 self._screened.add(state)
             else:
                 self._repos.create(state)
@@ -102,7 +120,7 @@ class Sender:
                 raise
             for group, changes in attempt.batch.shares:
                 group.waiting = changes
-                self._recovery.give_up(group, changes, failure.problem())
+                self._refusals.give_up(group, changes, failure.problem())
             return None
 
     def _await_transfer(self, attempt: CommitAttempt) -> bool:
@@ -114,7 +132,7 @@ class Sender:
                 if not wait([attempt.prepared], max(0, self._text_deadline - time.monotonic())).done:
                     return False
             elif not wait([attempt.prepared], TEXT_WAITS_SECONDS).done:
-                with self._turn.yielded():
+                with self._lock.yielded():
                     wait([attempt.prepared])
         failure = attempt.prepared.exception()
         if not isinstance(failure, HubFailure):
@@ -136,7 +154,7 @@ class Sender:
         if parked is None:
             return
         if not parked.prepared.done():
-            with self._turn.yielded():
+            with self._lock.yielded():
                 wait([parked.prepared])
         parked.abandon()
         failure = parked.prepared.exception()
@@ -155,11 +173,12 @@ class Sender:
             taken, moot = attempt.look_before()
             if taken or moot or state.barred:
                 self._withdraw(attempt, following)
-                self._recovery.adjust_to_others(attempt, taken, moot)
+                self._refusals.adjust_to_others(attempt, taken, moot)
                 return None
             found = None if attempt.added else attempt.find_landed()
             sending = spawn(lambda: found or attempt.send())
-            following = following or (None if state.is_tight else self._begin(behind=state))
+            if not following and not state.is_tight:
+                following = self._begin(behind=state)
             is_own, commit = not found, sending.result()
         except HubFailure as failure:
             is_own, commit = False, self._landed_anyway(attempt, failure) or ""
@@ -192,13 +211,14 @@ class Sender:
         self._queue.put_back(attempt.batch)
 
     def _recover(self, attempt: CommitAttempt, failure: HubFailure) -> None:
+        logger.debug("%s refused a commit: %s", attempt.repo.id, failure.kind.name)
         attempt.batch.note_lfs(failure.lfs_paths)
         if attempt.may_have_landed(failure):
-            self._recovery.note_lost_commit(attempt.batch, failure)
+            self._refusals.note_lost_commit(attempt.batch, failure)
         elif failure.kind is Kind.NO_ENTRY and attempt.deletes:
             # Another writer deleted it first; the look before the next try finds out which.
             self._budget.wait_out(replace(failure, kind=Kind.CONTENDED))
-        elif not self._recovery.handle(attempt, failure):
+        elif not self._refusals.handle(attempt, failure):
             self._budget_for(attempt).wait_out(failure)
 
     def _budget_for(self, attempt: CommitAttempt) -> RetryBudget:
@@ -208,26 +228,23 @@ class Sender:
         batch = attempt.batch
         batch.state.note_landed(attempt.added, len(attempt.deletes))
         attempt.note_record(commit if is_own else None)
-        self._repos.note_records(batch.state)
-        self._delivery.commits.append(commit)
-        for reroute in self._delivery.new_reroutes(batch.reroutes):
-            self._delivery.reroutes.add(reroute)
-            self._progress.say(f"rerouted from {reroute.source} to {reroute.destination} ({reroute.reason})")
+        self._fates.committed(entry for change in batch.changes for entry in change.entries)
+        self._repos.note_commit(batch, commit)
         self._budget.renew()
-        self._recovery.note_success()
+        self._refusals.note_success()
         self._queue.note_landed(batch)
         if batch.with_record:
-            self._proofs.start(attempt, commit)
+            self._proofs.append(spawn(self._prove, attempt, commit))
         else:
-            changes = [Change(entries) for entries in self._proofs.proven(attempt, commit) if entries]
-            self._queue.add([ChangeGroup(changes, private_only=batch.state.private)])
-        self._proofs.raise_failure()
+            records = [Change(entries) for entries in attempt.prove(commit, self._fates)]
+            self._queue.add([ChangeGroup(records, private_only=batch.state.private)])
+        self._raise_failed_proofs()
 
-    def _fit_to_record(self, batch: Batch) -> list[Reroute]:
-        """A public repo's records name no private repo."""
-        hidden = (
-            set() if batch.state.private else {state.repo.id for state in self._repos.states if state.private}
-        )
-        return [
-            reroute for reroute in self._delivery.new_reroutes(batch.reroutes) if reroute.source not in hidden
-        ]
+    def _prove(self, attempt: CommitAttempt, commit: str) -> None:
+        sizes = [entry.size for entries in attempt.prove(commit, self._fates) for entry in entries]
+        self._progress.advance(sum(sizes), len(sizes))
+
+    def _raise_failed_proofs(self) -> None:
+        for proof in self._proofs:
+            if proof.done():
+                proof.result()

@@ -8,17 +8,19 @@ from functools import cached_property
 from uploader import limits
 from uploader.disk.classify import LocalFile
 from uploader.disk.digest import FileChanged, read_range
-from uploader.disk.hasher import unreadable
+from uploader.disk.hasher import Hasher, unreadable
 from uploader.disk.sources import Slice, Upload
+from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.split import LIST_SUFFIX, Cut, decode_list, encode_list, part_blobs, part_length, stems
 from uploader.manifest.model import Chain
 from uploader.problems import ExitCode, Problem
+from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import RepoSnapshot, paths_of
 from uploader.upload.changes import Change, ChangeGroup, Grouping
-from uploader.upload.tools import Tools
-from uploader.verdict.fates import other_bytes
+from uploader.verdict.conflicts import other_bytes
+from uploader.verdict.fates import Fates
 
 
 def plan_cuts(local: str, size: int, sha256: str, on_part: Callable[[], None]) -> list[Cut]:
@@ -43,8 +45,10 @@ Stale = list[tuple[Repo, str]]
 
 
 class Splitter:
-    def __init__(self, tools: Tools, chain: Chain, all_items: list[LocalFile]) -> None:
-        self._tools, self._remote, self._all_items = tools, tools.remote, all_items
+    def __init__(
+        self, remote: RemoteRound, chain: Chain, hasher: Hasher, watchdog: Watchdog, fates: Fates
+    ) -> None:
+        self._remote, self._hasher, self._watchdog, self._fates = remote, hasher, watchdog, fates
         self._family, self._snapshots = self._remote.families.of_chain(chain), self._remote.snapshots(chain)
         split = (entry for entry in self._remote.ledger.current.values() if len(entry.blobs) > 1)
         ours = (entry for entry in split if self._remote.families.of_repo(entry.repo) == self._family)
@@ -64,8 +68,8 @@ class Splitter:
 
     def group(self, whole: Change, previous: Entry | None, holder: Repo | None) -> ChangeGroup | Problem:
         """`whole` is the change that would send the file in one piece."""
-        entry, watchdog = whole.entries[0], self._tools.watchdog
-        local = self._tools.hasher.local_path(entry.path)
+        entry, watchdog = whole.entries[0], self._watchdog
+        local = self._hasher.local_path(entry.path)
         try:
             cuts = watchdog.run(
                 "a file was split", lambda: plan_cuts(local, entry.size, entry.sha256, watchdog.step)
@@ -106,8 +110,9 @@ class Splitter:
 
     def leftovers(self, items: list[LocalFile]) -> Iterator[ChangeGroup]:
         """What a replaced version still has on the Hub, because a run ended before it could delete it."""
-        ledger, verified = self._remote.ledger, self._tools.delivery.verified
-        done = {i.path: verified[i.path] for i in items if i.artifact.split and i.path in verified}
+        ledger = self._remote.ledger
+        fates = (self._fates.get(item.path) for item in items if item.artifact.split)
+        done = {fate.entry.path: fate.entry for fate in fates if fate and fate.is_safe and fate.entry}
         earlier = (e for record in ledger.records for e in record.entries if e.path in done) if done else ()
         for old in earlier:
             now = done[old.path]
@@ -132,7 +137,9 @@ class Splitter:
     @cached_property
     def _targets(self) -> set[str]:
         of_chain = self._remote.families.of_chain
-        return {item.target for item in self._all_items if of_chain(item.artifact.chain) == self._family}
+        return {
+            item.target for item in self._fates.disk.declared if of_chain(item.artifact.chain) == self._family
+        }
 
     def _is_taken(self, path: str, target: str) -> bool:
         is_a_file = path in self._targets or self._remote.ledger.at_target(self._family, path)

@@ -1,74 +1,216 @@
-"""What became of each file of a run. Several threads add to it."""
+"""The fate of each file in a pass. Rows, counts, the exit code and deletions all follow from it.
 
+    DECLARED -> HASHED -> TO_SEND or TO_RECORD -> COMMITTED -> VERIFIED -> DELETED
+                HASHED -> VERIFIED              its bytes and its record were on the Hub already
+               CLAIMED -> VERIFIED              it is recorded, and not on this disk
+              VERIFIED -> COMMITTED             it moves to another repo with its folder
+       any but DELETED -> FAILED -> STORED_ASIDE, or CLAIMED
+
+Only this module changes a state, and it refuses any other step. `Fates.problems` alone grants exit 0, and
+`Fates.delete` alone a deletion.
+"""
+
+import logging
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
 
-from uploader.formats.blobs import Repo
-from uploader.formats.record import ASIDE, Entry, Reroute
+from uploader.disk.classify import ClassifiedTree, LocalFile
+from uploader.formats.record import ASIDE, Entry
 from uploader.problems import ExitCode, Problem
+from uploader.text import one_line
+
+logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Delivery:
-    """`verified` has only files whose bytes and record were both found on the Hub.
+class State(Enum):
+    DECLARED = "an artifact takes it"
+    HASHED = "it was read, and may leave the machine"
+    TO_SEND = "the Hub lacks it"
+    TO_RECORD = "the Hub has its bytes, and no record says so"
+    COMMITTED = "the Hub accepted its commit, which proves nothing yet"
+    CLAIMED = "it is recorded as uploaded, and not on this disk"
+    VERIFIED = "its bytes and its record were found on the Hub"
+    DELETED = "it was verified, and then removed from this disk"
+    FAILED = "a problem holds it back"
+    STORED_ASIDE = "it failed, and its bytes are under the round's _conflicts folder"
 
-    `unsent` has those that the Hub was found to lack, whatever became of them since.
+    # An enum's own hash is computed in Python, which a million files feel.
+    __hash__ = object.__hash__
+
+
+_REACHED_FROM = {
+    State.HASHED: {State.DECLARED},
+    State.TO_SEND: {State.HASHED},
+    State.TO_RECORD: {State.HASHED},
+    State.COMMITTED: {State.TO_SEND, State.TO_RECORD, State.COMMITTED, State.VERIFIED},
+    State.VERIFIED: {State.HASHED, State.COMMITTED, State.CLAIMED, State.VERIFIED},
+    State.DELETED: {State.VERIFIED},
+    State.FAILED: set(State) - {State.DELETED},
+    State.STORED_ASIDE: {State.FAILED, State.STORED_ASIDE},
+    State.CLAIMED: {State.FAILED},
+}
+_SAFE = (State.VERIFIED, State.DELETED)
+
+
+class IllegalStep(Exception):
+    """A bug in uploader, caught before it could call a file safe."""
+
+
+@dataclass(slots=True)
+class Fate:
+    """`file` is None for a file that is not on this disk. `entry` is its last known place on the Hub."""
+
+    state: State
+    file: LocalFile | None = None
+    sha256: str | None = None
+    entry: Entry | None = None
+    problem: Problem | None = None
+    hub_lacked_it: bool = False
+
+    @property
+    def is_safe(self) -> bool:
+        return self.state in _SAFE
+
+
+class Fates:
+    """True at every moment, so that a pass which is cut short can still tell how far it got.
+
+    `sent` has the size of each file whose bytes this pass brought to the Hub. Several threads report here.
     """
 
-    verified: dict[str, Entry] = field(default_factory=dict)
-    stored_aside: dict[str, Entry] = field(default_factory=dict)
-    failed: dict[str, Problem] = field(default_factory=dict)
-    unsent: set[str] = field(default_factory=set)
-    refused_chains: set[str] = field(default_factory=set)
-    findings: list[Problem] = field(default_factory=list)
-    reroutes: set[Reroute] = field(default_factory=set)
-    created: list[Repo] = field(default_factory=list)
-    commits: list[str] = field(default_factory=list)
-    sent: dict[str, int] = field(default_factory=dict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self) -> None:
+        self.disk = ClassifiedTree(is_unseen=True)
+        self.sent: dict[str, int] = {}
+        self.is_concluded = False
+        self._fates: dict[str, Fate] = {}
+        self._findings: list[Problem] = []
+        self._lock = threading.RLock()
+        self._is_logging = logger.isEnabledFor(logging.DEBUG)
 
-    def credit(self, entries: Iterable[Entry]) -> None:
+    def get(self, path: str) -> Fate | None:
+        return self._fates.get(path)
+
+    def items(self) -> Iterator[tuple[str, Fate]]:
+        return iter(self._fates.items())
+
+    def files_in(self, *states: State) -> list[LocalFile]:
+        return [fate.file for fate in self._fates.values() if fate.file and fate.state in states]
+
+    def counts(self) -> tuple[int, int]:
+        """The files that are not ignored, and those of them that are verified or discarded."""
+        elsewhere = sum(fate.file is None for fate in self._fates.values())
+        safe = sum(fate.is_safe for fate in self._fates.values())
+        return self.disk.file_count + elsewhere, safe + len(self.disk.discarded)
+
+    def declare(self, disk: ClassifiedTree) -> None:
+        self.disk = disk
+        self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
+        self.report(disk.problems)
+
+    def hashed(self, path: str, sha256: str) -> None:
+        """The hash is empty where a listing gives only the name."""
+        self._fates[path].sha256 = sha256
+        self._step(path, State.HASHED)
+
+    def to_send(self, path: str) -> None:
+        self._fates[path].hub_lacked_it = True
+        self._step(path, State.TO_SEND)
+
+    def to_record(self, path: str) -> None:
+        self._step(path, State.TO_RECORD)
+
+    def committed(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.version != ASIDE and entry.path in self._fates:
+                self._step(entry.path, State.COMMITTED, entry)
+
+    def verified(self, entry: Entry) -> None:
+        """The entry's bytes and its record were both found on the Hub, by path, size and hash."""
         with self._lock:
-            for entry in entries:
-                index = self.stored_aside if entry.version == ASIDE else self.verified
-                if entry.path not in index or index[entry.path].version <= entry.version:
-                    index[entry.path] = entry
+            # A file that moves with its folder may lie outside this pass, or have moved on already.
+            fate = self._fates.get(entry.path)
+            if not fate or (
+                fate.state is State.COMMITTED and fate.entry and fate.entry.version > entry.version
+            ):
+                return
+            if entry.version == ASIDE:
+                self._store_aside(fate, entry)
+            elif fate.problem or not fate.sha256 or fate.sha256 == entry.sha256:
+                if fate.state is not State.VERIFIED or not fate.entry or fate.entry.version <= entry.version:
+                    self._step(entry.path, State.VERIFIED, entry)
+            else:
+                raise IllegalStep(f"{entry.path} cannot be verified by other bytes than its own")
+
+    def claim(self, entry: Entry) -> None:
+        """Take in a recorded file that is not on this disk, or no longer."""
+        if fate := self._fates.get(entry.path):
+            fate.file = fate.problem = fate.sha256 = None
+            self._step(entry.path, State.CLAIMED, entry)
+        else:
+            self._fates[entry.path] = Fate(State.CLAIMED, entry=entry)
 
     def fail(self, path: str, problem: Problem) -> None:
-        """A file's first failure is its row's; any later one is reported all the same."""
+        """A file's first problem is its row's. Any other is reported all the same."""
         located = replace(problem, path=path)
-        if self.failed.setdefault(path, located) != located:
-            self.findings.append(located)
+        with self._lock:
+            fate = self._fates.get(path)
+            if fate and not fate.problem:
+                self._step(path, State.FAILED)
+                fate.problem = located
+            elif not fate or fate.problem != located:
+                self._findings.append(located)
 
-    def new_reroutes(self, passed_over: Iterable[Reroute]) -> list[Reroute]:
-        """Those that tell something new: why a repo was left, or that one was reached."""
-        known, new = set(self.reroutes), []
-        for reroute in reversed(dict.fromkeys(passed_over)):
-            same_type = [other for other in known if other.repo_type == reroute.repo_type]
-            if not any(
-                (o.source, o.reason) == (reroute.source, reroute.reason) for o in same_type
-            ) or not any(other.destination == reroute.destination for other in same_type):
-                known.add(reroute)
-                new.append(reroute)
-        return new[::-1]
+    def report(self, problems: Iterable[Problem]) -> None:
+        """An error about one of the files fails that file."""
+        for problem in problems:
+            if problem.path in self._fates and problem.path and not problem.is_warning:
+                self.fail(problem.path, problem)
+            else:
+                self._findings.append(problem)
 
+    def conclude(self) -> None:
+        """Every check has run. Before this, nothing passes and nothing is deleted."""
+        self.is_concluded = True
 
-def conflict(cause: str) -> Problem:
-    fix = (
-        "Pass --overwrite to replace them, mark the artifact `mutable`, "
-        "or keep both under another round or prefix."
-    )
-    return Problem("conflict", f"{cause}. {fix}", ExitCode.HUB_REFUSES)
+    def problems(self, *, was_cut_short: bool = False) -> list[Problem]:
+        """All errors and warnings. Exit 0 is granted only where there is no error among them.
 
+        `was_cut_short` says that an error which the caller reports has ended the pass.
+        """
+        found = [*self._findings, *(fate.problem for fate in self._fates.values() if fate.problem)]
+        if was_cut_short or any(not problem.is_warning for problem in found):
+            return found
+        bug = "This is a bug in uploader; run the same command again."
+        if not self.is_concluded:
+            return [*found, Problem("bug", f"the pass ended early. {bug}", ExitCode.BUG)]
+        unsettled = (path for path, fate in self._fates.items() if not fate.is_safe)
+        message = f"was neither verified nor refused. {bug}"
+        return found + [Problem("bug", message, ExitCode.BUG, path) for path in unsettled]
 
-def other_bytes(repo: Repo, target: str) -> Problem:
-    return conflict(f"{repo.id} holds other bytes at {target}")
+    def delete(self, path: str, remove: Callable[[], Problem | None]) -> None:
+        """Call `remove`, which takes the file off the disk, only if the file is safe on the Hub."""
+        if not self.is_concluded or self._fates[path].state is not State.VERIFIED:
+            raise IllegalStep(f"{path} cannot be deleted: {self._fates[path].state.value}")
+        if problem := remove():
+            self._findings.append(problem)
+        else:
+            self._step(path, State.DELETED)
 
+    def _store_aside(self, fate: Fate, entry: Entry) -> None:
+        self._step(entry.path, State.STORED_ASIDE)
+        if fate.problem:
+            note = f" This version is safe at {entry.path_in_repo} in {entry.repo.id}."
+            fate.problem = replace(fate.problem, message=fate.problem.message + note)
 
-def race(tied: list[Entry]) -> Problem:
-    versions = " and ".join(
-        f"{entry.sha256[:12]} in {entry.repo.id}" + (f" at {entry.revision}" if entry.revision else "")
-        for entry in tied
-    )
-    return conflict(f"two runs recorded different bytes for it: {versions}; `uploader locate` shows both")
+    def _step(self, path: str, state: State, entry: Entry | None = None) -> None:
+        with self._lock:
+            fate = self._fates[path]
+            if fate.problem and state is not State.STORED_ASIDE:
+                return  # Work that was under way when the file failed cannot save it.
+            if fate.state not in _REACHED_FROM[state]:
+                raise IllegalStep(f"{path} cannot go from {fate.state.name} to {state.name}")
+            if self._is_logging:
+                logger.debug("%s: %s -> %s", one_line(path), fate.state.name, state.name)
+            fate.state, fate.entry = state, entry or fate.entry

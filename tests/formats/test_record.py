@@ -1,4 +1,3 @@
-import hashlib
 import json
 from pathlib import Path
 
@@ -6,13 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.values import HOME, OTHER, entry
 from uploader.formats import census, resolved
-from uploader.formats.blobs import Blob, Repo
 from uploader.formats.ledger import Ledger, merged
 from uploader.formats.pack import decode_index
 from uploader.formats.record import (
     DamagedRecord,
-    Entry,
     Record,
     Reroute,
     decode_record,
@@ -22,18 +20,7 @@ from uploader.formats.record import (
 )
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150)
-HOME, OTHER = Repo("lab/data", "dataset"), Repo("lab/data-2", "dataset")
 RELEASED = Path(__file__).parent / "version_1"
-
-
-def entry(path, version, content, repo=HOME, form="plain", prefix="r", target=None):
-    sha256, target = hashlib.sha256(content.encode()).hexdigest(), target or f"{prefix}/{path}"
-    blobs = {
-        "plain": (Blob(target, 1, sha256, "ab" * 20),),
-        "packed": (Blob(f"{prefix}/packed/000000-ab.jsonl", 9, "cd" * 32, "ef" * 20),),
-        "split": tuple(Blob(f"{target}.{n}", 1, "01" * 32, "23" * 20) for n in range(3)),
-    }[form]
-    return Entry(path, target, "a", version, 1, sha256, repo, "", blobs, (0, 9) if form == "packed" else None)
 
 
 ENTRIES = st.builds(
