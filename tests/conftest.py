@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.released.program import released  # noqa: F401
 from tests.support import Pod
 from uploader.hub import retry
 from uploader.sandbox import Sandbox

@@ -3,7 +3,7 @@
 import hashlib
 
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import Entry
+from uploader.formats.record import Entry, Span
 
 HOME, OTHER = Repo("lab/data", "dataset"), Repo("lab/data-2", "dataset")
 
@@ -15,4 +15,6 @@ def entry(path, version, content, repo=HOME, form="plain", prefix="r", target=No
         "packed": (Blob(f"{prefix}/packed/000000-ab.jsonl", 9, "cd" * 32, "ef" * 20),),
         "split": tuple(Blob(f"{target}.{n}", 1, "01" * 32, "23" * 20) for n in range(3)),
     }[form]
-    return Entry(path, target, "a", version, 1, sha256, repo, "", blobs, (0, 9) if form == "packed" else None)
+    return Entry(
+        path, target, "a", version, 1, sha256, repo, "", blobs, Span(0, 9) if form == "packed" else None
+    )

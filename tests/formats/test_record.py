@@ -57,7 +57,7 @@ def test_merging_depends_on_no_order_repetition_or_compaction(records, random):
 def test_the_highest_version_wins_and_two_hashes_under_it_are_a_conflict(records):
     current, ties = outcome(records)
     entries = [entry for record in records for entry in record.entries]
-    for path in {entry.path for entry in entries}:
+    for path in {each.path for each in entries}:
         highest = max(entry.version for entry in entries if entry.path == path)
         hashes = {entry.sha256 for entry in entries if (entry.path, entry.version) == (path, highest)}
         assert (

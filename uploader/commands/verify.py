@@ -80,11 +80,10 @@ def verify(
             if resolved_file.damage:
                 raise UploaderError.of(resolved_file.damage_problem())
             fates = Fates()
-            fates.declare(
-                outputs.of_disk(watchdog)
-                if has_disk
-                else outputs.of_listing(listing.tree if listing else Tree())
-            )
+            if has_disk:
+                fates.declare(outputs.of_disk(watchdog))
+            else:
+                fates.declare(outputs.of_listing(listing.tree if listing else Tree()))
             result.suggested_rule = suggested_rule(loaded, fates.disk)
             hasher = Hasher(outputs.root, session.cache, watchdog, scan=False) if has_disk else None
             with collecting(result):

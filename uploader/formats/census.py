@@ -1,4 +1,7 @@
-"""How many files the folders of a repo hold, each count valid for as long as its `tree` id is."""
+"""A census: the count of a repo's files, folder by folder.
+
+It is kept so that a later count lists only the folders whose `tree` id has changed.
+"""
 
 import json
 from dataclasses import dataclass, field

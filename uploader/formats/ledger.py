@@ -1,4 +1,7 @@
-"""Merges records. The outcome depends on version numbers alone: never on order, and never on a clock."""
+"""The ledger: the merge of all records of a round, which says what each file's present version is.
+
+The outcome depends on version numbers alone: never on the order of the records, and never on a clock.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -28,10 +28,17 @@ def conflicts_folder(round_name: str) -> str:
     return f"{round_name}/_conflicts"
 
 
+class Span(NamedTuple):
+    """Where a packed file's line lies in its shard."""
+
+    offset: int
+    length: int
+
+
 class Entry(NamedTuple):
     """One version of one file of a round.
 
-    `blobs` is the file itself, or its shard (`span` is then the offset and length of its line), or its
+    `blobs` is the file itself, or its shard (with `span`), or its
     parts list followed by its parts. `revision` is empty for the commit that added the record.
     """
 
@@ -44,7 +51,7 @@ class Entry(NamedTuple):
     repo: Repo
     revision: str
     blobs: tuple[Blob, ...]
-    span: tuple[int, int] | None = None
+    span: Span | None = None
 
     @property
     def parts(self) -> tuple[Blob, ...]:
@@ -57,9 +64,7 @@ class Entry(NamedTuple):
     def at(self, repo: Repo, revision: str) -> "Entry":
         return self.stored(repo, revision, self.blobs, self.span)
 
-    def stored(
-        self, repo: Repo, revision: str, blobs: tuple[Blob, ...], span: tuple[int, int] | None = None
-    ) -> "Entry":
+    def stored(self, repo: Repo, revision: str, blobs: tuple[Blob, ...], span: Span | None = None) -> "Entry":
         """The same version of the file in another place. `_replace` is too slow for a million."""
         return Entry(
             self.path,
@@ -202,7 +207,7 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         blobs: tuple[Blob, ...]
         if shard:
             offset, length = place
-            blobs, span = shard, (int(offset), int(length))
+            blobs, span = shard, Span(int(offset), int(length))
         elif isinstance(place, str):
             blobs = (Blob(target, int(size), sha256, place),)
         else:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, repo_type
 from uploader.formats.fields import string
-from uploader.formats.record import Entry, Reroute
+from uploader.formats.record import Entry, Reroute, Span
 
 VERSION = 1
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
@@ -35,11 +35,6 @@ class Part(NamedTuple):
     path_in_repo: str
     size: int
     sha256: str
-
-
-class Span(NamedTuple):
-    offset: int
-    length: int
 
 
 class FileRow(NamedTuple):
@@ -73,7 +68,7 @@ class FileRow(NamedTuple):
             entry.repo.type,
             entry.revision,
             entry.path_in_repo,
-            entry.span and Span(*entry.span),
+            entry.span,
             parts,
         )
 

@@ -19,7 +19,7 @@ from uploader.formats.pack import (
     members_of,
     shard_number,
 )
-from uploader.formats.record import Entry
+from uploader.formats.record import Entry, Span
 from uploader.hub.client import Hub
 from uploader.hub.compare import Comparer
 from uploader.hub.lookup import Lookup
@@ -132,7 +132,7 @@ class Packs:
         known = self._recorded_at.get(shard.path)
         if known and shard.same_bytes(known):
             recorded = self._recorded[known].values()
-            if sum(entry.span[1] for entry in recorded if entry.span) == shard.size:
+            if sum(entry.span.length for entry in recorded if entry.span) == shard.size:
                 return recorded
         try:
             blob, members = decode_index(shard.path, self._index_of(shard, index))
@@ -142,7 +142,7 @@ class Packs:
         prefix, blobs = folder_of(folder_of(shard.path)), (blob,)
         targets = ((join(prefix, member.src), member) for member in members)
         return [
-            Entry(target, target, "", 0, m.size, m.sha256, self._repo, "", blobs, (m.offset, m.length))
+            Entry(target, target, "", 0, m.size, m.sha256, self._repo, "", blobs, Span(m.offset, m.length))
             for target, m in targets
         ]
 

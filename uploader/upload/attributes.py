@@ -1,4 +1,7 @@
-"""The Hub adds a line to `.gitattributes` for each LFS file that no pattern covers, until it breaks."""
+"""Keeps a round from breaking a repo's `.gitattributes`.
+
+The Hub adds a line to it for each LFS file that no pattern covers, and refuses commits once it has 10 MiB.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A model loads only from a folder whose files are all in one repo."""
+"""Keeps the files of a model folder in one repo, since a model loads only from a folder that is whole."""
 
 from collections import defaultdict
 

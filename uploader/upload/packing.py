@@ -11,7 +11,7 @@ from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Upload, packed_lines
 from uploader.disk.watchdog import Watchdog
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
-from uploader.formats.record import Entry, entry_bytes
+from uploader.formats.record import Entry, Span, entry_bytes
 from uploader.problems import Problem
 from uploader.threads import spawn
 from uploader.upload.changes import Change, ChangeGroup, Work
@@ -51,7 +51,7 @@ def _shard(members: Members, number: int, lines: list[tuple[Entry, bytes]]) -> C
     blobs = (shard_blob(members.prefix, number, b"".join(line for _, line in lines)),)
     entries, offset = [], 0
     for entry, line in lines:
-        entries.append(entry.stored(entry.repo, "", blobs, (offset, len(line))))
+        entries.append(entry.stored(entry.repo, "", blobs, Span(offset, len(line))))
         offset += len(line)
     return Change(entries, Upload(blobs[0], members._replace(entries=entries)))
 

@@ -100,9 +100,9 @@ class Fates:
 
     def counts(self) -> tuple[int, int]:
         """The files that are not ignored, and those of them that are verified or discarded."""
-        elsewhere = sum(fate.file is None for fate in self._fates.values())
+        not_declared = self.disk.file_count - len(self.disk.declared)
         safe = sum(fate.is_safe for fate in self._fates.values())
-        return self.disk.file_count + elsewhere, safe + len(self.disk.discarded)
+        return len(self._fates) + not_declared, safe + len(self.disk.discarded)
 
     def declare(self, disk: ClassifiedTree) -> None:
         self.disk = disk

@@ -1,3 +1,0 @@
-from tests.released.program import released
-
-__all__ = ["released"]
