@@ -11,6 +11,11 @@ _BINARY_SUFFIXES = tuple(
     msgpack npy npz onnx parquet pb pdf pickle pkl png pt pth pyc safetensors so sqlite tar tgz wav webp xz
     zip zst""".split()  # noqa: SIM905
 )
+_WEIGHTS_OR_ARCHIVE = re.compile(
+    r"(\.(ckpt|distcp|gguf|h5|hdf5|msgpack|onnx|pt|pth|safetensors|7z|bz2|gz|npz|tar|tgz|xz|zip|zst)"
+    r"|(model|optimizer|weights)[^/]*\.bin)\Z",
+    re.IGNORECASE,
+)
 _NEVER_IN_TEXT = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f\xff]")
 _WIDE_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -22,6 +27,10 @@ _WIDE_ENCODINGS = (
 
 def has_binary_name(path: str) -> bool:
     return path.lower().endswith(_BINARY_SUFFIXES)
+
+
+def names_weights_or_archive(path: str) -> bool:
+    return _WEIGHTS_OR_ARCHIVE.search(path) is not None
 
 
 def _decodes(sample: bytes, encoding: str) -> bool:

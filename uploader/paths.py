@@ -1,4 +1,8 @@
-"""Paths as a round spells them: relative, with / between folders."""
+"""Paths as a round spells them: relative, with / between folders.
+
+A name is its bytes read as UTF-8, whatever the locale. `to_os` and `from_os` stand between such text and the
+spelling that `os` and `pathlib` use.
+"""
 
 import os
 import re
@@ -31,6 +35,23 @@ def with_ancestors(folders: set[str]) -> set[str]:
             found.add(folder)
             folder = folder_of(folder)
     return found
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether an absolute path is the folder, or lies below it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def to_os(text: str) -> str:
+    return text if text.isascii() else os.fsdecode(to_bytes(text))
+
+
+def from_os(name: str) -> str:
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "surrogateescape")
 
 
 def is_utf8(path: str) -> bool:

@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 
 from uploader.disk.cache import Cache, state_folder
 
@@ -16,3 +17,13 @@ def test_state_never_lies_under_the_root(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     assert state_folder(tmp_path / "out") == tmp_path / ".cache/uploader"
     assert not state_folder(tmp_path).is_relative_to(tmp_path)
+
+
+def test_a_cache_on_a_frozen_disk_is_done_without(tmp_path, monkeypatch):
+    said, over = [], threading.Event()
+    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr(sqlite3, "connect", lambda *arguments, **options: over.wait(60))
+    cache = Cache(tmp_path, said.append, stall_timeout=0.1)
+    cache.put({"a": b"1"})
+    assert (cache.get("a"), cache.close(), len(said)) == (None, None, 1)
+    over.set()

@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from uploader import UploaderError
@@ -10,3 +12,14 @@ def test_the_wait_for_a_frozen_process_ends(tmp_path, monkeypatch):
     holder, waiter = RoundLock(tmp_path, "r", 0, print), RoundLock(tmp_path, "r", 0, print)
     with holder.held(), pytest.raises(UploaderError, match="shown no life"), waiter.held():
         pytest.fail("two held the turn")
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_work_goes_on_where_the_file_system_has_no_locks(tmp_path, monkeypatch, code):
+    def flock(file, operation):
+        raise OSError(code, "No locks here")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    said = []
+    with RoundLock(tmp_path, "r", 0, said.append).held():
+        assert ["No locks here" in line for line in said] == [True]

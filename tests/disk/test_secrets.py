@@ -29,6 +29,10 @@ RECIPES = [
     ("OpenAI key", ["sk-proj-", (74, URL_SAFE), "T3BlbkFJ", (74, URL_SAFE)]),
     ("Anthropic key", ["sk-ant-api03-", (93, URL_SAFE), "AA"]),
     ("GitHub token", ["ghp_", (36, ALNUM)]),
+    (
+        "GitHub token",
+        ["ghs_", (7, string.digits), "_eyJ", (33, URL_SAFE), ".", (390, URL_SAFE), ".", (86, URL_SAFE)],
+    ),
     ("GitHub token", ["github_pat_", (22, ALNUM), "_", (59, ALNUM)]),
     ("AWS access key", ["AKIA", (16, BASE32)]),
     ("AWS access key", ["ASIA", "5", (15, BASE32)]),

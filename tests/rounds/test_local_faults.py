@@ -6,6 +6,8 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -13,7 +15,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import before, data_files, named, on, requests, tensor, texts, tree
+from tests.disk.helpers import mapped
+from tests.support import (
+    PROJECT,
+    before,
+    data_files,
+    fake_token,
+    named,
+    on,
+    requests,
+    tensor,
+    texts,
+    tree,
+)
 
 pytestmark = pytest.mark.hub
 
@@ -168,3 +182,83 @@ def test_a_signal_records_progress_and_leaves_no_process(hub, xet, pod, number):
         assert Counter(machine.statuses().values()) == {"uploaded": 999, "pending": 1}
     hub.intercept = None
     assert machine.apply().sent_files == 1
+
+
+def test_a_write_through_a_mapping_is_sent_before_the_file_is_deleted(hub, pod):
+    machine = pod({"array.npy": bytes(4096)})
+    with mapped(machine.root / "array.npy") as memory:
+        machine.apply(partial=True)
+        memory[2] = 2
+    files = tree(machine.root)
+    assert (named(machine.apply(expect=6, delete=True), "conflict"), tree(machine.root)) == (
+        ["array.npy"],
+        files,
+    )
+    assert machine.apply(delete=True, overwrite=True).deleted == ["array.npy"]
+    assert pod().fetched() == files
+
+
+def test_a_token_that_was_found_is_not_published_in_a_binary_file(hub, pod):
+    token = fake_token().encode()
+    machine = pod({"metadata.json": token, "log.pkl": b"\0Z" + token + b"Z" * 9, "fine": b"1"})
+    assert (named(machine.apply(expect=4), "secret"), data_files(hub)) == (
+        ["log.pkl", "metadata.json"],
+        ["r/fine"],
+    )
+
+
+# Loaded by every Python that starts, the worker included.
+CHANGING_INODES = """
+import itertools, os, stat
+numbers = itertools.count(10**9)
+
+def renumbering(real):
+    def call(*arguments, **options):
+        status = real(*arguments, **options)
+        kind, (fields, named_fields) = status.__reduce__()
+        mode, _, *others = fields
+        return kind((mode, next(numbers), *others), named_fields) if stat.S_ISREG(mode) else status
+    return call
+
+os.stat, os.lstat, os.fstat = map(renumbering, (os.stat, os.lstat, os.fstat))
+"""
+
+
+def test_inode_numbers_that_change_make_no_file_changed(hub, pod, tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(CHANGING_INODES)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{PROJECT}")
+    files = texts(1) | {"w.safetensors": tensor(1)}
+    machine = pod(files)
+    done = machine.cli("apply", "--delete")
+    assert (done.returncode, tree(machine.root), pod().fetched()) == (0, {}, files), done.stderr
+
+
+IN_A_LIBRARY = """
+import os, sys, uploader
+assert sys.getfilesystemencoding() == sys.argv[1]
+assert uploader.apply("artifacts.yaml", only="r\\xe9sum\\xe9/").matched == 2
+assert uploader.verify("artifacts.yaml", outroot_listing="listing", only="r\\xe9sum\\xe9/").matched == 2
+assert len(uploader.apply("artifacts.yaml", delete=True).deleted) == 3
+"""
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "iso8859-1"])
+def test_names_are_their_bytes_read_as_utf8_in_any_locale(hub, pod, tmp_path, encoding):
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    if encoding != "ascii":
+        command = ["localedef", "-f", "ISO-8859-1", "-i", "en_US", tmp_path / "latin"]
+        if not shutil.which("localedef") or subprocess.run(command, capture_output=True).returncode:
+            pytest.skip("a Latin-1 locale cannot be built here")
+        environment |= {"LOCPATH": str(tmp_path), "LC_ALL": "latin"}
+    files = {"résumé/é.json": b"1", "résumé/日本.json": b"2", "packed/ü.json": b"3"}
+    artifacts = [{"name": "packed", "files": "packed/", "pack": True}, {"name": "plain", "files": "résumé/"}]
+    machine = pod(files, artifacts=artifacts)
+    (machine.folder / "listing").write_bytes("".join(f"{machine.root}/{path}\n" for path in files).encode())
+    subprocess.run(
+        [sys.executable, "-c", IN_A_LIBRARY, encoding], cwd=machine.folder, env=environment, check=True
+    )
+    assert {"r/résumé/é.json", "r/résumé/日本.json"} < set(data_files(hub))
+    fetch = [sys.executable, "-m", "uploader", "fetch", machine.manifest, "--to", machine.root]
+    subprocess.run(fetch, env=environment, check=True)
+    assert tree(machine.root) == files

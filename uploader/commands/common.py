@@ -1,8 +1,9 @@
 """What the commands on one round share: their result, their paths, and how a failure ends them."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from uploader.errors import Interrupted, Result, UploaderError, usage_error
 from uploader.hub.failures import HubFailure
 from uploader.manifest.model import Manifest
 from uploader.manifest.variables import resolve_root
-from uploader.paths import StrPath
+from uploader.paths import StrPath, from_os, to_os
 from uploader.problems import ExitCode, Problem
+
+_LONGEST_PATH_BYTES = 4095
 
 
 @dataclass(kw_only=True)
@@ -67,12 +70,41 @@ def collecting(result: Result) -> Iterator[None]:
         raise Interrupted(code, result) from None
 
 
+def path_argument(flag: str, given: StrPath) -> Path:
+    """A path that a user gave, made absolute. Exit 2 where no file could have it."""
+    if not os.fspath(given):
+        raise usage_error(f"{flag} is empty. Give it a path.")
+    try:
+        path = Path(os.path.abspath(os.path.expanduser(given)))
+        raw = os.fsencode(path)
+    except (OSError, ValueError) as error:
+        raise usage_error(f"{flag} cannot be used ({error}). Give it an absolute path.") from error
+    if len(raw) > _LONGEST_PATH_BYTES or b"\0" in raw:
+        raise usage_error(f"{flag} is too long for a path, or holds a NUL. Check how it is put together.")
+    return path
+
+
+def folder_argument(flag: str, given: StrPath) -> Path:
+    """A folder to write to, which need not exist yet."""
+    path = path_argument(flag, given)
+    if _mode_of(flag, path) not in (None, stat.S_IFDIR):
+        raise usage_error(f"{flag} has to be a folder, which need not exist yet.")
+    return path
+
+
+def _mode_of(flag: str, path: Path) -> int | None:
+    """What type of entry is at a path, if any."""
+    try:
+        return stat.S_IFMT(path.stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        message = f"{flag} cannot be looked at ({error.strerror}). Make it readable, or name another place."
+        raise UploaderError.of(Problem("unreadable", message, ExitCode.DISK, str(path))) from error
+
+
 def root_of(manifest: Manifest, override: StrPath | None) -> Path:
-    if override is None:
-        return resolve_root(manifest)
-    if not os.fspath(override):
-        raise usage_error("--root is empty. Give it the folder that holds the outputs.")
-    return Path(os.path.abspath(os.path.expanduser(override)))
+    return resolve_root(manifest) if override is None else path_argument("--root", override)
 
 
 def root_if_known(manifest: Manifest, override: StrPath | None) -> tuple[Path | None, str]:
@@ -90,18 +122,22 @@ def root_spellings(root: Path | None, override: StrPath | None) -> list[str]:
     if root is None:
         return []
     given = [] if override is None else [os.fspath(override)]
-    return list(dict.fromkeys([str(root), os.path.realpath(root), *given, os.path.relpath(root)]))
+    spellings = [str(root), os.path.realpath(root), *given]
+    with suppress(FileNotFoundError):  # The working folder was removed, so nothing is relative to it.
+        spellings.append(os.path.relpath(root))
+    return list(dict.fromkeys(map(from_os, spellings)))
 
 
 def resolved_path(manifest: Manifest, override: StrPath | None, sandbox: Path | None = None) -> Path:
     if override is None:
-        return sandbox / f"{manifest.round}.resolved.json" if sandbox else manifest.resolved_path
-    path = Path(os.path.abspath(os.path.expanduser(override)))
+        return sandbox / to_os(f"{manifest.round}.resolved.json") if sandbox else manifest.resolved_path
+    path = path_argument("--resolved", override)
+    is_file = _mode_of("--resolved", path) in (None, stat.S_IFREG)
     if sandbox and not path.resolve().is_relative_to(sandbox.resolve()):
         raise usage_error(
             "a rehearsal keeps its resolved manifest in the sandbox. Drop --resolved, or point it there."
         )
-    if (path.exists() and not path.is_file()) or path.resolve() in map(Path.resolve, manifest.sources):
+    if not is_file or path.resolve() in map(Path.resolve, manifest.sources):
         raise usage_error(
             f"--resolved {path} is a manifest, a folder or a device. Give it a file of its own."
         )

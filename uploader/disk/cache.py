@@ -8,20 +8,25 @@ import sqlite3
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+from uploader.disk.roots import Roots
+from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
+from uploader.errors import UploaderError
+from uploader.paths import from_os, to_bytes
 
 R = TypeVar("R")
 
 _LARGEST_BYTES = 4_000_000_000
 
 
-def state_folder(root: Path | None = None) -> Path:
+def state_folder(root: Path | Roots | None = None) -> Path:
     """The folder for the cache and the locks: under `$XDG_CACHE_HOME`, unless that lies under the root."""
     home = os.environ.get("XDG_CACHE_HOME", "")
     folder = Path(home if os.path.isabs(home) else os.path.expanduser("~/.cache")) / "uploader"
-    if root and Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(root)):
+    if root and Roots.of(root).resolved().path_of(from_os(os.path.realpath(folder))) is not None:
         return Path(tempfile.gettempdir()) / f"uploader-{os.getuid()}"
     return folder
 
@@ -29,20 +34,28 @@ def state_folder(root: Path | None = None) -> Path:
 class Cache:
     """Checksummed values by key, shared between processes. With no folder it remembers nothing."""
 
-    def __init__(self, folder: Path | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path | None, say: Callable[[str], None], stall_timeout: float = DEFAULT_STALL_TIMEOUT
+    ) -> None:
         self._path = folder and folder / "cache-v1.sqlite"
         self._say = say
+        self._watchdog = Watchdog(stall_timeout)
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._was_rebuilt = False
 
     def get(self, key: str) -> bytes | None:
-        raw = os.fsencode(key)
-        row = self._run(
-            lambda db: db.execute("SELECT value, crc FROM cache WHERE key = ?", (raw,)).fetchone()
-        )
-        if row is None:
-            return None
+        [value] = self.get_many([key])
+        return value
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        raw_keys, query = list(map(to_bytes, keys)), "SELECT value, crc FROM cache WHERE key = ?"
+        rows = self._run(lambda db: [db.execute(query, (raw,)).fetchone() for raw in raw_keys])
+        if rows is None:
+            return [None] * len(keys)
+        return [row and self._checked(raw, row) for raw, row in zip(raw_keys, rows, strict=True)]
+
+    def _checked(self, raw: bytes, row: tuple[object, object]) -> bytes | None:
         value, checksum = row
         if isinstance(value, bytes) and _checksum(raw, value) == checksum:
             return value
@@ -50,7 +63,7 @@ class Cache:
         return None
 
     def put(self, values: Mapping[str, bytes]) -> None:
-        rows = [(raw := os.fsencode(key), value, _checksum(raw, value)) for key, value in values.items()]
+        rows = [(raw := to_bytes(key), value, _checksum(raw, value)) for key, value in values.items()]
 
         def write(db: sqlite3.Connection) -> None:
             with db:
@@ -60,17 +73,36 @@ class Cache:
             self._run(write)
 
     def close(self) -> None:
-        with self._lock:
+        def disconnect() -> None:
             self._disconnect()
             self._path = None
 
+        self._exclusively(disconnect)
+
     def _run(self, action: Callable[[sqlite3.Connection], R]) -> R | None:
-        with self._lock:
-            while self._path:
+        def attempt() -> R | None:
+            while path := self._path:
                 try:
-                    return action(self._connect(self._path))
+                    return action(self._connect(path))
                 except (sqlite3.Error, OSError, UnicodeError) as error:
-                    self._recover(self._path, error)
+                    self._recover(path, error)
+            return None
+
+        return self._exclusively(attempt)
+
+    def _exclusively(self, work: Callable[[], R]) -> R | None:
+        def locked() -> R:
+            with self._lock:
+                self._watchdog.step()
+                return work()
+
+        if not (path := self._path):
+            return None
+        try:
+            return self._watchdog.run("the cache was used", locked)
+        except UploaderError:
+            self._say(f"the disk of the local cache {path} gives no answer; going on without it")
+            self._path = None
             return None
 
     def _connect(self, path: Path) -> sqlite3.Connection:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from uploader import limits
 from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Artifact, Discard, Ignore
 from uploader.manifest.rules import Rules, describe
 from uploader.manifest.scope import Scope
 from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
+from uploader.text import yaml_string
 
 # Any of these stops `apply` before it sends a byte; other problems hold back only their file.
-BLOCKING_KINDS = frozenset({"root", "undeclared", "missing", "collision", "too-wide"})
+BLOCKING_KINDS = frozenset({"root", "undeclared", "missing", "collision", "too-wide", "too-many-links"})
 
 
 class LocalFile(NamedTuple):
@@ -89,32 +90,83 @@ def resolve(
             found.ignored.append((file, rule))
         else:
             found.undeclared.append(file)
-            found.problems.append(_undeclared(file, passed_over))
+            found.problems.append(_undeclared(rules, file, passed_over))
     for oddity in tree.oddities:
         if not _may_be_in_scope(oddity, rules, scope):
             continue
-        if ignore := rules.ignoring(oddity.path, may_be_folder=oddity.may_be_folder):
+        if ignore := _ignoring(rules, oddity):
             found.ignored.append((DiskFile(oddity.path, 0), ignore))
         else:
-            found.oddities.append(oddity)
-            found.problems.append(Problem(oddity.kind, oddity.message, ExitCode.DISK, oddity.path))
+            message = _with_way_to_ignore(rules, oddity)
+            found.oddities.append(oddity._replace(message=message))
+            found.problems.append(Problem(oddity.kind, message, ExitCode.DISK, oddity.path))
     return found
 
 
-def _undeclared(file: DiskFile, passed_over: str) -> Problem:
+def _ignoring(rules: Rules, oddity: Oddity) -> Ignore | None:
+    """A folder that cannot be listed is ignored only where all that it might hold would be."""
+    path = oddity.path
+    if path == "." or oddity.kind == "root":
+        return None
+    if oddity.kind != "unreadable" or not oddity.may_be_folder:
+        return rules.ignoring(path, may_be_folder=oddity.may_be_folder)
+    if _may_hide_results(rules, path):
+        return None
+    manifest = rules.manifest
+    overridden = {name for a in manifest.artifacts if a.files.may_match_below(path) for name in a.overrides}
+    for rule in manifest.ignores:
+        is_whole = rule.files.covers(path) and not rule.excepted.may_match_below(path)
+        if is_whole and rule.name not in overridden:
+            return rule
+    return None
+
+
+def _may_hide_results(rules: Rules, folder: str) -> bool:
+    """Whether `always_upload` points into a folder. Its built-in names alone may turn up anywhere."""
+    manifest = rules.manifest
+    if manifest.always_upload_exempt.covers(folder):
+        return False
+    return manifest.always_upload.may_match_below(folder) or rules._must_upload(f"{folder}/any.json")
+
+
+def _with_way_to_ignore(rules: Rules, oddity: Oddity) -> str:
+    if oddity.path == "." or oddity.kind == "root":
+        return f"{oddity.message}."
+    if oddity.kind != "unreadable" or not oddity.may_be_folder:
+        return f"{oddity.message}, or {way_to_ignore(rules, oddity.path)}."
+    glob = escape(oddity.path) + "/"
+    exemption = _exemption(glob) if _may_hide_results(rules, oddity.path) else ""
+    return f"{oddity.message}, or add {yaml_string(glob)} to `ignore`{exemption}."
+
+
+def way_to_ignore(rules: Rules, path: str) -> str:
+    """Advice that holds for an `always_upload` file too, which `ignore` alone cannot take."""
+    return "add it to `ignore`" + (_exemption(escape(path)) if rules._must_upload(path) else "")
+
+
+def _exemption(glob: str) -> str:
+    return f" and exempt it by adding {yaml_string('!' + glob)} to `always_upload`"
+
+
+def _undeclared(rules: Rules, file: DiskFile, passed_over: str) -> Problem:
     cause = f"no artifact takes this file; {passed_over}" if passed_over else "no rule takes this file"
     cause += ", whose name ends in a space" if file.path.endswith(" ") else ""
-    return Problem("undeclared", f"{cause}. Declare it under `artifacts`.", ExitCode.DISK, file.path)
+    fix = "Declare it under `artifacts`"
+    if passed_over and rules._must_upload(file.path):
+        fix += f", or {way_to_ignore(rules, file.path)}"
+    return Problem("undeclared", f"{cause}. {fix}.", ExitCode.DISK, file.path)
 
 
 def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
     found.declared.append(item)
     path, artifact = item.file.path, item.artifact
     if item.file.via is Via.OUTSIDE_LINK and not artifact.follow_symlinks:
-        found.problems.append(Problem("link", LEAVES_ROOT, ExitCode.DISK, path))
+        message = f"{LEAVES_ROOT}, or {way_to_ignore(rules, path)}."
+        found.problems.append(Problem("link", message, ExitCode.DISK, path))
     if _is_env(path, item.file.real) and not artifact.allow_secrets.matches(path):
         message = (
-            "a `.env` file is never sent unasked. Add it to `ignore`, or to the artifact's `allow_secrets`."
+            "a `.env` file is never sent unasked. "
+            f"Add it to the artifact's `allow_secrets`, or {way_to_ignore(rules, path)}."
         )
         found.problems.append(Problem("secret", message, ExitCode.DISK, path))
     if rival := rules.private_rival(artifact, path, item.file.real):

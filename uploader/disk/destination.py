@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from uploader.disk.atomic import replace
 from uploader.disk.digest import FileChanged, digest_file
 from uploader.disk.outputs import PARTIAL_DOWNLOADS
 from uploader.formats.record import Entry
-from uploader.paths import is_utf8
+from uploader.paths import from_os, is_utf8, to_os
 from uploader.problems import ExitCode, Problem
 
 
@@ -27,7 +28,7 @@ def has_bytes(local: Path, entry: Entry) -> bool:
             return False
         if not entry.sha256:
             return entry.blobs[0].describes(local.read_bytes())
-        return digest_file(str(local), scan=False).sha256 == entry.sha256
+        return digest_file(from_os(str(local)), scan=False).sha256 == entry.sha256
     except (FileNotFoundError, FileChanged):
         return False
 
@@ -71,12 +72,12 @@ class Destination:
         if not self.lacks(entry):
             partial.unlink()
             return
-        final = self.folder / entry.path
+        final = self._final(entry)
         final.parent.mkdir(parents=True, exist_ok=True)
         replace(partial, final)
 
     def tidy(self) -> None:
-        if self._partials.is_dir() and not self._partials.is_symlink() and not os.listdir(self._partials):
+        with suppress(OSError):  # It was never made, or holds downloads to resume.
             self._partials.rmdir()
 
     def _final(self, entry: Entry) -> Path:
@@ -85,7 +86,7 @@ class Destination:
         if is_unsafe or "\0" in entry.path or not is_utf8(entry.path):
             message = "a record gives this path, which is not safe to write. Look into who wrote to the repo."
             raise Refusal(Problem("unsafe-name", message, ExitCode.HUB_MISMATCH, entry.path))
-        final = self.folder / entry.path
+        final = self.folder / to_os(entry.path)
         self._require_inside(final.parent, entry)
         return final
 

@@ -6,15 +6,24 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from uploader import limits
-from uploader.disk.secrets import Secret, SecretScanner
+from uploader.disk.secrets import Credential, Secret, SecretScanner
 from uploader.disk.walk import stamp_of
-from uploader.filetypes import SAMPLE_BYTES, is_binary, wide_encoding
+from uploader.filetypes import (
+    SAMPLE_BYTES,
+    has_binary_name,
+    is_binary,
+    names_weights_or_archive,
+    wide_encoding,
+)
 from uploader.formats.blobs import git_hasher
+from uploader.paths import to_os
 
 _CHUNK_BYTES = 2**21
+_LARGEST_BINARY_LOG_BYTES = 100_000_000
 
 
 class FileChanged(Exception):
@@ -24,7 +33,8 @@ class FileChanged(Exception):
 class Digest(NamedTuple):
     """What one reading of a file showed.
 
-    `git` is its git hash, empty if it is too large to be stored outside LFS. `stamp` is the file's then.
+    `git` is its git hash, empty if it is too large to be stored outside LFS. `stamp` and `inode` are the
+    file's then. `searched_for` is the fingerprint of the known credentials that it was searched for.
     """
 
     size: int
@@ -33,6 +43,8 @@ class Digest(NamedTuple):
     is_binary: bool
     stamp: bytes
     secrets: tuple[Secret, ...] = ()
+    inode: int = 0
+    searched_for: bytes = b""
 
     @property
     def is_lfs(self) -> bool:
@@ -40,9 +52,9 @@ class Digest(NamedTuple):
         return self.is_binary or self.size >= limits.LFS_FROM_BYTES
 
 
-def _open(path: str) -> tuple[int, os.stat_result]:
+def _open(path: str, dir_fd: int | None = None) -> tuple[int, os.stat_result]:
     """Open for reading without blocking, even if a FIFO has taken the file's place."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = os.open(to_os(path), os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
@@ -78,8 +90,17 @@ def read_range(path: str, offset: int, length: int) -> bytes:
         os.close(descriptor)
 
 
-def digest_file(path: str, *, scan: bool, on_chunk: Callable[[int], None] = lambda size: None) -> Digest:
-    descriptor, before = _open(path)
+def digest_file(
+    path: str,
+    *,
+    scan: bool,
+    known: frozenset[Credential] = frozenset(),
+    on_chunk: Callable[[bytes], None] = lambda chunk: None,
+    on_credentials: Callable[[set[Credential]], None] = lambda credentials: None,
+    dir_fd: int | None = None,
+) -> Digest:
+    """With `scan`, it looks for credentials: by their shape, and for copies of the `known` ones."""
+    descriptor, before = _open(path, dir_fd)
     try:
         size, stamp, sha256 = before.st_size, stamp_of(before), hashlib.sha256()
         git = git_hasher(size) if size <= limits.REGULAR_FILE_BYTES else None
@@ -87,7 +108,7 @@ def digest_file(path: str, *, scan: bool, on_chunk: Callable[[int], None] = lamb
         chunk, length = os.read(descriptor, min(size + 1, _CHUNK_BYTES)), 0
         sample = chunk[:SAMPLE_BYTES]
         binary = is_binary(sample)
-        scanner = _scanner_for(sample) if scan and not binary else None
+        scanner = _scanner_for(path, size, sample, binary, known) if scan else None
         while chunk:
             length += len(chunk)
             sha256.update(chunk)
@@ -95,26 +116,57 @@ def digest_file(path: str, *, scan: bool, on_chunk: Callable[[int], None] = lamb
                 git.update(chunk)
             if scanner:
                 scanner.feed(chunk)
-            on_chunk(len(chunk))
+            on_chunk(chunk)
             chunk = os.read(descriptor, min(size - length + 1, _CHUNK_BYTES)) if length < size else b""
         if length != size or stamp_of(os.fstat(descriptor)) != stamp:
             raise FileChanged(path)
     finally:
         os.close(descriptor)
-    secrets = tuple(scanner.finish()) if scanner else ()
-    return Digest(size, sha256.hexdigest(), git.hexdigest() if git else "", binary, stamp, secrets)
+    secrets: tuple[Secret, ...] = ()
+    if scanner:
+        secrets = tuple(scanner.finish())
+        on_credentials(scanner.credentials)
+    return Digest(
+        size=size,
+        sha256=sha256.hexdigest(),
+        git=git.hexdigest() if git else "",
+        is_binary=binary,
+        stamp=stamp,
+        secrets=secrets,
+        inode=before.st_ino,
+        searched_for=fingerprint(known),
+    )
 
 
-def _scanner_for(sample: bytes) -> SecretScanner:
-    encoding = wide_encoding(sample)
-    return _WideScanner(encoding) if encoding else SecretScanner()
+def is_searched(path: str, binary: bool) -> bool:
+    """Whether a scan looks into such a file at all."""
+    return not (binary and names_weights_or_archive(path))
+
+
+@lru_cache(maxsize=1)
+def fingerprint(known: frozenset[Credential]) -> bytes:
+    """Tells sets of credentials apart, and is too short to give one away."""
+    return hashlib.sha256(b"\0".join(sorted(credential.text for credential in known))).digest()[:6]
+
+
+def _scanner_for(
+    path: str, size: int, sample: bytes, binary: bool, known: frozenset[Credential]
+) -> SecretScanner | None:
+    if not binary:
+        encoding = wide_encoding(sample)
+        return _WideScanner(encoding, known) if encoding else SecretScanner(known)
+    if not is_searched(path, binary):
+        return None
+    # Shapes are slow to search for, so only in what may be a log, as those of TensorBoard and W&B are.
+    may_be_log = size <= _LARGEST_BINARY_LOG_BYTES and not has_binary_name(path)
+    return SecretScanner(known, by_shape=may_be_log) if known or may_be_log else None
 
 
 class _WideScanner(SecretScanner):
     """Scans UTF-16 and UTF-32 as the text that they spell."""
 
-    def __init__(self, encoding: str) -> None:
-        super().__init__()
+    def __init__(self, encoding: str, known: frozenset[Credential]) -> None:
+        super().__init__(known)
         self._decoder = codecs.getincrementaldecoder(encoding)("replace")
 
     def feed(self, chunk: bytes) -> None:

@@ -1,21 +1,29 @@
-"""Digests many files, in parallel, and remembers each by its size, times and inode."""
+"""Digests many files, in parallel, and remembers each digest for as long as the file's stamp vouches for it.
+
+A stamp vouches for a digest only if no process had the file open for writing between the walk and the
+reading. Any other file is read again by the last walk, and by the next pass.
+"""
 
 import marshal
+import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from uploader.disk.cache import Cache
-from uploader.disk.digest import Digest, FileChanged, digest_file, read_ahead
-from uploader.disk.secrets import Secret
-from uploader.disk.walk import DiskFile, changed_at_ns, stamp_of
+from uploader.disk.digest import Digest, FileChanged, digest_file, fingerprint, is_searched, read_ahead
+from uploader.disk.open_files import OpenFiles, memory_devices
+from uploader.disk.roots import Roots
+from uploader.disk.secrets import SCAN_VERSION, Credential, Secret, own_credentials
+from uploader.disk.walk import DiskFile, changed_at_ns
 from uploader.disk.watchdog import Watchdog
-from uploader.paths import folder_of, name_of
+from uploader.paths import folder_of, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.threads import chunks, in_parallel
 
@@ -25,7 +33,12 @@ _WORTH_A_THREAD_BYTES = 2**16
 _FILES_PER_SHARE = 100
 _WAITING_THREADS = 16
 _SECOND_NS = 10**9
-_FOLDERS_PER_WRITE = 50
+_FOLDERS_AT_ONCE = 50
+# Deleting many files looks at the processes this often.
+_OPEN_FILES_FRESH_SECONDS = 0.25
+
+# The fields of each digest in one folder, by the name of its file.
+_Remembered = dict[str, dict[str, Any]]
 
 
 def unreadable(path: str, error: OSError | FileChanged) -> Problem:
@@ -41,38 +54,62 @@ def changed(path: str, verb: str = "changed") -> Problem:
 
 
 class Hasher:
-    def __init__(self, root: Path, cache: Cache, watchdog: Watchdog, *, scan: bool) -> None:
+    """`digests` holds the files of the present pass. With `scan`, reading also looks for credentials."""
+
+    def __init__(self, root: Path | Roots, cache: Cache, watchdog: Watchdog, *, scan: bool) -> None:
         self.digests: dict[str, Digest] = {}
-        self.root = os.path.realpath(root)
+        self.watchdog = watchdog
+        self.roots = watchdog.run("the root was looked at", Roots.of(root).resolved)
         self._cache = cache
-        self._watchdog = watchdog
         self._scan = scan
+        self._memory_devices = memory_devices()
+        self._start_pass()
+
+    def _start_pass(self) -> None:
+        self.digests.clear()
+        self._unvouched: set[str] = set()
+        self._known: frozenset[Credential] = frozenset()
+        if self._scan:
+            self._known = self.watchdog.run("the stored login was read", own_credentials)
+        self._learned_from: set[str] = set()
+        self._open_files, self._looked_at = OpenFiles(), -math.inf
+
+    @property
+    def root(self) -> str:
+        return self.roots.folders[""]
 
     def local_path(self, path: str) -> str:
-        return f"{self.root}/{path}"
+        return self.roots.local_path(path)
 
     def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
-        """Take what the cache knows, and return the files that still have to be read."""
-        unknown = []
-        for folder, members in _by_folder([file for file in files if file.path not in self.digests]):
-            remembered = self._remembered(folder)
-            for file in members:
-                fields = remembered.get(name_of(file.path))
-                if fields and fields["stamp"] == file.stamp:
-                    secrets = tuple(Secret(**secret) for secret in fields["secrets"])
-                    fields.update(size=file.size, stamp=file.stamp, secrets=secrets)
-                    self.digests[file.path] = Digest(**fields)
-                else:
-                    unknown.append(file)
+        """Start a pass over these files. Take what the cache knows, and return those still to be read."""
+        self._start_pass()
+        open_files, unknown = self.look_at_processes(), []
+        by_folder = _by_folder(files)
+        for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
+            for folder, remembered in self._remembered(folders).items():
+                for file in by_folder[folder]:
+                    fields = remembered.get(name_of(file.path))
+                    is_same = fields and (fields["stamp"], fields["inode"]) == (file.stamp, file.inode)
+                    if fields and is_same and not self._is_in(open_files, file):
+                        self.digests[file.path] = _digest_of(fields, file)
+                    else:
+                        unknown.append(file)
         return unknown
 
-    def read(self, files: Sequence[DiskFile], on_bytes: Callable[[int], None]) -> list[Problem]:
+    def read(
+        self, files: Sequence[DiskFile], on_bytes: Callable[[int], None] = lambda size: None
+    ) -> list[Problem]:
         """Digest the files; those that cannot be read, or keep changing, come back as problems."""
+        if not files:
+            return []
         _outwait_clock_tick(files)
+        open_files = self.look_at_processes()
+        self._unvouched.update(file.path for file in files if self._is_in(open_files, file))
 
-        def on_chunk(size: int) -> None:
-            self._watchdog.step()
-            on_bytes(size)
+        def on_chunk(chunk: bytes) -> None:
+            self.watchdog.step()
+            on_bytes(len(chunk))
 
         def read_all(share: Sequence[DiskFile]) -> list[Problem]:
             return [problem for file in share if (problem := self._read(file, on_chunk))]
@@ -84,7 +121,7 @@ class Hasher:
             for share in waiting:
                 began, computed = time.monotonic(), time.thread_time()
                 for file in share:
-                    self._watchdog.step()
+                    self.watchdog.step()
                     read_ahead(self.local_path(file.path))
                 problems += read_all(share)
                 if time.monotonic() - began > 3 * (time.thread_time() - computed):
@@ -97,67 +134,164 @@ class Hasher:
             read_small,
             *(partial(read_all, [file]) for file in files if file.size >= _WORTH_A_THREAD_BYTES),
         ]
+        for file in files:
+            self.digests.pop(file.path, None)
         try:
-            results = self._watchdog.run(
+            results = self.watchdog.run(
                 "files were hashed", lambda: in_parallel(lambda job: job(), jobs, _THREADS)
             )
         finally:
             self._remember(files)
         return [problem for problems in results for problem in problems]
 
-    def is_unchanged(self, path: str, stamp: bytes | None = None) -> bool:
-        """Whether a file still has the bytes that were hashed. A new hard link alone changes a stamp."""
-        digest = self.digests[path]
-        if (stamp or stamp_of(os.stat(self.local_path(path)))) == digest.stamp:
-            return True
-        again = digest_file(self.local_path(path), scan=False, on_chunk=lambda size: self._watchdog.step())
-        return again.sha256 == digest.sha256
+    def learn_credentials(self, files: Iterable[DiskFile]) -> None:
+        """Read the text of the credentials in these files, which no digest holds, to know them by."""
 
-    def _read(self, file: DiskFile, on_chunk: Callable[[int], None]) -> Problem | None:
-        self._watchdog.step()
+        def learn(credentials: set[Credential]) -> None:
+            self._known |= credentials
+
+        def read_all() -> None:
+            for file in files:
+                if file.path not in self._learned_from:
+                    self._learned_from.add(file.path)
+                    # It is held back for its credential in any case, and the last walk names a change.
+                    with suppress(OSError, FileChanged):
+                        local = self.local_path(file.path)
+                        digest_file(local, scan=True, on_chunk=self._step, on_credentials=learn)
+
+        self.watchdog.run("files were scanned", read_all)
+
+    def search_again(self, files: Sequence[DiskFile]) -> list[Problem]:
+        """Read those clean files again that were not searched for the credentials known by now."""
+        wanted = fingerprint(self._known)
+
+        def is_due(file: DiskFile) -> bool:
+            digest = self.digests.get(file.path)
+            if not digest or digest.secrets or digest.searched_for == wanted:
+                return False
+            return is_searched(file.path, digest.is_binary)
+
+        return self.read(list(filter(is_due, files)))
+
+    def is_unchanged(self, file: DiskFile, open_files: OpenFiles) -> bool:
+        """Whether a file of a later walk still has the bytes that were hashed."""
+        digest = self.digests[file.path]
+        is_same = (file.stamp, file.inode) == (digest.stamp, digest.inode)
+        if is_same and file.path not in self._unvouched and not self._is_in(open_files, file):
+            return True
+        return self.has_hashed_bytes(file.path)
+
+    def has_hashed_bytes(self, path: str, dir_fd: int | None = None) -> bool:
+        """Read a file again, trusting no stamp. `dir_fd` is its folder, if that is open."""
+        local = self.local_path(path) if dir_fd is None else name_of(path)
+        again = digest_file(local, scan=False, on_chunk=self._step, dir_fd=dir_fd)
+        return again.sha256 == self.digests[path].sha256
+
+    def forget(self, paths: Iterable[str]) -> None:
+        """These files were found to differ from their digests, so the next pass has to read them."""
+        files = [DiskFile(path, 0) for path in paths if path in self.digests]
+        self._unvouched.update(file.path for file in files)
+        self._remember(files)
+
+    def is_open(self, path: str, inode: int) -> bool:
+        """Whether some process had a file open for writing a moment ago."""
+        if time.monotonic() - self._looked_at > _OPEN_FILES_FRESH_SECONDS:
+            self._open_files = self.look_at_processes()
+            self._looked_at = time.monotonic()
+        return self._open_files.has(self.local_path(path), inode)
+
+    def look_at_processes(self) -> OpenFiles:
+        return self.watchdog.run("open files were listed", lambda: OpenFiles.look(self.watchdog.step))
+
+    def _is_in(self, open_files: OpenFiles, file: DiskFile) -> bool:
+        return open_files.has(self.local_path(file.path), file.inode)
+
+    def _step(self, chunk: bytes) -> None:
+        self.watchdog.step()
+
+    def _read(self, file: DiskFile, on_chunk: Callable[[bytes], None]) -> Problem | None:
+        self.watchdog.step()
+        local = self.local_path(file.path)
         try:
-            digest = digest_file(self.local_path(file.path), scan=self._scan, on_chunk=on_chunk)
+            digest = digest_file(local, scan=self._scan, known=self._known, on_chunk=on_chunk)
             if digest.stamp != file.stamp:
                 # It has changed since the walk. That is harmless if it is the same after a clock tick.
                 _outwait_clock_tick([file._replace(stamp=digest.stamp)])
-                if digest.size != file.size or digest != digest_file(
-                    self.local_path(file.path), scan=self._scan, on_chunk=on_chunk
-                ):
+                again = digest_file(local, scan=False, on_chunk=self._step)
+                if (digest.size, digest.stamp, digest.sha256) != (file.size, again.stamp, again.sha256):
                     return changed(file.path)
+            # Programs map arrays and databases, not text.
+            is_in_memory = digest.is_binary and os.stat(to_os(local)).st_dev in self._memory_devices
         except (OSError, FileChanged) as error:
             return unreadable(file.path, error)
-        # Sharing the walk's size and stamp saves memory in a large round.
-        stamp = file.stamp if digest.stamp == file.stamp else digest.stamp
-        self.digests[file.path] = digest._replace(size=file.size, stamp=stamp)
+        if is_in_memory or (digest.stamp, digest.inode) != (file.stamp, file.inode):
+            self._unvouched.add(file.path)
+        else:
+            # Sharing the walk's objects saves memory in a large round.
+            digest = digest._replace(size=file.size, stamp=file.stamp, inode=file.inode)
+        self.digests[file.path] = digest
         return None
 
     def _key(self, folder: str) -> str:
-        return f"digests-2:{marshal.version}:{self._scan}:{self.root}/{folder}"
+        scan = SCAN_VERSION if self._scan else ""
+        return f"digests-3:{marshal.version}:{scan}:{self.local_path(folder)}"
 
-    def _remembered(self, folder: str) -> dict[str, dict[str, Any]]:
-        stored = self._cache.get(self._key(folder))
-        return dict(marshal.loads(stored)) if stored else {}
+    def _remembered(self, folders: Sequence[str]) -> dict[str, _Remembered]:
+        stored = self._cache.get_many([self._key(folder) for folder in folders])
+        return {
+            folder: marshal.loads(value) if value else {}
+            for folder, value in zip(folders, stored, strict=True)
+        }
 
     def _remember(self, files: Sequence[DiskFile]) -> None:
-        values = {}
-        for folder, members in _by_folder([file for file in files if file.path in self.digests]):
-            remembered = self._remembered(folder)
-            for file in members:
-                digest = self.digests[file.path]
-                secrets = [secret._asdict() for secret in digest.secrets]
-                remembered[name_of(file.path)] = digest._asdict() | {"secrets": secrets}
-            values[self._key(folder)] = marshal.dumps(remembered)
-            if len(values) == _FOLDERS_PER_WRITE:
-                self._cache.put(values)
-                values.clear()
-        self._cache.put(values)
+        by_folder = _by_folder([file for file in files if file.path in self.digests])
+        for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
+            values = {}
+            for folder, remembered in self._remembered(folders).items():
+                self._drop_removed(folder, remembered)
+                for file in by_folder[folder]:
+                    if file.path in self._unvouched:
+                        remembered.pop(name_of(file.path), None)
+                    else:
+                        remembered[name_of(file.path)] = _fields_of(self.digests[file.path])
+                values[self._key(folder)] = marshal.dumps(remembered)
+            self._cache.put(values)
+
+    def _drop_removed(self, folder: str, remembered: _Remembered) -> None:
+        """Otherwise a folder whose files come and go would be remembered with ever more of them."""
+        outside_pass = {name for name in remembered if join(folder, name) not in self.digests}
+        if outside_pass:
+            local = to_os(self.local_path(folder))
+            with suppress(OSError):  # Then all of them go, which only costs time.
+                names = self.watchdog.run("a folder was listed", lambda: os.listdir(local))
+                outside_pass.difference_update(map(from_os, names))
+        for name in outside_pass:
+            del remembered[name]
 
 
-def _by_folder(files: Sequence[DiskFile]) -> Iterator[tuple[str, list[DiskFile]]]:
+def _fields_of(digest: Digest) -> dict[str, Any]:
+    return digest._asdict() | {"secrets": [secret._asdict() for secret in digest.secrets]}
+
+
+def _digest_of(fields: dict[str, Any], file: DiskFile) -> Digest:
+    """It shares the objects that it can, to save memory in a large round."""
+    return Digest(
+        size=file.size,
+        sha256=fields["sha256"],
+        git=fields["git"],
+        is_binary=fields["is_binary"],
+        stamp=file.stamp,
+        secrets=tuple(Secret(**secret) for secret in fields["secrets"]),
+        inode=file.inode,
+        searched_for=fields["searched_for"],
+    )
+
+
+def _by_folder(files: Sequence[DiskFile]) -> dict[str, list[DiskFile]]:
     folders: dict[str, list[DiskFile]] = defaultdict(list)
     for file in files:
         folders[folder_of(file.path)].append(file)
-    return iter(folders.items())
+    return folders
 
 
 def _outwait_clock_tick(files: Sequence[DiskFile]) -> None:

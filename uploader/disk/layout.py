@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from uploader import limits
-from uploader.disk.classify import LocalFile
+from uploader.disk.classify import LocalFile, way_to_ignore
 from uploader.formats.record import conflicts_folder, records_folder
 from uploader.manifest.families import Families
 from uploader.manifest.model import Manifest
+from uploader.manifest.rules import Rules
 from uploader.paths import folder_of, is_utf8, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
@@ -18,14 +19,23 @@ _UNSAFE_CHARACTER = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
 _REFUSED_FOLDER = re.compile(r"/(\.git|\.cache)/")
 
 
-def layout_problems(manifest: Manifest, items: list[LocalFile]) -> Iterator[Problem]:
+def layout_problems(
+    manifest: Manifest, items: list[LocalFile], rules: Rules | None = None
+) -> Iterator[Problem]:
+    rules = rules or Rules(manifest)
     reserved = (records_folder(manifest.round) + "/", conflicts_folder(manifest.round) + "/")
     families = Families(manifest)
     by_family: dict[str, list[LocalFile]] = defaultdict(list)
     for item in items:
         by_family[families.of_chain(item.artifact.chain)].append(item)
         if cause := _unsafe(item, reserved):
-            message = f"{cause}. Rename it, or add it to `ignore`."
+            message = f"{cause}. Rename it, or {way_to_ignore(rules, item.path)}."
+            yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
+        elif item.target.partition("/")[0] == ".gitattributes" and not item.may_pack:
+            message = (
+                "would take the place of the repo's own .gitattributes, which the Hub edits. "
+                f"Give artifact `{item.artifact.name}` a `prefix`, or {way_to_ignore(rules, item.path)}."
+            )
             yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
     for members in by_family.values():
         folders = with_ancestors({folder_of(item.target) for item in members})

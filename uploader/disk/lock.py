@@ -1,7 +1,7 @@
 """Locks a round, so that one process on this machine commits to it at a time."""
 
+import fcntl
 import hashlib
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from uploader.errors import UploaderError
+from uploader.paths import to_bytes
 from uploader.problems import ExitCode, Problem
 from uploader.text import human_duration
 
@@ -25,7 +26,7 @@ class RoundLock:
     def __init__(self, folder: Path, name: str, patience: float, say: Callable[[str], None]) -> None:
         from filelock import FileLock  # slow to import, and `plan` takes no lock
 
-        stem = hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
+        stem = hashlib.sha256(to_bytes(name)).hexdigest()[:24]
         self._pulse = folder / "locks" / f"{stem}.pulse"
         self._file_lock = FileLock(self._pulse.with_suffix(".lock"), thread_local=False)
         self._patience = max(patience, _SHORTEST_PATIENCE)
@@ -74,7 +75,7 @@ class RoundLock:
         if not self._file_lock.is_locked and not self._is_closed:
             try:
                 self._acquire()
-            except OSError as error:
+            except (OSError, NotImplementedError) as error:
                 self._is_closed = True
                 self._say(f"cannot take a lock ({error}); going on without taking turns")
 
@@ -84,6 +85,9 @@ class RoundLock:
 
     def _acquire(self) -> None:
         self._pulse.parent.mkdir(parents=True, exist_ok=True)
+        with open(self._pulse, "a+b") as probe:
+            # Where there are no locks, filelock would wait for ever, or use a file that a crash leaves.
+            fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
         self._pulse.touch()
         seen, seen_at, has_said = self._pulse.stat().st_mtime_ns, time.monotonic(), False
         while not self._is_closed:

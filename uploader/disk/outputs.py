@@ -5,47 +5,79 @@ the upload it walks once more, to show that nothing has changed.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree, resolve
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, changed, unreadable
 from uploader.disk.layout import layout_problems
-from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.resolved_file import own_prefixes
+from uploader.disk.roots import Roots
 from uploader.disk.suggestion import near_misses
 from uploader.disk.walk import Tree, WalkRules, walk
-from uploader.disk.watchdog import Watchdog
+from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
+from uploader.errors import UploaderError
 from uploader.filetypes import SAMPLE_BYTES, has_binary_name, is_binary
 from uploader.manifest.globs import literal
 from uploader.manifest.model import Ignore, Manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
-from uploader.paths import ancestors, folder_of, join
+from uploader.paths import ancestors, folder_of, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
+
+R = TypeVar("R")
 
 PARTIAL_DOWNLOADS = ".uploader-partial"
 
 
 class Outputs:
-    """The root as one manifest sees it. `root` is None only for a listing whose root is not known."""
+    """The root as one manifest sees it. `root` is None only for a listing whose root is not known.
+
+    It remembers nothing of what lies under the root, so it serves any number of passes.
+    """
 
     def __init__(
-        self, manifest: Manifest, root: Path | None, scope: Scope, resolved: Path, sandbox: Path | None = None
+        self,
+        manifest: Manifest,
+        root: Path | Roots | None,
+        scope: Scope,
+        resolved: Path,
+        sandbox: Path | None = None,
+        stall_timeout: float = DEFAULT_STALL_TIMEOUT,
     ) -> None:
-        self.root = Path(os.path.realpath(root or "/"))
-        spellings = (*root.parts, *self.root.parts) if root else ()
-        self.rules = Rules(manifest, root_in_raw_completions="raw_completions" in spellings)
         self.scope = scope
-        self.is_own = self._own_files(manifest, resolved, sandbox)
+        self.watchdog = Watchdog(stall_timeout)
+        self._as_given = Roots.of(root or Path("/"))
+        self.roots = self._look(self._as_given.resolved)
+        spellings = (*self._as_given.folders.values(), *self.roots.folders.values())
+        in_raw_completions = any("raw_completions" in folder.split("/") for folder in spellings)
+        self.rules = Rules(manifest, root_in_raw_completions=in_raw_completions)
+        self._manifests = self._look(lambda: self._paths_of(manifest.sources))
+        self.is_own = self._look(lambda: self._own_files(manifest, resolved, sandbox))
+
+    @property
+    def root(self) -> Path:
+        return Path(to_os(self.roots.folders[""]))
+
+    def local_path(self, path: str) -> str:
+        """Where a file of the round is on this machine. `os` wants it through `paths.to_os`."""
+        return self.roots.local_path(path)
+
+    def is_manifest(self, path: str) -> bool:
+        """Whether a file is the manifest, or one that it extends."""
+        return path in self._manifests
+
+    def is_absent(self, path: str) -> bool:
+        """True only if the file system says that nothing is there, in a folder that could be looked into."""
+        return self._look(lambda: self._is_absent(path))
 
     def absent_root(self) -> Problem | None:
-        if self.root.is_dir():
-            return None
-        cause = "is not a folder" if self.root.exists() else "does not exist"
-        message = f"the root {cause}. Correct --root, or `root` in the manifest."
-        return Problem("root", message, ExitCode.DISK, str(self.root))
+        """Raises where it cannot be told whether the root is there."""
+        return self._look(lambda: _absence(self.roots.folders[""]))
 
     def of_disk(self, watchdog: Watchdog) -> ClassifiedTree:
         tree = self._walk(watchdog)
@@ -57,7 +89,7 @@ class Outputs:
 
     def is_binary(self, path: str) -> bool:
         try:
-            sample = read_range(f"{self.root}/{path}", 0, SAMPLE_BYTES)
+            sample = read_range(self.local_path(path), 0, SAMPLE_BYTES)
         except (OSError, FileChanged):
             return False  # It may be text, so it is not given up: it is named as unreadable or undeclared.
         return is_binary(sample) if sample else has_binary_name(path)
@@ -65,7 +97,11 @@ class Outputs:
     def changes_since(self, before: ClassifiedTree, hasher: Hasher, watchdog: Watchdog) -> list[Problem]:
         """Walk the scope once more, and name what is not as it was."""
         tree = self._walk(watchdog)
-        return watchdog.run("the last walk ran", lambda: list(self._changes(before, tree, hasher, watchdog)))
+        changes = watchdog.run(
+            "the last walk ran", lambda: list(self._changes(before, tree, hasher, watchdog))
+        )
+        hasher.forget(problem.path for problem in changes if problem.path)
+        return changes
 
     def link_targets(self, watchdog: Watchdog) -> set[str]:
         """The files that declared links anywhere under the root stand for."""
@@ -84,12 +120,13 @@ class Outputs:
         accounted = {file.path for file in before.undeclared} | {oddity.path for oddity in before.oddities}
         others = Tree(oddities=[oddity for oddity in now.oddities if oddity.path not in accounted])
         discarded = {file.path for file, _ in before.discarded}
+        open_files = hasher.look_at_processes()
         for file in now.files:
             watchdog.step()
             if file.path in unseen:
                 unseen.remove(file.path)
                 try:
-                    if file.path in hasher.digests and not hasher.is_unchanged(file.path, file.stamp):
+                    if file.path in hasher.digests and not hasher.is_unchanged(file, open_files):
                         yield changed(file.path)
                 except (OSError, FileChanged) as error:
                     yield unreadable(file.path, error)
@@ -105,32 +142,77 @@ class Outputs:
         rules = WalkRules(
             enters=only.may_match_below if only and not whole else lambda folder: True,
             ignores_link=lambda path: bool(
-                self.rules.ignoring(path, may_be_folder=not (self.root / path).is_file())
+                self.rules.ignoring(path, may_be_folder=not os.path.isfile(to_os(self.local_path(path))))
             ),
             may_leave_root=self.rules.may_leave_root,
             is_own=self.is_own,
             on_entry=watchdog.step,
         )
-        return watchdog.run("the root was listed", lambda: walk(self.root, rules))
+        self._look(self._require_same_roots)
+        return watchdog.run("the root was listed", lambda: walk(self.roots, rules))
+
+    def _require_same_roots(self) -> None:
+        if self._as_given.resolved() != self.roots.resolved():
+            message = "the root is a link that has come to lead elsewhere. Run the same command again."
+            raise UploaderError.of(Problem("root", message, ExitCode.DISK, str(self._as_given)))
+
+    def _look(self, work: Callable[[], R]) -> R:
+        return self.watchdog.run("the root was looked at", work)
+
+    def _is_absent(self, path: str) -> bool:
+        try:
+            root, below = self.roots.split(path)
+        except FileNotFoundError:
+            return False  # No root has its name, so there is nowhere to look.
+        local = to_os(root)
+        # Level by level: a root that is not there, or a link that leads nowhere, may be a lost mount.
+        for name in below.split("/"):
+            try:
+                if not stat.S_ISDIR(os.stat(local).st_mode):
+                    return local != to_os(root)
+            except (OSError, ValueError):
+                return False
+            local = os.path.join(local, to_os(name))
+            try:
+                os.lstat(local)
+            except (OSError, ValueError) as error:
+                return isinstance(error, FileNotFoundError)
+        return False
 
     def _checked(self, resolution: ClassifiedTree) -> ClassifiedTree:
-        resolution.problems += layout_problems(self.rules.manifest, resolution.declared)
+        resolution.problems += layout_problems(self.rules.manifest, resolution.declared, self.rules)
         if not self.scope.is_narrow:
             resolution.problems += near_misses(self.rules.manifest, resolution)
         return resolution
 
-    def _relative(self, path: Path) -> str:
-        return os.path.relpath(os.path.realpath(path), self.root)
+    def _paths_of(self, files: Iterable[Path]) -> set[str]:
+        """What the round calls those of the files that lie under a root."""
+        paths = (self.roots.path_of(from_os(os.path.realpath(file))) for file in files)
+        return {path for path in paths if path}
 
     def _own_files(self, manifest: Manifest, resolved: Path, sandbox: Path | None) -> Callable[[str], bool]:
-        files = [ResolvedFile(path, manifest.round, None) for path in (resolved, manifest.resolved_path)]
         # A manifest is uploaded only where an artifact names it outright.
         named = {literal(glob) for artifact in manifest.artifacts for glob in artifact.files.patterns}
-        paths = {self._relative(source) for source in manifest.sources} - named
-        paths |= {self._relative(file.path) for file in files}
-        paths |= {PARTIAL_DOWNLOADS, self._relative(state_folder(self.root))}
-        paths |= {self._relative(sandbox)} if sandbox else set()
+        paths = {path for path in self._manifests if path not in named}
+        paths |= {join(name, PARTIAL_DOWNLOADS) for name in self.roots.folders}
+        paths |= self._paths_of(filter(None, (state_folder(self.roots), sandbox)))
+        resolved_paths = self._paths_of((resolved, manifest.resolved_path))
         prefixes = tuple(
-            join(folder_of(self._relative(f.path)), name) for f in files for name in f.own_prefixes()
+            join(folder_of(path), prefix) for path in resolved_paths for prefix in own_prefixes(name_of(path))
         )
+        paths |= resolved_paths
         return lambda path: path in paths or path.startswith(prefixes)
+
+
+def _absence(root: str) -> Problem | None:
+    try:
+        if stat.S_ISDIR(os.stat(to_os(root)).st_mode):
+            return None
+        cause = "is not a folder"
+    except (FileNotFoundError, NotADirectoryError):
+        cause = "does not exist"
+    except OSError as error:
+        message = f"the root cannot be looked at ({error.strerror}). Make it readable, or correct its path."
+        raise UploaderError.of(Problem("root", message, ExitCode.DISK, root)) from error
+    message = f"the root {cause}. Correct --root, or `root` in the manifest."
+    return Problem("root", message, ExitCode.DISK, root)

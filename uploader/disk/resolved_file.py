@@ -7,43 +7,61 @@ from pathlib import Path
 
 from uploader.disk.atomic import temporary_prefix, write_atomically
 from uploader.disk.walk import stamp_of
+from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
+from uploader.errors import UploaderError
 from uploader.formats.resolved import DamagedResolved, NewerResolved, Resolved, parse, render
 from uploader.problems import ExitCode, Position, Problem
 
 _SET_ASIDE = ".set-aside-"
 
 
+def own_prefixes(name: str) -> tuple[str, str]:
+    """How the names of a resolved manifest's temporary and set-aside copies start."""
+    return temporary_prefix(name), name + _SET_ASIDE
+
+
 class ResolvedFile:
     """`endpoint` is the Hub whose rows count as claims; None takes those of any."""
 
-    def __init__(self, path: Path, round_name: str, endpoint: str | None) -> None:
+    def __init__(
+        self, path: Path, round_name: str, endpoint: str | None, stall_timeout: float = DEFAULT_STALL_TIMEOUT
+    ) -> None:
         self.path = path
         self.damage: DamagedResolved | None = None
         self._round = round_name
         self._endpoint = endpoint
-        self._stamp: bytes | None = None
+        self._watchdog = Watchdog(stall_timeout)
+        self._stamp: tuple[bytes, int] | None = None
         self._loaded: Resolved | None = None
-
-    def own_prefixes(self) -> tuple[str, str]:
-        """How the names of its temporary and set-aside copies start."""
-        return temporary_prefix(self.path), self.path.name + _SET_ASIDE
 
     def load(self) -> Resolved | None:
         """None where it is absent, damaged, or about another round or Hub. Read anew only if it changed."""
         try:
-            with open(self.path, "rb") as file:
-                if (stamp := stamp_of(os.fstat(file.fileno()))) != self._stamp:
-                    self._stamp, self._loaded, self.damage = stamp, None, None
-                    self._loaded = parse(file.read())
+            content = self._watchdog.run("the resolved manifest was read", self._read_if_changed)
+            if content is not None:
+                self._loaded = self.damage = None
+                self._loaded = parse(content)
         except (FileNotFoundError, NotADirectoryError):
             self._stamp = self._loaded = self.damage = None
         except OSError as error:
-            self._loaded, self.damage = None, DamagedResolved(f"it cannot be read: {error.strerror}")
+            self._stamp = self._loaded = None
+            self.damage = DamagedResolved(f"it cannot be read: {error.strerror}")
         except DamagedResolved as error:
             self.damage = error
         loaded = self._loaded
         is_ours = loaded and loaded.round == self._round and self._endpoint in (None, loaded.endpoint)
         return loaded if is_ours else None
+
+    def _read_if_changed(self) -> bytes | None:
+        with open(self.path, "rb") as file:
+            status = os.fstat(file.fileno())
+            stamp = (stamp_of(status), status.st_ino)
+            if stamp == self._stamp:
+                return None
+            content = file.read()
+        self._watchdog.step()
+        self._stamp = stamp
+        return content
 
     def damage_problem(self, exit_code: ExitCode = ExitCode.INVALID) -> Problem:
         is_newer = isinstance(self.damage, NewerResolved)
@@ -57,15 +75,25 @@ class ResolvedFile:
 
     def update(self, change: Callable[[Resolved | None], Resolved]) -> list[Problem]:
         """Write what `change` makes of the present content, unless that is the same."""
-        previous = self.load()
+        try:
+            previous = self.load()
+        except UploaderError as stall:
+            change(None)  # The caller takes its result from this.
+            return stall.problems
         resolved = change(previous)
         if resolved == previous:
             return []
         notes = []
-        try:
+
+        def write() -> None:
             if previous is None and self.path.is_file():
                 notes.append(self._set_aside())
-            write_atomically(self.path, render(resolved))
+            write_atomically(self.path, render(resolved), self._watchdog.step)
+
+        try:
+            self._watchdog.run("the resolved manifest was written", write)
+        except UploaderError as stall:
+            notes += stall.problems
         except OSError as error:
             message = (
                 f"cannot write the resolved manifest ({error.strerror}); "

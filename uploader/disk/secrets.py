@@ -4,12 +4,17 @@
 for all of them while a file is read for its hash.
 """
 
+import os
 import re
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 MAX_SECRETS = 20
+# Anything shorter turns up by chance.
+_SHORTEST_CREDENTIAL = 12
 
 # Small enough to stay in the processor's cache from one pass to the next.
 _WINDOW = 128 * 1024
@@ -88,6 +93,11 @@ def _wherever_it_stands(before: bytes, body: bytes, after: bytes) -> bool:
     return _token(b"", body, b"")
 
 
+def _long_token(before: bytes, body: bytes, after: bytes) -> bool:
+    """`body` is only its start, so what follows is no sign of a blob."""
+    return _token(before, body, b"")
+
+
 def _telegram_token(before: bytes, body: bytes, after: bytes) -> bool:
     lead = before.rstrip(b"0123456789")
     return 6 <= len(before) - len(lead) <= 16 and _token(b"", body, after)
@@ -123,6 +133,7 @@ SHAPES = (
     Shape("OpenAI key", (b"sk-",), rb"(?:proj|svcacct|admin|None)-" + _URL_SAFE % (40, 250)),
     Shape("Anthropic key", (b"sk-",), rb"ant-[a-z]{3,8}\d\d-" + _URL_SAFE % (80, 250)),
     Shape("GitHub token", (b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_"), _ALNUM % (36, 76)),
+    Shape("GitHub token", (b"ghs_",), rb"\d{1,16}_([\w.-]{35,399}[\w-])", _long_token),
     Shape("GitHub token", (b"github_pat_",), rb"(\w{82})(?!\w)"),
     Shape("AWS access key", (b"AKIA",), rb"([A-Z0-9]{16})(?![A-Za-z0-9])", _aws_key_id),
     # ASIA begins words and peptides too, so there a digit is required.
@@ -145,6 +156,46 @@ SHAPES = (
     Shape("RunPod key", (b"rpa_", b"rps_"), _ALNUM % (32, 64), _one_case_token),
     Shape("private key", (b"PRIVATE KEY-", b"PRIVATE KEY BLOCK-"), rb"(----)", _private_key),
 )
+
+
+# Remembered scans count only under the same version. Raise the number when a judgement changes.
+SCAN_VERSION = f"2.{zlib.crc32(b' '.join(b' '.join((*s.prefixes, s.rest)) for s in SHAPES)):x}"
+
+
+class Credential(NamedTuple):
+    """A credential whose text is known, so that it can be found wherever it stands. It is never stored."""
+
+    kind: str
+    masked: str
+    text: bytes
+
+    def __repr__(self) -> str:
+        return f"Credential({self.kind}, {self.masked})"
+
+
+def own_credentials() -> frozenset[Credential]:
+    """The Hub tokens of this run and of the stored logins, from where the Hub's client takes them."""
+    environment = os.environ
+    home = environment.get("HF_HOME") or f"{environment.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    login = os.path.expandvars(os.path.expanduser(environment.get("HF_TOKEN_PATH") or f"{home}/token"))
+    stored = _read_login(os.path.join(os.path.dirname(login), "stored_tokens"))
+    tokens = [
+        *(os.fsencode(environment.get(name, "")) for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")),
+        _read_login(login),
+        *re.findall(rb"^\w*token\s*=(.*)", stored, re.MULTILINE),
+    ]
+    return frozenset(
+        Credential("this machine's Hugging Face token", "***", token)
+        for token in map(bytes.strip, tokens)
+        if len(token) >= _SHORTEST_CREDENTIAL
+    )
+
+
+def _read_login(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return b""  # There is none that this user's programs could have copied.
 
 
 class Secret(NamedTuple):
@@ -186,7 +237,7 @@ def _passes() -> list[_Pass]:
 
 def _real_matches(
     search: _Pass, text: bytes, first: int, start: int, stop: int
-) -> Iterator[tuple[int, Secret]]:
+) -> Iterator[tuple[int, Credential]]:
     for found in search.pattern.finditer(text, first):
         if not start < found.end() <= stop:
             continue
@@ -195,25 +246,39 @@ def _real_matches(
         begin, end = found.end() - len(prefix), found.end(group)
         before, after = text[max(begin - 64, 0) : begin], text[end : found.end() + REACH]
         if shape.is_real(before, found[group], after):
-            yield found.end(), Secret(shape.kind, 0, f"{prefix.decode()}***")
+            yield found.end(), Credential(shape.kind, f"{prefix.decode()}***", found[group])
 
 
-def _secrets_in(text: bytes, start: int, stop: int) -> list[tuple[int, Secret]]:
-    """The credentials whose prefix ends after `start` and by `stop`, with that place, in order."""
-    found: list[tuple[int, Secret]] = []
+def _secrets_in(text: bytes, start: int, stop: int) -> list[tuple[int, Credential]]:
+    """The credentials whose prefix ends after `start` and by `stop`, with that place."""
+    found: list[tuple[int, Credential]] = []
     for search in _passes():
         first = text.find(search.anchor)
         if first >= 0 and search.pattern.search(text, first):
             found += _real_matches(search, text, first, start, stop)
-    return sorted(found)
+    return found
+
+
+def _copies_in(
+    text: bytes, start: int, stop: int, known: Iterable[Credential]
+) -> Iterator[tuple[int, Credential]]:
+    """The first copy of each known credential that begins from `start` and before `stop`."""
+    for credential in known:
+        if start <= (place := text.find(credential.text[:REACH], start)) < stop:
+            yield place, credential
 
 
 class SecretScanner:
-    """Scans one file. Where the chunks are cut makes no difference to the result."""
+    """Scans one file for the `known` credentials and, with `by_shape`, for any other.
 
-    __slots__ = ("_found", "_judged", "_line", "_text")
+    Where the chunks are cut makes no difference to the result. `credentials` gathers what it has found.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_by_shape", "_found", "_judged", "_known", "_line", "_text", "credentials")
+
+    def __init__(self, known: frozenset[Credential] = frozenset(), *, by_shape: bool = True) -> None:
+        self.credentials: set[Credential] = set()
+        self._known, self._by_shape = known, by_shape
         self._found: list[Secret] = []
         self._text = bytearray()
         self._judged = 0  # this much of `_text` is kept only to look behind
@@ -242,6 +307,17 @@ class SecretScanner:
         self._judged = REACH
 
     def _judge(self, text: bytes, stop: int) -> None:
-        for place, secret in _secrets_in(text, self._judged, stop)[:MAX_SECRETS]:
-            self._found.append(secret._replace(line=self._line + text.count(b"\n", 0, place)))
+        found = _secrets_in(text, self._judged, stop) if self._by_shape else []
+        for place, credential in sorted(found)[:MAX_SECRETS]:
+            self._note(text, place, credential)
+        for place, credential in sorted(_copies_in(text, self._judged, stop, self._known)):
+            # A token of a known shape has been named already.
+            if not any(seen.text in credential.text for seen in self.credentials):
+                self._note(text, place, credential)
         self._judged = stop
+
+    def _note(self, text: bytes, place: int, credential: Credential) -> None:
+        line = self._line + text.count(b"\n", 0, place)
+        self._found.append(Secret(credential.kind, line, credential.masked))
+        if len(credential.text) >= _SHORTEST_CREDENTIAL:
+            self.credentials.add(credential)

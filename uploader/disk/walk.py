@@ -4,16 +4,19 @@ import errno
 import os
 import stat
 import struct
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-LEAVES_ROOT = (
-    "is a link that leaves the root. Set `follow_symlinks: true` on the artifact that takes it, "
-    "or add it to `ignore`."
-)
+from uploader.disk.roots import Roots, real_path
+from uploader.paths import from_os, is_within, join, to_os
+
+LEAVES_ROOT = "is a link that leaves the root. Set `follow_symlinks: true` on the artifact that takes it"
+# Links to folders that hold links multiply: 30 levels of two make a billion paths.
+MOST_PATHS_TO_A_LINK = 1_000
 
 
 class Via(Enum):
@@ -27,7 +30,8 @@ class Via(Enum):
 class DiskFile(NamedTuple):
     """A regular file. `stamp` changes whenever the file does; a listing knows neither it nor the size.
 
-    `real` is where a link leads, relative to the root.
+    `real` is where a link leads, as a path of the round. `inode` is apart from the stamp, since FUSE and SMB
+    may give an unchanged file another one.
     """
 
     path: str
@@ -35,10 +39,11 @@ class DiskFile(NamedTuple):
     stamp: bytes = b""
     via: Via = Via.DIRECT
     real: str = ""
+    inode: int = 0
 
 
 class Oddity(NamedTuple):
-    """An entry that cannot be uploaded as it is. `message` says why, should no rule ignore it."""
+    """An entry that cannot be uploaded as it is. `message` says why, and how to mend it."""
 
     path: str
     kind: str
@@ -53,16 +58,16 @@ class Tree:
     oddities: list[Oddity] = field(default_factory=list)
 
 
-_STAMP = struct.Struct("<qqqQ")
+_STAMP = struct.Struct("<qqq")
 
 
 def stamp_of(status: os.stat_result) -> bytes:
     # Times wrap, so that a file dated centuries ahead still fits.
-    return _STAMP.pack(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63, status.st_ino)
+    return _STAMP.pack(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63)
 
 
 def changed_at_ns(stamp: bytes) -> int:
-    _size, _modified, changed, _inode = _STAMP.unpack(stamp)
+    _size, _modified, changed = _STAMP.unpack(stamp)
     return int(changed)
 
 
@@ -78,29 +83,30 @@ class WalkRules:
 
 
 class _Folder(NamedTuple):
-    prefix: str
+    path: str
     real: str
     via: Via
     linked_from: tuple[str, ...]
 
 
-def walk(root: Path, rules: WalkRules | None = None) -> Tree:
-    """Files come sorted by path."""
-    return _Walk(os.path.realpath(root), rules or WalkRules()).run()
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+def walk(root: Path | Roots, rules: WalkRules | None = None) -> Tree:
+    """Files come sorted by path. Whatever could not be looked at is an oddity, a sole root under "."."""
+    return _Walk(Roots.of(root).resolved(), rules or WalkRules()).run()
 
 
 class _Walk:
-    def __init__(self, root: str, rules: WalkRules) -> None:
-        self._root = root
+    def __init__(self, roots: Roots, rules: WalkRules) -> None:
+        self._roots = roots
         self._rules = rules
         self._tree = Tree()
-        self._waiting = [_Folder("", root, Via.DIRECT, ())]
+        self._waiting: list[_Folder] = []
+        self._times_followed: Counter[str] = Counter()
+        self._is_in_a_maze = False
 
     def run(self) -> Tree:
+        for name, folder in self._roots.folders.items():
+            if not name or self._rules.enters(name):
+                self._waiting.append(_Folder(name, folder, Via.DIRECT, ()))
         while self._waiting:
             self._read(self._waiting.pop())
         self._tree.files.sort()
@@ -109,69 +115,131 @@ class _Walk:
 
     def _read(self, folder: _Folder) -> None:
         try:
-            with os.scandir(folder.real) as entries:
-                for entry in entries:
-                    self._rules.on_entry()
-                    self._visit(folder, entry)
+            if not_found := self._visit_all(folder):
+                self._look_again(folder, not_found)
+        except FileNotFoundError as error:
+            if folder.path in self._roots.folders:
+                self._odd(folder.path or ".", "root", "the root does not exist. Check the mount")
+            elif not _was_removed(to_os(folder.real)):
+                self._unreadable(folder.path, error)
+            return
         except OSError as error:
-            self._unreadable(folder.prefix.rstrip("/") or ".", error)
+            self._unreadable(folder.path or ".", error)
+        if folder.path:
+            self._tree.folders.append(folder.path)
+
+    def _visit_all(self, folder: _Folder) -> set[str]:
+        """Returns the names that were listed, and then not found."""
+        not_found = set()
+        with os.scandir(to_os(folder.real)) as entries:
+            for entry in entries:
+                try:
+                    self._visit(folder, entry)
+                except FileNotFoundError:
+                    not_found.add(entry.name)
+        return not_found
+
+    def _look_again(self, folder: _Folder, names: set[str]) -> None:
+        """An entry that is gone was as good as removed before the walk. One that is still listed is not."""
+        with os.scandir(to_os(folder.real)) as entries:
+            for entry in entries:
+                self._rules.on_entry()
+                try:
+                    if entry.name in names:
+                        self._visit(folder, entry)
+                except FileNotFoundError as error:
+                    if not _was_removed(entry.path):
+                        self._unreadable(join(folder.path, from_os(entry.name)), error)
 
     def _visit(self, folder: _Folder, entry: os.DirEntry[str]) -> None:
-        path = folder.prefix + entry.name
+        self._rules.on_entry()
+        path = join(folder.path, from_os(entry.name))
         if self._rules.is_own(path):
             return
         try:
             status = entry.stat(follow_symlinks=False)
+        except FileNotFoundError:
+            raise
         except OSError as error:
-            self._unreadable(path, error)
+            self._unreadable(path, error, may_be_folder=_may_be_folder(entry))
             return
         if stat.S_ISLNK(status.st_mode):
-            self._follow(folder, path, entry.path)
+            self._follow(folder, path, from_os(entry.path))
         else:
-            self._add(path, entry.path, status, folder.via, folder.linked_from)
+            self._add(path, from_os(entry.path), status, folder.via, folder.linked_from)
 
     def _add(self, path: str, real: str, status: os.stat_result, via: Via, links: tuple[str, ...]) -> None:
         if stat.S_ISREG(status.st_mode):
-            target = "" if via is Via.DIRECT else os.path.relpath(real, self._root)
-            self._tree.files.append(DiskFile(path, status.st_size, stamp_of(status), via, target))
+            target = "" if via is Via.DIRECT else self._target(real)
+            file = DiskFile(path, status.st_size, stamp_of(status), via, target, status.st_ino)
+            self._tree.files.append(file)
         elif not stat.S_ISDIR(status.st_mode):
-            self._odd(path, "special-file", "is a FIFO, socket or device. Remove it, or add it to `ignore`.")
+            self._odd(path, "special-file", "is a FIFO, socket or device. Remove it", may_be_folder=False)
         elif self._rules.enters(path):
-            self._tree.folders.append(path)
-            self._waiting.append(_Folder(path + "/", real, via, links))
+            self._waiting.append(_Folder(path, real, via, links))
+
+    def _target(self, real: str) -> str:
+        return self._roots.path_of(real) or os.path.relpath(real, min(self._roots.folders.values()))
 
     def _follow(self, folder: _Folder, path: str, link: str) -> None:
         if self._rules.ignores_link(path):
-            self._odd(path, "link", "is an ignored link.")
+            self._odd(path, "link", "is an ignored link")
             return
         try:
-            status = os.stat(link)
+            status, real = os.stat(to_os(link)), real_path(link)
         except OSError as error:
             self._broken_link(path, error)
             return
-        real = os.path.realpath(link)
-        leaves = not _is_within(real, self._root)
+        leaves = self._roots.path_of(real) is None
         links = (*folder.linked_from, folder.real)
         is_folder = stat.S_ISDIR(status.st_mode)
-        if is_folder and any(_is_within(above, real) for above in links):
-            self._odd(path, "link", "is a link to a folder above it. Remove it, or add it to `ignore`.")
+        if is_folder and any(is_within(above, real) for above in links):
+            self._odd(path, "link", "is a link to a folder above it. Remove it")
         elif is_folder and leaves and not self._rules.may_leave_root(path):
             self._odd(path, "link", LEAVES_ROOT)
+        elif is_folder and self._is_one_too_many(link):
+            message = (
+                f"is in a maze of links to folders, with over {MOST_PATHS_TO_A_LINK:,} paths to one link, "
+                "which is uploader's limit. Remove the links"
+            )
+            self._odd(path, "too-many-links", message)
         else:
             self._add(path, real, status, Via.OUTSIDE_LINK if leaves else Via.LINK, links)
+
+    def _is_one_too_many(self, link: str) -> bool:
+        """Once any link is past the limit, none is followed a second time."""
+        self._times_followed[link] += 1
+        self._is_in_a_maze |= self._times_followed[link] > MOST_PATHS_TO_A_LINK
+        return self._is_in_a_maze and self._times_followed[link] > 1
 
     def _broken_link(self, path: str, error: OSError) -> None:
         cause = {errno.ENOENT: "points at nothing", errno.ELOOP: "loops"}.get(
             error.errno or 0, f"cannot be followed ({error.strerror})"
         )
-        self._odd(path, "link", f"is a link that {cause}. Mend or remove it, or add it to `ignore`.")
+        self._odd(path, "link", f"is a link that {cause}. Mend or remove it")
 
-    def _unreadable(self, path: str, error: OSError) -> None:
-        # What is gone was as good as removed before the walk; the last walk finds it if it was renamed.
-        if not isinstance(error, FileNotFoundError):
-            self._odd(
-                path, "unreadable", f"cannot be read ({error.strerror}). Make it readable, or ignore it."
-            )
+    def _unreadable(self, path: str, error: OSError, *, may_be_folder: bool = True) -> None:
+        message = f"cannot be read ({error.strerror}). Make it readable"
+        self._odd(path, "unreadable", message, may_be_folder=may_be_folder)
 
-    def _odd(self, path: str, kind: str, message: str) -> None:
-        self._tree.oddities.append(Oddity(path, kind, message, may_be_folder=kind != "special-file"))
+    def _odd(self, path: str, kind: str, message: str, *, may_be_folder: bool = True) -> None:
+        self._tree.oddities.append(Oddity(path, kind, message, may_be_folder))
+
+
+def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+    """A listing often tells the type of an entry that cannot be looked at."""
+    try:
+        return not entry.is_file(follow_symlinks=False)
+    except OSError:
+        return True
+
+
+def _was_removed(local: str) -> bool:
+    """Whether its folder no longer lists it. A failing mount may answer "not found" for what it lists."""
+    folder, name = os.path.split(local)
+    try:
+        return name not in os.listdir(folder)
+    except FileNotFoundError:
+        return _was_removed(folder)
+    except OSError:
+        return False

@@ -1,5 +1,6 @@
-"""Puts a deadline on work that reads the disk: a dead network mount blocks without an error."""
+"""Puts a deadline on work that touches the disk: a dead network mount blocks without an error."""
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
@@ -12,6 +13,7 @@ from uploader.threads import spawn
 
 R = TypeVar("R")
 
+DEFAULT_STALL_TIMEOUT = 300.0
 _SHORTEST_DEADLINE = 10.0
 
 
@@ -19,15 +21,23 @@ class Abandoned(Exception):
     """Ends a thread whose work nobody waits for any more."""
 
 
+class _Watched(threading.local):
+    """Set on a thread that `Watchdog.run` started."""
+
+    is_over: threading.Event | None = None
+
+
 class Watchdog:
     def __init__(self, stall_timeout: float) -> None:
         self._deadline = max(stall_timeout, _SHORTEST_DEADLINE)
         self._steps = 0
         self._is_abandoned = False
+        self._thread = _Watched()
 
     def step(self) -> None:
         """The work calls this whenever the disk has answered."""
-        if self._is_abandoned:
+        is_over = self._thread.is_over
+        if self._is_abandoned or (is_over and is_over.is_set()):
             raise Abandoned
         self._steps += 1
 
@@ -35,15 +45,28 @@ class Watchdog:
         self._is_abandoned = True
 
     def run(self, doing: str, work: Callable[[], R]) -> R:
-        future = spawn(work)
+        """Give up on `work` if it makes no step in time. Inside watched work, this costs no thread."""
+        if self._thread.is_over:
+            self.step()
+            return work()
+        is_over = threading.Event()
+
+        def watched() -> R:
+            self._thread.is_over = is_over
+            return work()
+
+        future = spawn(watched)
         steps, moved_at = self._steps, time.monotonic()
-        while not wait([future], timeout=0.5).done:
-            if self._steps != steps:
-                steps, moved_at = self._steps, time.monotonic()
-            elif time.monotonic() - moved_at > self._deadline:
-                message = (
-                    f"the disk gave no answer for {human_duration(self._deadline)} while {doing}. "
-                    "Check the mount, then run the same command again."
-                )
-                raise UploaderError.of(Problem("unreadable", message, ExitCode.DISK))
+        try:
+            while not wait([future], timeout=0.5).done:
+                if self._steps != steps:
+                    steps, moved_at = self._steps, time.monotonic()
+                elif time.monotonic() - moved_at > self._deadline:
+                    message = (
+                        f"the disk gave no answer for {human_duration(self._deadline)} while {doing}. "
+                        "Check the mount, then run the same command again."
+                    )
+                    raise UploaderError.of(Problem("unreadable", message, ExitCode.DISK))
+        finally:
+            is_over.set()
         return future.result()
