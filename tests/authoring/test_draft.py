@@ -46,4 +46,5 @@ def test_a_draft_declares_every_result_and_raises_no_warning(files):
     found = resolve(rules, tree, Scope(), has_binary_name)
     assert [*lint(manifest), *found.problems, *missing_problems(rules, Scope(), found)] == []
     assert not found.discarded
+    assert not any(".cache/" in item.path for item in found.declared)
     assert all(NOT_RESULTS.matches(file.path) for file, _ in found.ignored)

@@ -11,6 +11,10 @@ def ignore(keys):
     return f"[{{name: i, reason: r, {keys}}}]"
 
 
+def keeping_two_of(glob):
+    return f'files: a/, keep_last: {{dir: "{glob}", count: 2}}, each: {{dir: "{glob}", count: 3}}'
+
+
 def discard(files):
     return f'[{{name: d, reason: r, regen_recipe: x, files: "{files}"}}]'
 
@@ -35,6 +39,9 @@ def discard(files):
         ("no-effect", {"artifacts": artifacts("files: a/b/, except: a/")}),
         ("no-effect", {"artifacts": artifacts("files: judge/, strip: jugde")}),
         ("no-effect", {"artifacts": artifacts('files: "*/adapter/", each: {dir: "*/merged", has: x}')}),
+        ("no-effect", {"artifacts": artifacts('files: a/, keep_last: {dir: "ckpt-*", count: 2}')}),
+        ("no-effect", {"artifacts": artifacts("files: a/, keep_last: {dir: a/ckpt, count: 2}")}),
+        ("count-too-low", {"artifacts": artifacts(keeping_two_of("a/c*"))}),
         ("count-too-low", {"artifacts": artifacts('files: "*", expect: "s{1..3}", count: 2')}),
     ],
 )
@@ -46,6 +53,7 @@ def test_warns(load, kind, keys):
     "keys",
     [
         {"artifacts": artifacts("files: a/b/", "files: a/")},
+        {"artifacts": artifacts(keeping_two_of("a/*/c*"))},
         {"artifacts": artifacts('files: "*.json"', 'files: "**/*.json"')},
         {"artifacts": artifacts("files: a/, except: a/b/", "files: a/b/")},
         {"artifacts": artifacts("files: a/", "files: a/b/, overrides: a0")},

@@ -153,6 +153,19 @@ def test_a_result_that_cannot_be_uploaded_is_named_and_not_given_up():
     assert destination(load_manifest("m.yaml"), "a\nb.json") == "lab/data"
 
 
+@pytest.mark.parametrize(
+    ("root", "cached"),
+    [("out", ".cache/hub/raw_completions/x.json"), ("raw_completions/run", "a/.cache/x.json")],
+)
+def test_completions_in_a_cache_are_exempted_with_a_warning(root, cached):
+    make(cached, "raw_completions/y.json", root=root)
+    os.symlink("x.json", Path(root, cached).with_name("linked.json"))
+    result, manifest = passing_draft(root)
+    assert [warning.kind for warning in result.warnings] == ["exempted"]
+    assert manifest.always_upload_exempt.patterns == ("**/.cache/**",)
+    assert destination(manifest, "raw_completions/y.json") == "lab/data"
+
+
 def test_only_many_small_files_are_packed():
     make(*(f"judge/{number}.json" for number in range(2001)), "summary.json")
     _, manifest = passing_draft()

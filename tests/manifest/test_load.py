@@ -140,6 +140,12 @@ def test_errors_come_all_at_once_with_place_and_fix(errors):
         ("artifacts", artifact('strip: "*/x"'), "a plain folder"),
         ("artifacts", artifact("count: {min: 3, max: 2}"), "lower `min`"),
         ("artifacts", artifact("each: {dir: x}"), "checks nothing"),
+        ("artifacts", artifact("mirror: true, mutable: false"), "`mirror` replaces files"),
+        ("artifacts", artifact("live: yes, mutable: no"), "`live` replaces files"),
+        ("artifacts", artifact("keep_last: 2"), "keys such as `dir`, `count`"),
+        ("artifacts", artifact('keep_last: {dir: "c*"}'), "`count` is missing"),
+        ("artifacts", artifact('keep_last: {dir: "c*", count: 0}'), "1 or more"),
+        ("artifacts", artifact("keep_last: {dir: ./, count: 1}"), "below the root"),
         ("artifacts", artifact("overrides: [a]"), "no other rule is named `a`"),
         ("discard", "[{files: x}]", "`reason` is missing"),
         ("ignore", '[{files: x, reason: " "}]', "`reason` is empty"),
@@ -151,6 +157,24 @@ def test_one_mistake_gives_one_error(errors, key, value, cause):
     assert cause in problem.message
     assert problem.position.file == "artifacts.yaml"
     assert problem.source_line
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ("mirror: true", (True, False, True)),
+        ("live: true, mutable: true", (False, True, True)),
+        ("mirror: false, mutable: false", (False, False, False)),
+    ],
+)
+def test_mirror_and_live_imply_mutable(load, keys, flags):
+    [loaded] = load(artifacts=artifact(keys)).artifacts
+    assert (loaded.mirror, loaded.live, loaded.mutable, loaded.keep_last) == (*flags, None)
+
+
+def test_keep_last_names_folders_without_their_slash(load):
+    kept = load(artifacts=artifact('keep_last: {dir: "**/checkpoint-*/", count: 2}')).artifacts[0].keep_last
+    assert (kept.dir, kept.count, kept.position.line) == ("**/checkpoint-*", 2, 4)
 
 
 @pytest.mark.parametrize("key", ["pack", "split"])

@@ -30,6 +30,7 @@ NOT_RESULTS = GlobSet(
     ]
 )
 
+_REFUSED_BY_THE_HUB = GlobSet(["**/.cache/**", "**/.git/**"])
 _MOST_MODEL_ARTIFACTS = 3
 _MOST_FOLDER_ARTIFACTS = 4
 _MOST_EACH = 2
@@ -79,35 +80,39 @@ class Draft:
     """The rules for a tree.
 
     `not_files` names broken links and pipes by exact path: in another cell, that name may be a result.
+    `exempt` are globs that `always_upload` has to let go, because the Hub takes no such path.
     """
 
     artifacts: list[DraftArtifact]
     ignored: list[str]
     not_files: list[str] = field(default_factory=list)
     optimizer_state: list[str] = field(default_factory=list)
+    exempt: list[str] = field(default_factory=list)
 
 
-def draft_rules(tree: Tree) -> Draft:
-    junk = [file.path for file in tree.files if _is_junk(file.path)]
-    results = [file for file in tree.files if not _is_junk(file.path)]
+def draft_rules(tree: Tree, always_upload: GlobSet = BUILT_IN_ALWAYS_UPLOAD) -> Draft:
+    def is_protected(path: str) -> bool:
+        return always_upload.matches(path) and not _REFUSED_BY_THE_HUB.matches(path)
+
+    by_use = grouped(tree.files, lambda file: is_protected(file.path) or not NOT_RESULTS.matches(file.path))
+    results, junk = by_use.get(True, []), [file.path for file in by_use.get(False, [])]
     odd = [oddity.path for oddity in tree.oddities if oddity.kind in ("link", "special-file")]
     seen = [*junk, *odd, *(f"{path}/x" for path in odd)]
     return Draft(
         artifacts=_Drafter(results, tree.folders).artifacts(),
         ignored=list(dict.fromkeys([*ALWAYS_IGNORED, *_matching(NOT_RESULTS.patterns, seen)])),
-        not_files=[exact(p) for p in odd if not is_junk_link(p) and not BUILT_IN_ALWAYS_UPLOAD.matches(p)],
+        not_files=[exact(path) for path in odd if not is_junk_link(path) and not is_protected(path)],
         optimizer_state=_matching(
             _OPTIMIZER_STATE.patterns, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
         ),
+        exempt=_matching(_REFUSED_BY_THE_HUB.patterns, list(filter(always_upload.matches, [*junk, *odd]))),
     )
 
 
 def is_junk_link(path: str) -> bool:
-    return _is_junk(path) or NOT_RESULTS.covers(path)
-
-
-def _is_junk(path: str) -> bool:
-    return NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)
+    return (NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)) or NOT_RESULTS.covers(
+        path
+    )
 
 
 def _matching(globs: tuple[str, ...], paths: list[str]) -> list[str]:

@@ -107,6 +107,9 @@ def _ignore(draft: Draft) -> Iterator[str]:
     if draft.not_files:
         yield from _list("  - files: ", draft.not_files)
         yield "    reason: broken or looping links, pipes and sockets"
+    if draft.exempt:
+        yield "# The Hub takes no path in these folders. Move any completions there that are results."
+        yield from _list("always_upload: ", [f"!{glob}" for glob in draft.exempt])
 
 
 def _list(lead: str, items: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from uploader.authoring.glob_logic import GlobLogic, has_suffix
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Expected, Manifest, Rule
 from uploader.manifest.spelling import quoted
+from uploader.paths import folder_of
 from uploader.problems import ExitCode, Position, Problem
 
 _EVERYTHING = GlobSet(["**"])
@@ -83,7 +84,11 @@ def lint(manifest: Manifest) -> list[Problem]:
     ]
     warnings = [*_repos(manifest), *_giving_up(manifest, order)]
     for artifact in manifest.artifacts:
-        warnings += [*_shadowed_artifact(artifact, order), *_idle_keys(artifact, order)]
+        warnings += [
+            *_shadowed_artifact(artifact, order),
+            *_idle_keys(artifact, order),
+            *_counts_too_low(artifact),
+        ]
     return errors + [manifest.problem(*warning, ExitCode.OK) for warning in warnings]
 
 
@@ -159,10 +164,22 @@ def _idle_keys(artifact: Artifact, order: Precedence) -> Iterator[_Warning]:
     if artifact.strip and order.logic.disjoint(artifact.files, GlobSet([escape(artifact.strip) + "/"])):
         message = f"none of `files` can start with {quoted(artifact.strip + '/')}; correct `strip`"
         yield "no-effect", message, artifact.position
-    for each in artifact.each:
-        if order.logic.disjoint(artifact.files, GlobSet([each.dir + "/"])):
-            message = f"none of `files` can lie in {quoted(each.dir)}; both are relative to the root"
-            yield "no-effect", message + ", so correct either", each.position
+    for folders in (*artifact.each, artifact.keep_last):
+        if folders and order.logic.disjoint(artifact.files, GlobSet([folders.dir + "/"])):
+            message = f"none of `files` can lie in {quoted(folders.dir)}; both are relative to the root"
+            yield "no-effect", message + ", so correct either", folders.position
+    if (kept := artifact.keep_last) and literal(kept.dir) is not None:
+        message = f'{quoted(kept.dir)} is one folder, so none is ever older; write a glob such as "ckpt-*"'
+        yield "no-effect", message, kept.position
+
+
+def _counts_too_low(artifact: Artifact) -> Iterator[_Warning]:
+    kept = artifact.keep_last
+    if kept and ("/" not in kept.dir or literal(folder_of(kept.dir))):
+        for each in artifact.each:
+            if each.dir == kept.dir and each.count and each.count.min > kept.count:
+                message = f"`each` needs {each.count} of these folders, but this keeps {kept.count}"
+                yield "count-too-low", message + "; correct either", kept.position
     if artifact.count.max is None:
         return
     expected = GlobSet(entry.glob for entry in artifact.expect).paths

@@ -13,11 +13,12 @@ from uploader.disk.layout import layout_problems
 from uploader.disk.walk import Tree, Via, WalkRules, walk
 from uploader.errors import Result, UploaderError, usage_error
 from uploader.filetypes import has_binary_name
+from uploader.manifest.globs import GlobSet
 from uploader.manifest.hub_paths import HubPathError, parse_round
 from uploader.manifest.load import Loader
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.repo_ids import normalize_repo_id
-from uploader.manifest.rules import Rules
+from uploader.manifest.rules import Rules, built_in_always_upload
 from uploader.manifest.schema import MANIFEST_SCHEMA, schema_path
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import git_root
@@ -60,7 +61,9 @@ def init(
         model_repo=f"{repo_id}-models" if model_repo is None else normalize_repo_id(model_repo),
     )
     tree = _tree(root, target) if root else Tree()
-    draft = draft_rules(tree)
+    in_raw_completions = root is not None and "raw_completions" in (*root.parts, *root.resolve().parts)
+    always_upload = built_in_always_upload([""] if in_raw_completions else [])
+    draft = draft_rules(tree, always_upload)
     result = InitResult(
         text=draft_text(header, draft) if draft.artifacts else starter_text(header), path=target
     )
@@ -71,7 +74,7 @@ def init(
         result.add(
             _warning("no-results", f"{one_line(str(root))} holds no results yet, so this is a starter")
         )
-    result.add(*_left_to_do(manifest, tree))
+    result.add(*_left_to_do(manifest, tree, always_upload))
     if target:
         _write(target, result.text)
     return result
@@ -133,7 +136,7 @@ def _tree(root: Path, target: Path | None) -> Tree:
     return tree
 
 
-def _left_to_do(manifest: Manifest, tree: Tree) -> list[Problem]:
+def _left_to_do(manifest: Manifest, tree: Tree, always_upload: GlobSet) -> list[Problem]:
     """What `plan` will still refuse, because the only rule that passes it would give up a result."""
     found = resolve(Rules(manifest), tree, Scope(), has_binary_name)
     problems = [*found.problems, *layout_problems(manifest, found.declared)]
@@ -144,6 +147,13 @@ def _left_to_do(manifest: Manifest, tree: Tree) -> list[Problem]:
             f"{one_line(outside[0])}; if that is not meant, add the links to `ignore`"
         )
         warnings.append(_warning("link", message))
+    if exempt := [file.path for file, _ in found.ignored if always_upload.matches(file.path)]:
+        message = (
+            "the Hub takes no path in `.cache` or `.git`, "
+            f"so the draft exempts {counted(len(exempt), 'file')} "
+            f"from `always_upload`, such as {one_line(exempt[0])}; move any that are results"
+        )
+        warnings.append(_warning("exempted", message))
     return warnings
 
 

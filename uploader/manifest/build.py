@@ -22,6 +22,7 @@ from uploader.manifest.model import (
     Each,
     Expected,
     Ignore,
+    KeepLast,
     RepoSpec,
 )
 from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
@@ -126,7 +127,10 @@ class RuleBuilder:
             count=self._count(node) or Count(),
             overrides=frozenset(map(str, node.each("overrides"))),
             allow_secrets=self._globs.glob_set(node, "allow_secrets"),
-            mutable=bool(node.flag("mutable")),
+            mutable=self._mutable(node),
+            mirror=bool(node.flag("mirror")),
+            live=bool(node.flag("live")),
+            keep_last=self._keep_last(node),
             keep_local=bool(node.flag("keep_local")),
             follow_symlinks=bool(node.flag("follow_symlinks")),
             pack=bool(node.flag("pack")),
@@ -159,12 +163,29 @@ class RuleBuilder:
             self._problems.append(
                 node.problem("missing-key", "this `each` checks nothing; add `has` or `count`")
             )
-        folder = next((str(glob).rstrip("/") for glob in self._globs.valid(node, "dir")), "")
-        if folder == ".":
-            message = "`dir` names folders below the root; for the root's own files use `expect`"
-            self._problems.append(node.fields["dir"].problem("invalid-glob", message))
+        folder = self._folder_glob(node, "for the root's own files use `expect`")
         has = tuple(map(str, self._globs.valid(node, "has")))
         return Each(folder, has, self._count(node), node.position)
+
+    def _keep_last(self, artifact: Node) -> KeepLast | None:
+        if (node := artifact.get("keep_last")) is None:
+            return None
+        folder = self._folder_glob(node, 'write one such as "**/checkpoint-*"')
+        return KeepLast(folder, node.number("count") or 1, node.position)
+
+    def _folder_glob(self, owner: Node, fix_for_the_root: str) -> str:
+        folder = next((str(glob).rstrip("/") for glob in self._globs.valid(owner, "dir")), "")
+        if folder == ".":
+            message = f"`dir` names folders below the root; {fix_for_the_root}"
+            self._problems.append(owner.fields["dir"].problem("invalid-glob", message))
+        return folder
+
+    def _mutable(self, artifact: Node) -> bool:
+        implying = [key for key in ("mirror", "live") if artifact.flag(key)]
+        if implying and artifact.flag("mutable") is False:
+            message = f"`{implying[0]}` replaces files on the Hub, which this forbids; remove one of the two"
+            self._problems.append(artifact.fields["mutable"].problem("invalid-value", message))
+        return bool(implying or artifact.flag("mutable"))
 
     def _count(self, owner: Node) -> Count | None:
         if (node := owner.get("count")) is None:

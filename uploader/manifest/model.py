@@ -70,6 +70,15 @@ class Each:
     position: Position
 
 
+@dataclass(frozen=True)
+class KeepLast:
+    """Of the folders that match `dir` (no trailing slash) and share a parent, the last `count` stay."""
+
+    dir: str
+    count: int
+    position: Position
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rule:
     name: str | None
@@ -106,6 +115,9 @@ class Artifact(Rule):
     overrides: frozenset[str]
     allow_secrets: GlobSet
     mutable: bool
+    mirror: bool
+    live: bool
+    keep_last: KeepLast | None
     keep_local: bool
     follow_symlinks: bool
     pack: bool

@@ -1,10 +1,11 @@
 """Which rule of a manifest takes a path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Discard, Ignore, Manifest, Rule
+from uploader.paths import join
 
 _TEXT_RESULTS = "**/*.{json,jsonl,txt}"
 
@@ -21,14 +22,20 @@ def describe(rule: Rule) -> str:
     return f"{kind} `{rule.name}`" if rule.name else f"the {kind} rule at {rule.position}"
 
 
+def built_in_always_upload(roots_in_raw_completions: Iterable[str]) -> GlobSet:
+    """What no manifest has to name. Roots are given by name, with "" for an only root."""
+    inherited = [join(escape(name), _TEXT_RESULTS) for name in roots_in_raw_completions]
+    return GlobSet([*BUILT_IN_ALWAYS_UPLOAD, *inherited])
+
+
 class Rules:
     """A manifest's rules in their order: the discards, the ignores, then the artifacts."""
 
     def __init__(self, manifest: Manifest, *, root_in_raw_completions: bool = False) -> None:
         self.manifest = manifest
         self._giving_up: tuple[Discard | Ignore, ...] = (*manifest.discards, *manifest.ignores)
-        inherited = [_TEXT_RESULTS] if root_in_raw_completions else []
-        self._always = GlobSet([*BUILT_IN_ALWAYS_UPLOAD, *inherited, *manifest.always_upload.patterns])
+        built_in = built_in_always_upload([""] if root_in_raw_completions else [])
+        self._always = GlobSet([*built_in, *manifest.always_upload])
         self._overriding = [artifact for artifact in manifest.artifacts if artifact.overrides]
         self._private = [a for a in manifest.artifacts if a.chain.repos[0].private]
         self._plain = {artifact: Ruling(artifact) for artifact in manifest.artifacts}
@@ -41,7 +48,7 @@ class Rules:
                 continue
             if self._overrider(rule, path):
                 beaten.append(rule)
-            elif self._must_upload(path):
+            elif self.must_upload(path):
                 passed_over = f"{describe(rule)} matches it, but cannot take an `always_upload` file"
             elif isinstance(rule, Discard) and not is_binary(path):
                 passed_over = f"{describe(rule)} matches it, but takes binary files only, and this is text"
@@ -74,7 +81,7 @@ class Rules:
 
     def ignoring(self, path: str, *, may_be_folder: bool) -> Ignore | None:
         """The rule that ignores a link, or an entry that cannot be read."""
-        if self._must_upload(path):
+        if self.must_upload(path):
             return None
         for rule in self.manifest.ignores:
             taken = rule.matches(path) or (may_be_folder and rule.files.covers(path))
@@ -92,7 +99,8 @@ class Rules:
     def may_leave_root(self, folder: str) -> bool:
         return any(a.follow_symlinks and a.files.may_match_below(folder) for a in self.manifest.artifacts)
 
-    def _must_upload(self, path: str) -> bool:
+    def must_upload(self, path: str) -> bool:
+        """Whether `always_upload` keeps every rule but an artifact from taking a file."""
         return self._always.matches(path) and not self.manifest.always_upload_exempt.matches(path)
 
     def _overrider(self, rule: Rule, path: str) -> Artifact | None:

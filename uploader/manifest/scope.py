@@ -1,10 +1,10 @@
 """The part of a round that a command judges."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from uploader.errors import usage_error
-from uploader.manifest.globs import GlobError, GlobSet
+from uploader.manifest.globs import GlobError, GlobSet, escape, literal
 from uploader.manifest.model import Manifest
 from uploader.problems import ExitCode, Problem
 
@@ -13,12 +13,16 @@ Names = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Scope:
-    """What `--only`, `--artifact`, `--partial` and `--require` select."""
+    """What `--only`, `--artifact`, `--partial` and `--require` select.
+
+    `as_typed` has the text behind each glob of `only` that spells one path.
+    """
 
     only: GlobSet = field(default_factory=GlobSet)
     artifacts: frozenset[str] = frozenset()
     partial: bool = False
     required: frozenset[str] = frozenset()
+    as_typed: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -29,17 +33,26 @@ class Scope:
         partial: bool = False,
         require: Names = (),
     ) -> "Scope":
-        try:
-            globs = GlobSet(glob.removeprefix("./") for glob in listed(only))
-        except GlobError as error:
-            raise usage_error(f"the glob is not valid: {error}") from error
+        """A text that is no glob may still be a path, so it is refused only by `taking_literally`."""
+        texts = [text.removeprefix("./") for text in listed(only)]
+        globs, as_typed = _selection(texts, lambda text: not _is_glob(text))
         required = _known(manifest, "--require", require)
-        scope = cls(globs, _known(manifest, "--artifact", artifact), partial or bool(required), required)
+        chosen = _known(manifest, "--artifact", artifact)
+        scope = cls(globs, chosen, partial or bool(required), required, as_typed)
         if scope.is_narrow and required:
             raise usage_error(
                 "--only and --artifact do not judge what is missing: drop them, or drop --require."
             )
         return scope
+
+    def taking_literally(self, exists: Callable[[str], bool]) -> "Scope":
+        """This scope, with each `--only` that names a file or a folder standing for just that.
+
+        `exists` is asked about paths under the root, which have no trailing slash.
+        """
+        texts = [self.as_typed.get(glob, glob) for glob in self.only]
+        globs, as_typed = _selection(texts, lambda text: exists(_path(text)))
+        return replace(self, only=globs, as_typed=as_typed)
 
     @property
     def is_narrow(self) -> bool:
@@ -63,14 +76,52 @@ class Scope:
     def unmatched(self, in_scope: Callable[[], list[str]]) -> list[Problem]:
         """Each `--only` glob, or the whole selection, that none of the paths in scope answers."""
         paths = in_scope() if self.is_narrow else []
-        idle = [f"`{glob}`" for glob in self.only.patterns if not any(map(GlobSet([glob]).matches, paths))]
+        idle = [glob for glob in self.only if not any(map(GlobSet([glob]).matches, paths))]
+        advice = {f"`{self.as_typed.get(glob, glob)}`": self._advice(glob) for glob in idle}
         if self.artifacts and not paths:
-            idle = [" with ".join([*idle, *(f"artifact `{name}`" for name in sorted(self.artifacts))])]
-        advice = "Globs are relative to the root, and a folder needs its trailing slash."
+            flags = " with ".join([*advice, *(f"artifact `{name}`" for name in sorted(self.artifacts))])
+            advice = {flags: " ".join(dict.fromkeys(advice.values())) or "Check the root and its `files`."}
         return [
-            Problem("no-match", f"{flags} matches no declared or recorded file. {advice}", ExitCode.DISK)
-            for flags in idle
+            Problem("no-match", f"{flags} matches no declared or recorded file. {fix}", ExitCode.DISK)
+            for flags, fix in advice.items()
         ]
+
+    def _advice(self, glob: str) -> str:
+        if glob in self.as_typed:
+            other = ", or belongs to another artifact" if self.artifacts else ""
+            return f"The path exists, but is empty or ignored{other}. Name another."
+        if glob.endswith(("/", "**")) or literal(glob) is not None:
+            return "Paths and globs are relative to the root."
+        return "Globs are relative to the root, and one for folders needs a trailing slash."
+
+
+def _selection(texts: list[str], is_path: Callable[[str], bool]) -> tuple[GlobSet, dict[str, str]]:
+    """A glob for each text, and the texts that were taken as paths, under their globs."""
+    globs, as_typed = [], {}
+    for text in texts:
+        glob = text
+        if _path(text) and is_path(text):
+            glob = escape(_path(text)) + ("/" if text.endswith("/") else "{,/}")
+            as_typed[glob] = text
+        globs.append(glob)
+    try:
+        return GlobSet(globs), as_typed
+    except GlobError as error:
+        raise usage_error(f"the glob is not valid: {error}") from error
+
+
+def _path(text: str) -> str:
+    """The path under the root that a text spells, or "" if it spells none."""
+    names = [name for name in text.split("/") if name not in ("", ".")]
+    return "" if text.startswith("/") or ".." in names else "/".join(names)
+
+
+def _is_glob(text: str) -> bool:
+    try:
+        GlobSet([text])
+    except GlobError:
+        return False
+    return True
 
 
 def listed(names: Names) -> list[str]:
