@@ -68,7 +68,7 @@ class Precedence:
         """Whether the artifact may be there for the `always_upload` files that other rules must leave."""
         if not self.logic.disjoint(self._manifest.always_upload, files):
             return True
-        words = [*files.patterns, self._manifest.root.text if self._manifest.root else ""]
+        words = [*files.patterns, *(root.text for root in self._manifest.roots)]
         intended = artifact.count.min == 0 or any("completions" in text for text in words)
         return intended and not self.logic.disjoint(BUILT_IN_ALWAYS_UPLOAD, files)
 
@@ -189,5 +189,4 @@ def _counts_too_low(artifact: Artifact) -> Iterator[_Warning]:
 
 
 def _named(rule: Rule) -> str:
-    kind = type(rule).__name__.lower()
-    return f"the {kind} {quoted(rule.name) if rule.name else 'rule'} at {rule.position}"
+    return f"the {rule.kind} {quoted(rule.name) if rule.name else 'rule'} at {rule.position}"

@@ -1,7 +1,6 @@
 """`uploader check`, with its findings as text, as JSON, or as annotations for GitHub Actions."""
 
 import os
-from functools import partial
 
 import click
 
@@ -10,6 +9,7 @@ from uploader.cli.output import say, say_problems
 from uploader.cli.results import show_and_exit
 from uploader.commands.check import CheckResult, check
 from uploader.errors import Result
+from uploader.manifest.params import parse_settings
 from uploader.problems import Problem
 from uploader.text import counted, one_line, printable
 
@@ -28,6 +28,9 @@ from uploader.text import counted, one_line, printable
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--require-manifest", is_flag=True, help="Every plan.md needs an artifacts.yaml beside it.")
 @click.option("--plan-glob", metavar="GLOB", help="What counts as a plan; implies --require-manifest.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Give a parameter a value. Repeatable."
+)
 def command(
     paths: tuple[str, ...],
     style: str,
@@ -35,18 +38,22 @@ def command(
     strict: bool,
     require_manifest: bool,
     plan_glob: str | None,
+    settings: tuple[str, ...],
 ) -> None:
     """Lint manifests, with no network, token or outputs.
 
     A folder (by default the current one) is searched for artifacts.yaml.
     """
-    call = partial(
-        check,
-        paths or ".",
-        strict=strict,
-        require_manifest=require_manifest or plan_glob is not None,
-        plan_glob=plan_glob or "plan.md",
-    )
+
+    def call() -> CheckResult:
+        return check(
+            paths or ".",
+            strict=strict,
+            require_manifest=require_manifest or plan_glob is not None,
+            plan_glob=plan_glob or "plan.md",
+            params=parse_settings(settings),
+        )
+
     show_and_exit([call], _show_annotations if style == "github" else _show, as_json or style == "json")
 
 

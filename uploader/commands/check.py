@@ -1,7 +1,7 @@
 """`check`: lints manifests, with no network, token or outputs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +10,10 @@ from uploader.authoring.lint import lint
 from uploader.authoring.resolved_check import check_resolved
 from uploader.errors import Result, UploaderError, passed, usage_error
 from uploader.manifest.globs import GlobError, GlobSet
-from uploader.manifest.load import Loader
-from uploader.manifest.search import search
-from uploader.paths import StrPath
+from uploader.manifest.load import Loader, ManifestSource, source_name
+from uploader.manifest.model import Manifest
+from uploader.manifest.params import Params, as_text, unknown_parameter
+from uploader.manifest.search import find_manifests
 from uploader.problems import ExitCode, Problem
 
 
@@ -28,34 +29,61 @@ class CheckResult(Result):
 
 
 def check(
-    paths: StrPath | Iterable[StrPath] = (".",),
+    paths: ManifestSource | Iterable[ManifestSource] = (".",),
     *,
     strict: bool = False,
     require_manifest: bool = False,
     plan_glob: str = "plan.md",
+    params: Params | None = None,
 ) -> CheckResult:
-    """Check each file named, and each artifacts.yaml below a folder. With `strict`, warnings fail too."""
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not names:
+    """Check each manifest named, and each artifacts.yaml below a folder. With `strict`, warnings fail too.
+
+    No parameter needs a value. Those in `params` are set in the manifests that declare them.
+    """
+    sources = [paths] if isinstance(paths, str | os.PathLike | Mapping) else list(paths)
+    if not sources:
         raise usage_error("no path to check; name a manifest or a folder")
-    files, findings = _find(names, _plans(plan_glob) if require_manifest else GlobSet())
-    result, loader, rounds = CheckResult(), Loader(), []
-    for file in files:
+    names = [os.fspath(source) for source in sources if not isinstance(source, Mapping)]
+    found = find_manifests(names, _plans(plan_glob) if require_manifest else None)
+    mappings = [source for source in sources if isinstance(source, Mapping)]
+    given, findings = as_text(params), found.problems
+    result, loader, loaded = CheckResult(), Loader(), []
+    for source in (*found.manifests, *mappings):
         try:
-            manifest = loader.load(file, allow_defaults=True)
+            manifest = _load(loader, source, given)
         except UploaderError as error:
-            result.manifests.append(file)
+            result.manifests.append(source_name(source))
             findings += error.problems
             continue
-        findings += lint(manifest)
-        (result.manifests if manifest.round else result.defaults).append(file)
-        if manifest.round:
-            rounds.append(manifest)
-            findings += check_resolved(manifest)
+        loaded.append(manifest)
+        findings += [*lint(manifest), *_resolved_findings(manifest)]
+        (result.manifests if manifest.round else result.defaults).append(source_name(source))
+    if len(loaded) == len(found.manifests) + len(mappings):
+        declared = sorted({parameter.name for manifest in loaded for parameter in manifest.parameters})
+        findings += [unknown_parameter(name, declared) for name in given if name not in declared]
+    findings += find_clashes([manifest for manifest in loaded if manifest.round])
     # What is wrong in a file that many manifests extend is said once.
-    for finding in dict.fromkeys(findings + find_clashes(rounds)):
-        result.add(replace(finding, exit_code=ExitCode.INVALID) if strict else finding)
+    for finding in dict.fromkeys(findings):
+        result.add(replace(finding, exit_code=ExitCode.INVALID) if strict and finding.is_warning else finding)
     return passed(result)
+
+
+def _load(loader: Loader, source: ManifestSource, given: Mapping[str, str]) -> Manifest:
+    manifest = loader.load(source, allow_unset=True, allow_defaults=True)
+    if own := {name: value for name, value in given.items() if name in manifest.choices}:
+        return loader.load(source, own, allow_unset=True, allow_defaults=True)
+    return manifest
+
+
+def _resolved_findings(manifest: Manifest) -> list[Problem]:
+    """A manifest with unset parameters has a resolved manifest for each of its rounds."""
+    if manifest.path is None or not manifest.round:
+        return []
+    if not manifest.unset:
+        return check_resolved(manifest)
+    rounds = (manifest.round_of_resolved(file.name) for file in sorted(manifest.folder.glob("*.json")))
+    fitting = (name for name in rounds if name and manifest.values_that_fit(name))
+    return [finding for name in fitting for finding in check_resolved(replace(manifest, round=name))]
 
 
 def _plans(glob: str) -> GlobSet:
@@ -63,16 +91,3 @@ def _plans(glob: str) -> GlobSet:
         return GlobSet([glob if "/" in glob else f"**/{glob}"])
     except GlobError as error:
         raise usage_error(f"--plan-glob: {error}") from None
-
-
-def _find(names: list[str], plans: GlobSet) -> tuple[list[str], list[Problem]]:
-    files: dict[tuple[str, str], str] = {}
-    problems: list[Problem] = []
-    for name in names:
-        found = search(name, plans) if os.path.isdir(name) else None
-        problems += found.problems if found else []
-        for file in found.manifests if found else [name]:
-            folder, base = os.path.split(file)
-            # A manifest that two paths lead to must not clash with itself.
-            files.setdefault((os.path.realpath(folder), base), file)
-    return list(files.values()), problems

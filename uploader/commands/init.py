@@ -102,7 +102,7 @@ def _new_file(output: StrPath) -> Path:
 def _round_name(given: str | None, root: Path | None, target: Path | None) -> str:
     if given is not None:
         try:
-            return parse_round(given)
+            return parse_round(given, {})
         except HubPathError as error:
             raise usage_error(f"--round {error}") from None
     home = root.parent if root else Path.cwd()
@@ -117,7 +117,7 @@ def _spelled_root(root: Path, target: Path | None) -> str:
     spelled = str(root)
     if target:
         real_root, home = root.resolve(), target.resolve().parent
-        if real_root.is_relative_to(git_root(target.resolve()) or home):
+        if real_root.is_relative_to(git_root(home) or home):
             spelled = re.sub(r"\A~", "./~", os.path.relpath(real_root, home))
     if not spelled.isprintable():
         raise usage_error(f"a manifest cannot spell {one_line(spelled)}; rename it, or name a link to it")

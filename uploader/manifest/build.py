@@ -1,7 +1,10 @@
-"""Turns the trees of a manifest's files into its repos and rules, checking what the schema cannot."""
+"""Turns the trees of a manifest's files into its parts, checking what the schema cannot."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
 from uploader.formats.blobs import RepoType
 from uploader.manifest.globs import (
@@ -12,7 +15,7 @@ from uploader.manifest.globs import (
     expand_braces,
     literal,
 )
-from uploader.manifest.hub_paths import HubPathError, parse_prefix, parse_strip
+from uploader.manifest.hub_paths import Captures, HubPathError, parse_prefix, parse_strip
 from uploader.manifest.model import (
     DEFAULT_MAX_FILES,
     Artifact,
@@ -22,16 +25,49 @@ from uploader.manifest.model import (
     Each,
     Expected,
     Ignore,
+    InGit,
     KeepLast,
     RepoSpec,
+    Root,
 )
+from uploader.manifest.params import NAME, Parameter, fill, fill_glob, names_in, stand_ins, value_fault
 from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
 from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.variables import VariableError, parse_variables
 from uploader.manifest.yaml_tree import Node
 from uploader.problems import Problem
 
 MAX_GLOBS = 200_000
 MAX_WILDCARD_CHARACTERS = 300_000
+
+
+def build_parameter(name: str, node: Node, problems: list[Problem]) -> Parameter:
+    place = node.key or node
+    if not NAME.fullmatch(name):
+        message = f"{quoted(name)} cannot name a parameter; use letters, `_` and, after the first, digits"
+        problems.append(place.problem("invalid-parameter", message))
+    values = node.value if isinstance(node.value, list) else [node]
+    for value in values:
+        if isinstance(value.value, str) and value.valid and (fault := value_fault(value.value)):
+            problems.append(value.problem("invalid-parameter", f"this value of {quoted(name)} {fault}"))
+    if isinstance(node.value, list):
+        return Parameter(name, None, tuple(dict.fromkeys(map(str, values))), place.position)
+    return Parameter(name, str(node) or None, (), place.position)
+
+
+def build_roots(node: Node, folder: Path, problems: list[Problem]) -> tuple[Root, ...]:
+    """`folder` is that of the file which names them."""
+    for name, entry in node.fields.items():
+        if value_fault(name) or "=" in name or "\\" in name or name in (".git", ".cache"):
+            message = f"a root appears as a folder, which cannot be named {quoted(name)}; use a plain name"
+            problems.append((entry.key or entry).problem("invalid-root", message))
+    entries = node.fields or {"": node}
+    for entry in entries.values():
+        try:
+            parse_variables(str(entry), {})
+        except VariableError as error:
+            problems.append(entry.problem("variable", f"in `root`, {error}"))
+    return tuple(Root(name, str(entry), entry.position, folder) for name, entry in entries.items())
 
 
 def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
@@ -82,11 +118,19 @@ _NO_CHAIN = Chain("", "dataset", ())
 class RuleBuilder:
     """Builds the rules of one manifest. `chains` is None where an error leaves open which repos there are."""
 
-    def __init__(self, round_name: str, chains: dict[str, Chain] | None, problems: list[Problem]) -> None:
-        self._round = round_name
+    def __init__(
+        self,
+        round_template: str,
+        values: Mapping[str, str],
+        chains: dict[str, Chain] | None,
+        problems: list[Problem],
+    ) -> None:
+        self._round_template = round_template
+        self._round = fill(round_template, values)
+        self._values = values
         self._chains = chains
         self._problems = problems
-        self._globs = GlobReader(problems)
+        self._globs = GlobReader(values, problems)
 
     def discard(self, node: Node) -> Discard:
         return Discard(
@@ -107,22 +151,33 @@ class RuleBuilder:
             reason=(node.text("reason") or "").strip(),
         )
 
+    def in_git(self, node: Node) -> InGit:
+        return InGit(
+            name=node.text("name"),
+            files=self._globs.glob_set(node, "files"),
+            excepted=self._globs.glob_set(node, "except"),
+            position=node.position,
+        )
+
     def artifact(self, node: Node) -> Artifact:
         chain = self._chain(node)
         for key in ("pack", "split"):
             if chain.type == "model" and node.flag(key):
                 message = f"a model could not be loaded after `{key}`; remove it, or use a dataset repo"
                 self._problems.append(node.fields[key].problem("invalid-value", message))
-        prefix = read_hub_path(node, "prefix", lambda text: parse_prefix(text, self._round), self._problems)
+        prefix, strip, captures = self._destination(node)
         return Artifact(
             name=node.text("name") or "",
             files=self._globs.glob_set(node, "files"),
             excepted=self._globs.glob_set(node, "except"),
             position=node.position,
             chain=chain,
-            prefix=self._round if prefix is None else prefix,
-            strip=read_hub_path(node, "strip", parse_strip, self._problems) or "",
-            expect=tuple(Expected(str(glob), glob.position) for glob in self._globs.valid(node, "expect")),
+            prefix=prefix,
+            strip=strip,
+            captures=captures,
+            expect=tuple(
+                Expected(str(glob), glob.position) for glob in self._globs.valid(node.each("expect"))
+            ),
             each=tuple(map(self._each, node.each("each"))),
             count=self._count(node) or Count(),
             overrides=frozenset(map(str, node.each("overrides"))),
@@ -139,9 +194,27 @@ class RuleBuilder:
 
     def always_upload(self, entries: list[Node]) -> tuple[GlobSet, GlobSet]:
         """The globs that add, and those that exempt."""
-        texts = [str(node) for node in entries if self._globs.accepts(str(node).removeprefix("!"), node)]
-        adding = GlobSet(text for text in texts if not text.startswith("!"))
-        return adding, GlobSet(text[1:] for text in texts if text.startswith("!"))
+        adding = [node for node in entries if not str(node).startswith("!")]
+        exempting = [replace(node, value=str(node)[1:]) for node in entries if node not in adding]
+        return GlobSet(map(str, self._globs.valid(adding))), GlobSet(map(str, self._globs.valid(exempting)))
+
+    def _destination(self, node: Node) -> tuple[str, str, Captures | None]:
+        """An artifact's prefix, its strip, and their captures."""
+        written_strip, written_prefix = node.text("strip") or "", node.text("prefix")
+        captured = stand_ins(name for name in names_in(written_strip) if name not in self._values)
+        values = {**self._values, **captured}
+        prefix = read_hub_path(node, "prefix", lambda t: parse_prefix(t, values, self._round), self._problems)
+        strip = read_hub_path(node, "strip", lambda text: parse_strip(text, values), self._problems)
+        if prefix is None or written_prefix is None:
+            prefix, written_prefix = self._round, self._round_template
+        # Where no other braces have a meaning, those of `strip` are part of a folder's name.
+        is_capturing = self._values or not captured.keys().isdisjoint(names_in(written_prefix))
+        if not (strip and captured and is_capturing):
+            return prefix, strip or "", None
+        if any(f"{first}{second}" in written_strip for first, second in product(captured.values(), repeat=2)):
+            message = "two captures touch, so neither has an end; put what parts them in between"
+            self._problems.append(node.fields["strip"].problem("invalid-strip", message))
+        return prefix, strip, Captures(written_strip, written_prefix, self._values)
 
     def _chain(self, artifact: Node) -> Chain:
         chains, named = self._chains, artifact.get("repo")
@@ -164,7 +237,7 @@ class RuleBuilder:
                 node.problem("missing-key", "this `each` checks nothing; add `has` or `count`")
             )
         folder = self._folder_glob(node, "for the root's own files use `expect`")
-        has = tuple(map(str, self._globs.valid(node, "has")))
+        has = tuple(map(str, self._globs.valid(node.each("has"))))
         return Each(folder, has, self._count(node), node.position)
 
     def _keep_last(self, artifact: Node) -> KeepLast | None:
@@ -174,7 +247,7 @@ class RuleBuilder:
         return KeepLast(folder, node.number("count") or 1, node.position)
 
     def _folder_glob(self, owner: Node, fix_for_the_root: str) -> str:
-        folder = next((str(glob).rstrip("/") for glob in self._globs.valid(owner, "dir")), "")
+        folder = next((str(glob).rstrip("/") for glob in self._globs.valid(owner.each("dir"))), "")
         if folder == ".":
             message = f"`dir` names folders below the root; {fix_for_the_root}"
             self._problems.append(owner.fields["dir"].problem("invalid-glob", message))
@@ -240,7 +313,8 @@ class GlobReader:
     There is one for each manifest, because the limits hold for all its globs together.
     """
 
-    def __init__(self, problems: list[Problem]) -> None:
+    def __init__(self, values: Mapping[str, str], problems: list[Problem]) -> None:
+        self._values = values
         self._problems = problems
         self._globs = 0
         self._characters = 0
@@ -248,23 +322,25 @@ class GlobReader:
         self._over_a_limit = False
 
     def glob_set(self, rule: Node, key: str) -> GlobSet:
-        return GlobSet(str(node) for node in self.valid(rule, key))
+        return GlobSet(str(node) for node in self.valid(rule.each(key)))
 
-    def valid(self, rule: Node, key: str) -> list[Node]:
-        return [node for node in rule.each(key) if self.accepts(str(node), node)]
+    def valid(self, nodes: list[Node]) -> list[Node]:
+        """Those that are globs, with the parameters filled in."""
+        return [filled for node in nodes if (filled := self._read(node))]
 
-    def accepts(self, glob: str, place: Node) -> bool:
+    def _read(self, node: Node) -> Node | None:
         if self._over_a_limit:
-            return False
+            return None
+        glob = fill_glob(str(node), self._values)
         try:
-            _refuse_habits_from_elsewhere(glob)
+            _refuse_habits_from_elsewhere(str(node))
             self._expand(glob)
         except GlobError as error:
             self._over_a_limit = isinstance(error, GlobLimitError)
             kind = "limit" if self._over_a_limit else "invalid-glob"
-            self._problems.append(place.problem(kind, f"{quoted(glob)}: {error}"))
-            return False
-        return True
+            self._problems.append(node.problem(kind, f"{quoted(str(node))}: {error}"))
+            return None
+        return node if glob == node.value else replace(node, value=glob)
 
     def _expand(self, glob: str) -> None:
         expansions = expand_braces(glob)

@@ -1,19 +1,26 @@
-"""The values that become folders on the Hub: `round`, `prefix` and `strip`."""
+"""Where files go in a repo: `round`, `prefix`, `strip`, and the folder names that `strip` captures."""
 
-from uploader.manifest.spelling import quoted
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from uploader.manifest.params import PLACEHOLDER, fill, names_in
+from uploader.manifest.spelling import nearest, quoted
 
 MAX_LENGTH = 500
 
 _REFUSED_BY_THE_HUB = (".git", ".cache")
 _RESERVED_IN_A_ROUND = ("_uploader", "_conflicts")
+_RESERVED_FOLDERS = tuple(f"{name}/" for name in _RESERVED_IN_A_ROUND)
+_RENAME = "Rename the folder, or change its artifact's `prefix`."
 
 
 class HubPathError(ValueError):
     """The message completes a sentence about the key, with the cause and the fix."""
 
 
-def parse_round(text: str) -> str:
-    segments = _segments_on_hub(text)
+def parse_round(text: str, values: Mapping[str, str]) -> str:
+    segments = _segments_on_hub(text, values, "declare it under `params`")
     if len(segments) != 1:
         raise HubPathError(
             "must be one path segment; use a name such as `sweep_12`, and `prefix` for folders"
@@ -21,25 +28,106 @@ def parse_round(text: str) -> str:
     return segments[0]
 
 
-def parse_prefix(text: str, round_name: str) -> str:
-    segments = _segments_on_hub(text)
-    if len(segments) > 1 and segments[0] == round_name and segments[1] in _RESERVED_IN_A_ROUND:
+def parse_prefix(text: str, values: Mapping[str, str], round_name: str) -> str:
+    segments = _segments_on_hub(text, values, "declare it under `params`, or capture it in `strip`")
+    # A value might name any other round.
+    if _is_reserved(segments) and (segments[0] == round_name or names_in(text)):
         raise HubPathError(
             f"lies in {quoted('/'.join(segments[:2]))}, which is uploader's; use another folder"
         )
     return "/".join(segments)
 
 
-def parse_strip(text: str) -> str:
+def parse_strip(text: str, values: Mapping[str, str]) -> str:
     if "*" in text or "${" in text:
-        raise HubPathError("is a plain folder, not a glob or a variable; write the folder's name")
-    return "/".join(_segments(text))
+        raise HubPathError(
+            "is a plain folder, not a glob or a variable; write the folder's name, or `{name}` to capture it"
+        )
+    return "/".join(_segments(fill(text, values)))
 
 
-def _segments_on_hub(text: str) -> list[str]:
-    if "{" in text or "}" in text:
-        raise HubPathError("holds braces, which are reserved; write it out, since nothing expands here")
-    segments = _segments(text)
+class Place(NamedTuple):
+    """Where the files below one folder go. `stripped` is the start of their paths that is left out."""
+
+    prefix: str
+    stripped: str
+    misfit: str | None = None
+
+
+class Captures:
+    """A `strip` with `{name}` for folder names, and the `prefix` that may use them.
+
+    A capture is never empty. Where a name can be cut in several ways, the earlier capture takes the most.
+    """
+
+    def __init__(self, strip: str, prefix: str, params: Mapping[str, str]) -> None:
+        strip = "/".join(_segments(strip))
+        self.names = tuple(dict.fromkeys(name for name in names_in(strip) if name not in params))
+        self._params = params
+        self._prefix = "/".join(_segments(prefix))
+        self._shown_strip = fill(strip, params)
+        self._depth = strip.count("/") + 1
+        self._regex = re.compile(self._pattern(strip + "/"))
+        self._places: dict[str, Place] = {}
+
+    def place(self, path: str) -> Place:
+        folders = path[: -len(path.split("/", self._depth)[-1])]
+        if (place := self._places.get(folders)) is None:
+            place = self._places[folders] = self._place_below(folders)
+        return place
+
+    def misfit(self, path: str) -> str | None:
+        prefix, stripped, misfit = self.place(path)
+        if stripped and "/" not in prefix and path.startswith(_RESERVED_FOLDERS, len(stripped)):
+            return f"would lie in a folder of {quoted(prefix)} that is uploader's. {_RENAME}"
+        return misfit
+
+    def _pattern(self, strip: str) -> str:
+        pattern, end = "", 0
+        for found in PLACEHOLDER.finditer(strip):
+            name = found[1]
+            pattern += re.escape(strip[end : found.start()])
+            if name in self._params:
+                pattern += re.escape(self._params[name])
+            elif name in names_in(strip[:end]):
+                pattern += f"(?P={name})"
+            else:
+                pattern += f"(?P<{name}>[^/]+)"
+            end = found.end()
+        return pattern + re.escape(strip[end:])
+
+    def _place_below(self, folders: str) -> Place:
+        if found := self._regex.fullmatch(folders):
+            prefix = fill(self._prefix, {**self._params, **found.groupdict()})
+            segments = prefix.split("/")
+            if not _is_reserved(segments) and {".", "..", *_REFUSED_BY_THE_HUB}.isdisjoint(segments):
+                return Place(prefix, folders)
+            misfit = f"its folder's name gives the prefix {quoted(prefix)}, where no file may go. {_RENAME}"
+        elif set(self.names).isdisjoint(names_in(self._prefix)):
+            misfit = None
+        else:
+            misfit = (
+                f"does not lie below {quoted(self._shown_strip)}, its artifact's `strip`, "
+                "so `prefix` lacks a "
+                "capture. Correct `strip`, or leave the file to another artifact with `except`."
+            )
+        return Place(fill(self._prefix, self._params), "", misfit)
+
+
+def _is_reserved(segments: list[str]) -> bool:
+    return len(segments) > 1 and segments[1] in _RESERVED_IN_A_ROUND
+
+
+def _segments_on_hub(text: str, values: Mapping[str, str], how_to_declare: str) -> list[str]:
+    if "${" in text:
+        raise HubPathError("holds a variable, but nothing expands here save `params`; write one as `{name}`")
+    if unknown := next((name for name in names_in(text) if name not in values), None):
+        guess = nearest(unknown, values)
+        fix = f"did you mean `{{{guess}}}`?" if guess else how_to_declare
+        raise HubPathError(f"holds an unknown {quoted(f'{{{unknown}}}')}, and braces are reserved; {fix}")
+    if re.search("[{}]", PLACEHOLDER.sub("", text)):
+        raise HubPathError("holds braces, which are reserved; write it out, or write a parameter as `{name}`")
+    segments = _segments(fill(text, values))
     if refused := next((name for name in segments if name in _REFUSED_BY_THE_HUB), None):
         raise HubPathError(f"holds a folder `{refused}`, which the Hub refuses; use another name")
     return segments

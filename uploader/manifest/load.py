@@ -1,9 +1,10 @@
 """Reads a manifest and the files that it extends, and gives a `Manifest` or all its errors at once."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,17 +12,25 @@ from uploader.errors import UploaderError
 from uploader.manifest.build import (
     RuleBuilder,
     build_chain,
+    build_parameter,
+    build_roots,
     duplicate_names,
     read_hub_path,
     unknown_overrides,
 )
 from uploader.manifest.hub_paths import parse_round
-from uploader.manifest.model import MANIFEST_NAME, Chain, Manifest, Root
+from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.params import Params, as_text, bind, names_in, stand_ins
 from uploader.manifest.schema import check_shape
+from uploader.manifest.search import find_round, is_round_name
 from uploader.manifest.spelling import quoted
-from uploader.manifest.variables import VariableError, expand_path, parse_variables
-from uploader.manifest.yaml_tree import Node, decode, parse_yaml, read_bytes
+from uploader.manifest.variables import VariableError, expand_path
+from uploader.manifest.yaml_tree import MAPPING_NAME, Node, decode, parse_yaml, read_bytes, tree_of_mapping
+from uploader.paths import StrPath
 from uploader.problems import ExitCode, Position, Problem
+from uploader.text import one_line
+
+ManifestSource = StrPath | Mapping[str, object]
 
 _NEEDED_IN_A_ROUND = {
     "version": "add `version: 1`",
@@ -35,21 +44,40 @@ MAX_EXTENDS_DEPTH = 10
 
 @dataclass(frozen=True)
 class Document:
-    """One file, held against the schema. `path` is absolute."""
+    """One file, held against the schema. `path` is absolute, or None for a mapping."""
 
-    path: Path
+    path: Path | None
     sha256: str
     tree: Node
     problems: tuple[Problem, ...]
 
     @cached_property
-    def real_path(self) -> str:
-        return os.path.realpath(self.path)
+    def folder(self) -> Path:
+        return self.path.parent if self.path else Path.cwd()
+
+    @cached_property
+    def real_path(self) -> str | None:
+        return os.path.realpath(self.path) if self.path else None
 
 
-def load_manifest(path: str | os.PathLike[str]) -> Manifest:
-    """The manifest in a file, or a folder's artifacts.yaml. Raises `UploaderError` with every error in it."""
-    return Loader().load(path)
+def load_manifest(
+    source: ManifestSource, params: Params | None = None, *, allow_unset: bool = False
+) -> Manifest:
+    """The manifest in a file, in a folder's artifacts.yaml, in a mapping, or of the round of that name.
+
+    Raises `UploaderError` with every error in it. With `allow_unset`, a parameter that `params` does not
+    set stays `{name}`: such a manifest is only for looking at.
+    """
+    return Loader().load(source, params, allow_unset=allow_unset)
+
+
+def load_round(name: str, params: Params | None = None) -> Manifest:
+    """The manifest of the round of that name, even where a file has that name too."""
+    return Loader().load_round(name, as_text(params))
+
+
+def source_name(source: ManifestSource) -> str:
+    return MAPPING_NAME if isinstance(source, Mapping) else os.fspath(source)
 
 
 class Loader:
@@ -58,24 +86,58 @@ class Loader:
     def __init__(self) -> None:
         self._extended: dict[Path, Document] = {}
 
-    def load(self, path: str | os.PathLike[str], *, allow_defaults: bool = False) -> Manifest:
+    def load(
+        self,
+        source: ManifestSource,
+        params: Params | None = None,
+        *,
+        allow_unset: bool = False,
+        allow_defaults: bool = False,
+    ) -> Manifest:
         """With `allow_defaults`, a file that is only meant to be extended loads too, with no `round`."""
-        first = _read(os.path.join(path, MANIFEST_NAME) if os.path.isdir(path) else os.fspath(path))
-        return self._load(first, allow_defaults)
+        given = as_text(params)
+        if isinstance(source, Mapping):
+            first = _mapping_document(source)
+        elif is_round_name(name := os.fspath(source)):
+            return self.load_round(name, given, allow_unset=allow_unset)
+        else:
+            first = _read(os.path.join(name, MANIFEST_NAME) if os.path.isdir(name) else name)
+        return self._load(first, given, allow_unset=allow_unset, allow_defaults=allow_defaults)
+
+    def load_round(self, name: str, given: Mapping[str, str], *, allow_unset: bool = False) -> Manifest:
+        path, values = find_round(name, given, lambda path: self._load(_read(path), {}, allow_unset=True))
+        return self._load(_read(path), values, allow_unset=allow_unset)
 
     def parse(self, text: str, path: Path) -> Manifest:
         """The manifest that `text` would be if it were saved at `path`."""
-        return self._load(_parse_document(path.absolute(), str(path), text.encode()), allow_defaults=False)
+        return self._load(_parse_document(path.absolute(), str(path), text.encode()), {})
 
-    def _load(self, first: Document, allow_defaults: bool) -> Manifest:
+    def _load(
+        self,
+        first: Document,
+        given: Mapping[str, str],
+        *,
+        allow_unset: bool = False,
+        allow_defaults: bool = False,
+    ) -> Manifest:
+        """The manifest is judged with no values first, so that its errors are never blamed on them."""
         documents, problems = _follow_extends(first, self._extended)
-        whole = "extends" not in documents[-1].tree.fields
         problems += [problem for document in documents for problem in document.problems]
         if not (allow_defaults and _holds_defaults_only(first)):
-            problems += _missing_from_a_round(documents, whole)
-        manifest = _build(documents, whole, problems)
+            problems += _missing_from_a_round(documents)
+        manifest = _build(documents, {}, problems)
+        defaults = {each.name: each.default for each in manifest.parameters if each.default}
+        if defaults and not problems:
+            _build(documents, defaults, problems)
         if problems:
             raise UploaderError.of(*_in_reading_order(problems, documents))
+        if values := bind(manifest.parameters, given, allow_unset=allow_unset):
+            manifest = _build(documents, values, problems)
+        if problems:
+            cause = f"with {one_line(manifest.settings)}"
+            raise UploaderError.of(
+                *(replace(p, message=f"{cause}, {p.message}", exit_code=ExitCode.USAGE) for p in problems)
+            )
         return manifest
 
 
@@ -88,70 +150,85 @@ def _read(name: str) -> Document:
 
 
 def _holds_defaults_only(document: Document) -> bool:
-    keys = document.tree.fields.keys()
-    return document.path.name != MANIFEST_NAME and keys.isdisjoint({"round", "artifacts"})
+    is_named_otherwise = document.path is not None and document.path.name != MANIFEST_NAME
+    return is_named_otherwise and document.tree.fields.keys().isdisjoint({"round", "artifacts"})
 
 
-def _missing_from_a_round(documents: list[Document], whole: bool) -> Iterable[Problem]:
+def _is_whole(documents: list[Document]) -> bool:
+    """False where an extended file, which may define names, could not be read."""
+    return "extends" not in documents[-1].tree.fields
+
+
+def _missing_from_a_round(documents: list[Document]) -> Iterable[Problem]:
     tree = documents[0].tree
     for key in ("version", "round"):
         if key not in tree.fields:
             yield tree.problem("missing-key", f"`{key}` is missing; {_NEEDED_IN_A_ROUND[key]}")
-    for key in ("repos", "artifacts") if whole else ():
+    for key in ("repos", "artifacts") if _is_whole(documents) else ():
         nodes = [document.tree.fields[key] for document in documents if key in document.tree.fields]
         if not any(node.value or not node.valid for node in nodes):
             message = f"`{key}` is {'empty' if nodes else 'missing'}; {_NEEDED_IN_A_ROUND[key]}"
             yield (nodes[0] if nodes else tree).problem("missing-key", message)
 
 
-def _build(documents: list[Document], whole: bool, problems: list[Problem]) -> Manifest:
-    """`whole` is false where an extended file, which may define names, could not be read."""
-    first = documents[0]
-    round_name = read_hub_path(first.tree, "round", parse_round, problems) or ""
-    chains = _chains(documents, problems)
-    builder = RuleBuilder(round_name, chains if whole else None, problems)
-    artifacts, discards, ignores = (_joined(documents, key) for key in ("artifacts", "discard", "ignore"))
+def _build(documents: list[Document], params: Mapping[str, str], problems: list[Problem]) -> Manifest:
+    first, whole = documents[0], _is_whole(documents)
+    parameters = [
+        build_parameter(name, node, problems) for name, node in _merged(documents, "params").items()
+    ]
+    names = [parameter.name for parameter in parameters]
+    if not whole or any(_is_refused(document.tree, "params") for document in documents):
+        # It is open which parameters there are, so none is called unknown.
+        names += [name for document in documents for name in names_in(document.tree.source.text)]
+    values = {**stand_ins(names), **params}
+    round_name = read_hub_path(first.tree, "round", lambda text: parse_round(text, values), problems) or ""
+    round_template = parse_round(first.tree.text("round") or "", stand_ins(names)) if round_name else ""
+    chains = {key: build_chain(key, node, problems) for key, node in _merged(documents, "repos").items()}
+    builder = RuleBuilder(round_template, values, chains if whole else None, problems)
+    artifacts, discards, ignores, in_git = (
+        _joined(documents, key) for key in ("artifacts", "discard", "ignore", "in_git")
+    )
     problems += duplicate_names(artifacts)
-    problems += unknown_overrides(artifacts, discards + ignores + artifacts) if whole else []
+    problems += unknown_overrides(artifacts, discards + ignores + in_git + artifacts) if whole else []
     always_upload, exempt = builder.always_upload(_joined(documents, "always_upload"))
+    roots = (build_roots(node, d.folder, problems) for d in documents if (node := d.tree.get("root")))
     return Manifest(
         path=first.path,
-        sources=tuple(document.path for document in documents),
+        folder=first.folder,
+        sources=tuple(document.path for document in documents if document.path),
+        trees=tuple(document.tree for document in documents),
         sha256=first.sha256,
+        parameters=tuple(parameters),
+        params=params,
         round=round_name,
+        round_template=round_template,
         round_position=(first.tree.get("round") or first.tree).position,
-        root=_root(documents, problems),
+        roots=next(roots, ()),
         chains=tuple(chains.values()),
         artifacts=tuple(map(builder.artifact, artifacts)),
         discards=tuple(map(builder.discard, discards)),
         ignores=tuple(map(builder.ignore, ignores)),
+        in_git=tuple(map(builder.in_git, in_git)),
         always_upload=always_upload,
         always_upload_exempt=exempt,
-        lines={document.tree.source.name: document.tree.source.lines for document in documents},
     )
+
+
+def _is_refused(tree: Node, key: str) -> bool:
+    return key in tree.fields and not tree.fields[key].valid
 
 
 def _joined(documents: list[Document], key: str) -> list[Node]:
     return [node for document in documents for node in document.tree.each(key)]
 
 
-def _chains(documents: list[Document], problems: list[Problem]) -> dict[str, Chain]:
+def _merged(documents: list[Document], key: str) -> dict[str, Node]:
+    """The entries of a mapping, where that of an extending file replaces the other whole."""
     nodes: dict[str, Node] = {}
     for document in reversed(documents):
-        if repos := document.tree.get("repos"):
-            nodes |= repos.fields
-    return {key: build_chain(key, node, problems) for key, node in nodes.items()}
-
-
-def _root(documents: list[Document], problems: list[Problem]) -> Root | None:
-    for document in documents:
-        if node := document.tree.get("root"):
-            try:
-                parse_variables(str(node))
-            except VariableError as error:
-                problems.append(node.problem("variable", f"in `root`, {error}"))
-            return Root(str(node), node.position, document.path.parent)
-    return None
+        if mapping := document.tree.get(key):
+            nodes |= mapping.fields
+    return nodes
 
 
 def _in_reading_order(problems: list[Problem], documents: list[Document]) -> list[Problem]:
@@ -177,6 +254,12 @@ def _parse_document(path: Path, name: str, data: bytes) -> Document:
     return Document(path, hashlib.sha256(data).hexdigest(), tree, tuple(problems))
 
 
+def _mapping_document(mapping: Mapping[str, object]) -> Document:
+    tree = tree_of_mapping(mapping)
+    content = json.dumps(tree, default=lambda node: node.value, sort_keys=True)
+    return Document(None, hashlib.sha256(content.encode()).hexdigest(), tree, tuple(check_shape(tree)))
+
+
 def _follow_extends(first: Document, known: dict[Path, Document]) -> tuple[list[Document], list[Problem]]:
     """The document and all that it extends, nearest first; and why that list ends early, if it does."""
     documents = [first]
@@ -190,7 +273,7 @@ def _follow_extends(first: Document, known: dict[Path, Document]) -> tuple[list[
 
 def _extended(extends: Node, documents: list[Document], known: dict[Path, Document]) -> Document:
     try:
-        path = expand_path(str(extends), documents[-1].path.parent, documents[0].path)
+        path = expand_path(str(extends), documents[-1].folder, documents[0].folder, {})
         if path not in known:
             known[path] = _read_document(path, _shown(path))
     except VariableError as error:

@@ -1,15 +1,22 @@
 """A valid manifest, with its `extends` merged in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
+from uploader.errors import usage_error
 from uploader.formats.blobs import RepoType
 from uploader.manifest.globs import GlobSet
+from uploader.manifest.hub_paths import Captures
+from uploader.manifest.params import Parameter, as_options, fitting_values
+from uploader.manifest.yaml_tree import Node
+from uploader.paths import join
 from uploader.problems import ExitCode, Position, Problem
 
 DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000}
 MANIFEST_NAME = "artifacts.yaml"
+_RESOLVED_SUFFIX = ".resolved.json"
 BUILT_IN_ALWAYS_UPLOAD = GlobSet(
     ["**/raw_completions/**/*.{json,jsonl,txt}", "**/*completions*.{json,jsonl,txt}"]
 )
@@ -81,6 +88,9 @@ class KeepLast:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rule:
+    """Takes the files that match `files` and not `excepted`. `kind` is its word in messages."""
+
+    kind: ClassVar[str]
     name: str | None
     files: GlobSet
     excepted: GlobSet
@@ -92,23 +102,38 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Discard(Rule):
+    kind = "discard"
     reason: str
     regen_recipe: str | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ignore(Rule):
+    kind = "ignore"
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Artifact(Rule):
-    """Files to upload, and where to. `prefix` and `strip` have no slash at either end, and may be empty."""
+class InGit(Rule):
+    """Files that are safe once git's remote holds them, and are not uploaded."""
 
+    kind = "in_git"
+    reason = "its home is git"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Artifact(Rule):
+    """Files to upload, and where to. `prefix` and `strip` have no slash at either end, and may be empty.
+
+    With `captures`, both show each capture as `{name}`, and `prefix_of` gives the prefix of a file.
+    """
+
+    kind = "artifact"
     name: str
     chain: Chain
     prefix: str
     strip: str
+    captures: Captures | None
     expect: tuple[Expected, ...]
     each: tuple[Each, ...]
     count: Count
@@ -123,52 +148,109 @@ class Artifact(Rule):
     pack: bool
     split: bool
 
-    def path_under_prefix(self, path: str) -> str:
-        return path.removeprefix(self.strip + "/") if self.strip else path
+    def prefix_of(self, path: str) -> str:
+        return self.captures.place(path).prefix if self.captures else self.prefix
 
     def path_in_repo(self, path: str) -> str:
-        below = self.path_under_prefix(path)
-        return f"{self.prefix}/{below}" if self.prefix else below
+        """Where a file goes, unless it is a `misfit`."""
+        if self.captures:
+            place = self.captures.place(path)
+            return join(place.prefix, path.removeprefix(place.stripped))
+        return join(self.prefix, path.removeprefix(self.strip + "/") if self.strip else path)
+
+    def misfit(self, path: str) -> str | None:
+        """Why the captures give a file no place in the repo, with the fix."""
+        return self.captures.misfit(path) if self.captures else None
 
 
 @dataclass(frozen=True)
 class Root:
-    """`root` as written, unexpanded: `check` must not need it. Relative to `folder`, that of its file."""
+    """A folder of outputs as it is written, since `check` must not need it. `text` is relative to `folder`.
 
+    Its files appear in a top-level folder called `name`, which is empty where `root` is just one folder.
+    """
+
+    name: str
     text: str
     position: Position
-    folder: Path = Path()
+    folder: Path
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Manifest:
-    """A round's declaration. `sha256` is that of the file's bytes; `sources` are it and all that it extends.
+    """A round's declaration, with the values of its parameters, `params`, filled in.
 
-    Paths are absolute. `lines` holds the text of each source, under the name that positions give it.
+    `path` is its file, or None for a Python mapping. `sources` are that file and all that it extends, and
+    `trees` their contents as written. Paths are absolute, and `sha256` is that of its own bytes.
     """
 
-    path: Path
+    path: Path | None
+    folder: Path
     sources: tuple[Path, ...]
+    trees: tuple[Node, ...] = field(repr=False)
     sha256: str
+    parameters: tuple[Parameter, ...]
+    params: Mapping[str, str]
     round: str
+    round_template: str
     round_position: Position
-    root: Root | None
+    roots: tuple[Root, ...]
     chains: tuple[Chain, ...]
     artifacts: tuple[Artifact, ...]
     discards: tuple[Discard, ...]
     ignores: tuple[Ignore, ...]
+    in_git: tuple[InGit, ...]
     always_upload: GlobSet
     always_upload_exempt: GlobSet
-    lines: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+
+    @property
+    def root_names(self) -> tuple[str, ...]:
+        return tuple(root.name for root in self.roots if root.name)
+
+    @property
+    def unset(self) -> tuple[str, ...]:
+        """The parameters that still read `{name}`, where the manifest was loaded with `allow_unset`."""
+        return tuple(parameter.name for parameter in self.parameters if parameter.name not in self.params)
+
+    @property
+    def choices(self) -> dict[str, tuple[str, ...]]:
+        """What each parameter can still be. An empty entry allows any value."""
+        listed = {parameter.name: parameter.choices for parameter in self.parameters}
+        return listed | {name: (value,) for name, value in self.params.items()}
+
+    @property
+    def settings(self) -> str:
+        """The `--set` options that give this round, for a command that a message advises."""
+        return as_options(self.params)
+
+    def values_that_fit(self, round_name: str) -> list[dict[str, str]]:
+        """Each set of values with which this manifest would name that round."""
+        fits = fitting_values(self.round_template, self.choices, round_name)
+        return [{**self.params, **values} for values in fits]
 
     @property
     def resolved_path(self) -> Path:
-        return self.path.with_name(self.path.stem + ".resolved.json")
+        """Raises for a mapping, which has no file that a resolved manifest could lie beside."""
+        if self.path is None:
+            raise usage_error("a manifest that is a mapping has no resolved manifest; pass `resolved=`")
+        infix = f".{self.round}" if self.parameters else ""
+        return self.path.with_name(f"{self.path.stem}{infix}{_RESOLVED_SUFFIX}")
+
+    def round_of_resolved(self, file_name: str) -> str | None:
+        """The round whose resolved manifest a file beside this manifest is, whatever values are set here."""
+        if self.path is None or not file_name.endswith(_RESOLVED_SUFFIX):
+            return None
+        if not self.parameters:
+            return self.round if file_name == self.resolved_path.name else None
+        listed = {parameter.name: parameter.choices for parameter in self.parameters}
+        name = file_name.removesuffix(_RESOLVED_SUFFIX).removeprefix(self.path.stem + ".")
+        is_ours = file_name.startswith(self.path.stem + ".") and name != self.path.stem
+        return name if is_ours and fitting_values(self.round_template, listed, name) else None
 
     def problem(
         self, kind: str, message: str, position: Position, exit_code: ExitCode = ExitCode.INVALID
     ) -> Problem:
         """A problem that shows the line of the manifest that it is about."""
-        lines = self.lines.get(position.file, ())
-        source_line = lines[position.line - 1] if position.line <= len(lines) else None
+        sources = (tree.source for tree in self.trees if tree.source.name == position.file)
+        source_line = next((source.lines[position.line - 1] for source in sources if source.text), None)
         return Problem(kind, message, exit_code, position=position, source_line=source_line)

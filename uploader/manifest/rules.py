@@ -4,22 +4,21 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from uploader.manifest.globs import GlobSet, escape
-from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Discard, Ignore, Manifest, Rule
+from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Discard, Ignore, InGit, Manifest, Rule
 from uploader.paths import join
 
 _TEXT_RESULTS = "**/*.{json,jsonl,txt}"
 
 
 class Ruling(NamedTuple):
-    """The rule that takes a file, if any, and why an earlier `discard` or `ignore` did not."""
+    """The rule that takes a file, if any, and why an earlier one did not."""
 
-    rule: Artifact | Discard | Ignore | None
+    rule: Artifact | Discard | Ignore | InGit | None
     passed_over: str = ""
 
 
 def describe(rule: Rule) -> str:
-    kind = type(rule).__name__.lower()
-    return f"{kind} `{rule.name}`" if rule.name else f"the {kind} rule at {rule.position}"
+    return f"{rule.kind} `{rule.name}`" if rule.name else f"the {rule.kind} rule at {rule.position}"
 
 
 def built_in_always_upload(roots_in_raw_completions: Iterable[str]) -> GlobSet:
@@ -29,12 +28,22 @@ def built_in_always_upload(roots_in_raw_completions: Iterable[str]) -> GlobSet:
 
 
 class Rules:
-    """A manifest's rules in their order: the discards, the ignores, then the artifacts."""
+    """A manifest's rules in their order: the discards, the ignores, `in_git`, then the artifacts."""
 
-    def __init__(self, manifest: Manifest, *, root_in_raw_completions: bool = False) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        *,
+        root_in_raw_completions: bool = False,
+        roots_in_raw_completions: Iterable[str] = (),
+    ) -> None:
         self.manifest = manifest
-        self._giving_up: tuple[Discard | Ignore, ...] = (*manifest.discards, *manifest.ignores)
-        built_in = built_in_always_upload([""] if root_in_raw_completions else [])
+        self._not_uploading: tuple[Discard | Ignore | InGit, ...] = (
+            *manifest.discards,
+            *manifest.ignores,
+            *manifest.in_git,
+        )
+        built_in = built_in_always_upload([""] if root_in_raw_completions else roots_in_raw_completions)
         self._always = GlobSet([*built_in, *manifest.always_upload])
         self._overriding = [artifact for artifact in manifest.artifacts if artifact.overrides]
         self._private = [a for a in manifest.artifacts if a.chain.repos[0].private]
@@ -43,7 +52,7 @@ class Rules:
     def rule_on(self, path: str, is_binary: Callable[[str], bool]) -> Ruling:
         passed_over = ""
         beaten: list[Rule] = []
-        for rule in self._giving_up:
+        for rule in self._not_uploading:
             if not rule.matches(path):
                 continue
             if self._overrider(rule, path):
@@ -94,7 +103,7 @@ class Rules:
         return None
 
     def gives_up_folder(self, folder: str) -> bool:
-        return any(rule.files.covers(folder) for rule in self._giving_up)
+        return any(rule.files.covers(folder) for rule in self._not_uploading)
 
     def may_leave_root(self, folder: str) -> bool:
         return any(a.follow_symlinks and a.files.may_match_below(folder) for a in self.manifest.artifacts)

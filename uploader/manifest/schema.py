@@ -42,6 +42,9 @@ _SYNONYMS = {
     "repo_id": "id",
     "repo_type": "type",
     "path_in_repo": "prefix",
+    "roots": "root",
+    "parameters": "params",
+    "vars": "params",
 }
 
 
@@ -121,7 +124,7 @@ def _outline(node: Node, schema: Schema) -> object:
         return {key: _outline(child, known.get(key, others)) for key, child in node.value.items()}
     if isinstance(node.value, str):
         types, word = _types(schema), unicodedata.normalize("NFKC", node.value).strip().lower()
-        if "boolean" in types:
+        if "boolean" in types and "string" not in types:
             node.value = _BOOLEANS.get(word, node.value)
         elif "integer" in types and _INTEGER.fullmatch(word):
             node.value = int(word.replace(",", "").replace("_", ""))
@@ -188,6 +191,8 @@ def _fault(error: ValidationError, node: Node) -> str:
 
 def _wrong_type(node: Node, schema: Schema) -> str:
     types = _types(schema)
+    if "string" in types:
+        types = [kind for kind in types if kind != "boolean"]  # Which is read as text too.
     wanted = " or ".join(name for kind, name in _TYPE_NAMES.items() if kind in types)
     if "enum" in schema:
         wanted = " or ".join(f"`{value}`" for value in schema["enum"])

@@ -1,22 +1,35 @@
-"""Finds the manifests and the plans of a repository."""
+"""Finds manifests: all those below a folder, or the one that a round's name stands for."""
 
+import difflib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from uploader.errors import UploaderError, usage_error
 from uploader.manifest.globs import GlobSet
-from uploader.manifest.model import MANIFEST_NAME
+from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.params import as_options
+from uploader.manifest.spelling import listed, quoted
+from uploader.manifest.variables import git_root
 from uploader.problems import ExitCode, Position, Problem
+from uploader.text import one_line
 
+SEARCH_PATH_VARIABLE = "UPLOADER_MANIFESTS"
+
+_MOST_UNREAD = 5
 _NOT_SEARCHED = ("node_modules", "__pycache__", "site-packages")
 
 
 @dataclass
 class Found:
+    """The manifests of a search, and what kept it from being complete."""
+
     manifests: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
-def search(top: str, plans: GlobSet) -> Found:
+def _search(top: str, plans: GlobSet) -> Found:
     """Each artifacts.yaml below `top`, and a problem for each of `plans` that has none beside it."""
     found = Found()
 
@@ -44,3 +57,74 @@ def search(top: str, plans: GlobSet) -> Found:
 def _no_manifest_beside(plan: str) -> Problem:
     message = f"this plan has no {MANIFEST_NAME} beside it; draft one with `uploader init`"
     return Problem("plan-without-manifest", message, ExitCode.INVALID, position=Position(plan))
+
+
+def search_folders() -> list[str]:
+    """Where names are looked up: the folders in UPLOADER_MANIFESTS, or else the current git work tree."""
+    if folders := list(filter(None, os.environ.get(SEARCH_PATH_VARIABLE, "").split(os.pathsep))):
+        return list(map(os.path.expanduser, folders))
+    top = git_root(Path.cwd())
+    return [os.path.relpath(top)] if top else []
+
+
+def find_manifests(paths: Iterable[str], plans: GlobSet | None = None) -> Found:
+    """Each file that is named, and the manifests below each folder. One that two paths lead to comes once."""
+    files: dict[tuple[str, str], str] = {}
+    problems: list[Problem] = []
+    for path in paths:
+        found = _search(path, plans or GlobSet()) if os.path.isdir(path) else Found([path])
+        problems += found.problems
+        for file in found.manifests:
+            folder, name = os.path.split(file)
+            files.setdefault((os.path.realpath(folder), name), file)
+    return Found(list(files.values()), problems)
+
+
+def is_round_name(text: str) -> bool:
+    """Whether a manifest argument is to be looked up. A mistyped file name must not fit `round: "{tag}"`."""
+    if not text.strip(".") or "/" in text or text.lower().endswith((".yaml", ".yml")):
+        return False
+    return not os.path.lexists(os.path.join(text, MANIFEST_NAME) if os.path.isdir(text) else text)
+
+
+def find_round(
+    name: str, given: Mapping[str, str], load: Callable[[str], Manifest]
+) -> tuple[str, dict[str, str]]:
+    """The file of the one manifest that can name a round, and the values with which it does."""
+    folders = search_folders()
+    found = find_manifests(folders)
+    unread = [problem for problem in found.problems if problem.kind != "no-manifest"]
+    manifests = {}
+    for file in found.manifests:
+        try:
+            manifests[file] = load(file)
+        except UploaderError as error:
+            unread.append(error.problems[0])
+    fits = [(file, values) for file, each in manifests.items() for values in each.values_that_fit(name)]
+    agreeing = [(file, fit) for file, fit in fits if all(fit.get(k, given[k]) == given[k] for k in given)]
+    if len(agreeing) == 1:
+        [(file, values)] = agreeing
+        return file, {**values, **given}
+    candidates = "; ".join(one_line(f"{file} {as_options(fit)}".rstrip()) for file, fit in agreeing or fits)
+    if agreeing:
+        message = f"this fits several rounds: {candidates}. Name the one that you mean in that way."
+        raise UploaderError.of(Problem("ambiguous-round", message, ExitCode.INVALID, path=name))
+    if fits:
+        raise usage_error(f"--set contradicts the name {quoted(name)}, which is {candidates}; leave it out")
+    message = f"cannot read the manifest: there is no such file, and {_no_round(name, folders, manifests)}"
+    warnings = (replace(problem, exit_code=ExitCode.OK) for problem in unread[:_MOST_UNREAD])
+    if unread:
+        places = [problem.position.file if problem.position else problem.path or "" for problem in unread]
+        message += f". These could not be read, and may hold it: {listed(places)}"
+    raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name), *warnings)
+
+
+def _no_round(name: str, folders: list[str], manifests: Mapping[str, Manifest]) -> str:
+    if not folders:
+        return f"no git work tree to look for the round in; check the path, or set {SEARCH_PATH_VARIABLE}"
+    rounds = list(dict.fromkeys(manifest.round for manifest in manifests.values()))
+    fix = f"check the path, or set {SEARCH_PATH_VARIABLE}"
+    if rounds:
+        alike = difflib.get_close_matches(name, rounds, n=len(rounds), cutoff=0)
+        fix = f"use one of {listed(alike)}, or set {SEARCH_PATH_VARIABLE}"
+    return f"no manifest in {listed([os.path.abspath(folder) for folder in folders])} names this round; {fix}"

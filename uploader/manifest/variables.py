@@ -1,17 +1,23 @@
-"""Expands `root` and `extends`, the two values that may differ from machine to machine."""
+"""Finds on this machine the folders that `root` names and the file that `extends` does, variables and all."""
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 
-from uploader.errors import UploaderError
-from uploader.manifest.model import Manifest
-from uploader.manifest.spelling import quoted
-from uploader.problems import ExitCode, Position, Problem
+from uploader.errors import UploaderError, usage_error
+from uploader.manifest.model import Manifest, Root
+from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
+
+RootOverride = StrPath | Sequence[StrPath] | Mapping[str, StrPath] | None
 
 _MAX_NESTING = 10
-_SYNTAX = re.compile(r"\$\$|\$\{(?P<name>[A-Za-z_]\w*)(?P<end>\}|:-)|\$\{|\$(?P<bare>[A-Za-z_]\w*)|\}")
+_SYNTAX = r"\$\$|\$\{(?P<name>[A-Za-z_]\w*)(?P<end>\}|:-)|\$\{|\$(?P<bare>[A-Za-z_]\w*)|\}"
+_TILDE_IN_A_VALUE = "\0"  # Keeps it from being taken for a home folder.
 
 
 class VariableError(ValueError):
@@ -24,45 +30,102 @@ class _Variable:
     default: "list[str | _Variable] | None"
 
 
-def resolve_root(manifest: Manifest) -> Path:
-    """The absolute folder that `root` names here. It need not exist."""
-    root = manifest.root
-    if root is None:
+def resolve_roots(manifest: Manifest, override: RootOverride = None) -> dict[str, Path]:
+    """The absolute folder of each root by its name, which is "" for an only root. They need not exist.
+
+    `override` is what `--root` or `root=` gave.
+    """
+    given = _overrides(manifest, override)
+    if not manifest.roots and not given:
         message = "the manifest has no `root`; set it to the folder that holds the outputs, or pass --root"
-        position = Position(manifest.round_position.file)
+        position = replace(manifest.trees[0].position, line=1, column=1)
         raise UploaderError.of(Problem("no-root", message, ExitCode.INVALID, position=position))
+    folders = {root.name: given.get(root.name) or _folder(manifest, root) for root in manifest.roots} | given
+    real = {name: Path(os.path.realpath(folder)) for name, folder in folders.items()}
+    for inner, outer in permutations(manifest.roots, 2):
+        if real[inner.name].is_relative_to(real[outer.name]):
+            code = ExitCode.USAGE if inner.name in given or outer.name in given else ExitCode.INVALID
+            raise UploaderError.of(overlap(manifest, inner, outer, code))
+    return folders
+
+
+def resolve_root(manifest: Manifest) -> Path:
+    """The absolute folder of a manifest that has one root."""
+    if manifest.root_names:
+        raise usage_error(f"this needs one root, and the manifest has {listed(manifest.root_names)}")
+    return resolve_roots(manifest)[""]
+
+
+def overlap(manifest: Manifest, inner: Root, outer: Root, exit_code: ExitCode = ExitCode.INVALID) -> Problem:
+    message = (
+        f"the root {quoted(inner.name)} is, or lies in, the root {quoted(outer.name)}, so its files would "
+        "count twice; remove one, or give them folders that lie apart"
+    )
+    return manifest.problem("roots-overlap", message, inner.position, exit_code)
+
+
+def _folder(manifest: Manifest, root: Root) -> Path:
     try:
-        return expand_path(root.text, root.folder, manifest.path)
+        return expand_path(root.text, root.folder, manifest.folder, manifest.params)
     except VariableError as error:
-        message = f"in `root`, {error}, or pass --root"
+        flag = f"--root {root.name}=DIR" if root.name else "--root"
+        message = f"in `root`, {error}, or pass {flag}"
         raise UploaderError.of(manifest.problem("variable", message, root.position)) from None
 
 
-def expand_path(text: str, folder: Path, manifest_path: Path) -> Path:
+def _overrides(manifest: Manifest, override: RootOverride) -> dict[str, Path]:
+    names = manifest.root_names
+    if isinstance(override, str | os.PathLike):
+        override = [override]
+    if not isinstance(override, Mapping):
+        # With one root, `a=b` is a folder like any other.
+        override = dict(_named(os.fspath(text), names) if names else ("", text) for text in override or ())
+    for name, folder in override.items():
+        if name not in (names or [""]):
+            fix = choose_from(name, names) if names else "the manifest has one root, so give just its folder"
+            raise usage_error(f"--root: no root is named {quoted(name)}; {fix}")
+        if not os.fspath(folder):
+            raise usage_error("--root is empty. Give it the folder that holds the outputs.")
+    return {name: Path(os.path.abspath(os.path.expanduser(folder))) for name, folder in override.items()}
+
+
+def _named(text: str, names: Sequence[str]) -> tuple[str, StrPath]:
+    name, equals, folder = text.partition("=")
+    if not equals:
+        raise usage_error(f"the manifest names its roots; write --root NAME=DIR, with one of {listed(names)}")
+    return name, folder
+
+
+def expand_path(text: str, folder: Path, manifest_folder: Path, params: Mapping[str, str]) -> Path:
     """An absolute path from `text`, which is relative to `folder`."""
-    expanded = os.path.expanduser(_expand(parse_variables(text), manifest_path))
+    values = {name: value.replace("~", _TILDE_IN_A_VALUE) for name, value in params.items()}
+    expanded = os.path.expanduser(_expand(parse_variables(text, values), manifest_folder))
     if expanded.startswith("~"):
         raise VariableError(f"{quoted(expanded.partition('/')[0])} is no user's home; write the path out")
-    path = folder / expanded
+    path = folder / expanded.replace(_TILDE_IN_A_VALUE, "~")
     # `..` after a link leads to the parent of its target; otherwise keep the spelling that the user knows.
     return Path(os.path.realpath(path) if ".." in path.parts else os.path.abspath(path))
 
 
-def git_root(path: Path) -> Path | None:
-    """The work tree that holds an absolute path."""
-    return next((folder for folder in path.parents if os.path.exists(folder / ".git")), None)
+def git_root(folder: Path) -> Path | None:
+    """The work tree that is or holds a folder, whose path is absolute."""
+    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)
 
 
-def parse_variables(text: str) -> list[str | _Variable]:
+def parse_variables(text: str, values: Mapping[str, str]) -> list[str | _Variable]:
     """Literal text and variables. Looks at no environment, so `check` can judge the syntax anywhere."""
     if not text.isprintable():
         raise VariableError("there is a line break or an invisible character; remove it")
     open_parts: list[list[str | _Variable]] = [[]]
     offset = 0
-    for found in _SYNTAX.finditer(text):
+    filled = {f"{{{name}}}": value for name, value in values.items()}
+    for found in re.finditer("|".join([*map(re.escape, filled), _SYNTAX]), text):
         open_parts[-1].append(text[offset : found.start()])
         offset = found.end()
-        _take(found, open_parts)
+        if found[0] in filled:
+            open_parts[-1].append(filled[found[0]])
+        else:
+            _take(found, open_parts)
     if len(open_parts) > 1:
         raise VariableError("a `${` is never closed; add the `}`")
     return [*open_parts[0], text[offset:]]
@@ -88,17 +151,17 @@ def _take(found: re.Match[str], open_parts: list[list[str | _Variable]]) -> None
         open_parts[0].append("}")
 
 
-def _expand(parts: list[str | _Variable], manifest_path: Path) -> str:
-    return "".join(part if isinstance(part, str) else _value(part, manifest_path) for part in parts)
+def _expand(parts: list[str | _Variable], manifest_folder: Path) -> str:
+    return "".join(part if isinstance(part, str) else _value(part, manifest_folder) for part in parts)
 
 
-def _value(variable: _Variable, manifest_path: Path) -> str:
+def _value(variable: _Variable, manifest_folder: Path) -> str:
     name = variable.name
-    value = git_root(manifest_path) if name == "GIT_ROOT" else os.environ.get(name)
+    value = git_root(manifest_folder) if name == "GIT_ROOT" else os.environ.get(name)
     if value:
         return str(value)
     if variable.default is not None:
-        return _expand(variable.default, manifest_path)
+        return _expand(variable.default, manifest_folder)
     fallback = f"write a default as in `${{{name}:-path}}`"
     if name == "GIT_ROOT":
         raise VariableError(f"${{GIT_ROOT}} needs the manifest to be in a git work tree; move it, {fallback}")

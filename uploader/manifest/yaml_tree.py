@@ -5,11 +5,14 @@ its parser's events. Where the parser gives up, its complaint is reworded as the
 """
 
 import codecs
+import itertools
+import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,12 +33,14 @@ _BYTE_ORDER_MARKS = (
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
+MAPPING_NAME = "<mapping>"
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_REPAIRS = 100
+_EXPANDED = ("root", "extends")
 
 _WORD = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|#.*|[^\s"']+""")
 _BRACKETED = re.compile(r"\{[^{}\s:]*\}|(?<=[^\[,])\[[^\[\]\s]*\]|\[[^\[\]\s]*\](?=[^,\]}])")
@@ -90,6 +95,16 @@ class Source:
         return self.problem(kind, message, len(before), len(before[-1]) + 1)
 
 
+@dataclass(frozen=True)
+class KeyPosition(Position):
+    """A place in a manifest that is a Python mapping, which has keys but no lines."""
+
+    keys: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.keys}".rstrip()
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     """A value of a manifest, with its place in the file.
@@ -105,12 +120,17 @@ class Node:
     column: int
     key: "Node | None" = None
     valid: bool = True
+    keys: str | None = None  # The way to it, in a Python mapping.
 
     @property
     def position(self) -> Position:
+        if self.keys is not None:
+            return KeyPosition(self.source.name, keys=self.keys)
         return Position(self.source.name, self.line, self.column)
 
     def problem(self, kind: str, message: str) -> Problem:
+        if self.keys is not None:
+            return Problem(kind, message, ExitCode.INVALID, position=self.position)
         return self.source.problem(kind, message, self.line, self.column)
 
     @property
@@ -175,6 +195,34 @@ def _encoding(data: bytes) -> str:
     zeros = tuple(byte == 0 for byte in data[:4])
     unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
     return unmarked.get(zeros, "utf-8") if len(zeros) == 4 else "utf-8"
+
+
+def tree_of_mapping(mapping: Mapping[str, object]) -> Node:
+    """The tree that a mapping would have, were it written as YAML."""
+    source, values = Source(MAPPING_NAME, ""), itertools.count()
+
+    def convert(value: object, keys: str, depth: int) -> Node:
+        node = Node(None, source, 1, 1, keys=keys)
+        if depth > MAX_DEPTH or next(values) > MAX_VALUES:
+            _stop(node, "limit", f"over {MAX_VALUES:,} values, or {MAX_DEPTH} levels; write globs, not lists")
+        if isinstance(value, Mapping):
+            node.value = {
+                str(key): convert(child, f"{keys}.{key}".removeprefix("."), depth + 1)
+                for key, child in value.items()
+            }
+        elif isinstance(value, list | tuple):
+            node.value = [convert(item, f"{keys}[{index}]", depth + 1) for index, item in enumerate(value)]
+        elif isinstance(value, os.PathLike):
+            node.value = os.fsdecode(value).replace("$", "$$") if keys.startswith(_EXPANDED) else str(value)
+        elif isinstance(value, str):
+            node.value = str.__str__(value)
+        elif isinstance(value, Integral):
+            node.value = str(value).lower()
+        elif value is not None:
+            _stop(node, "invalid-value", f"this is a {type(value).__name__}; give the text that you mean")
+        return node
+
+    return convert(mapping, "", 0)
 
 
 def parse_yaml(source: Source) -> tuple[Node, list[Problem]]:
