@@ -126,7 +126,7 @@ def _may_hide_results(rules: Rules, folder: str) -> bool:
     manifest = rules.manifest
     if manifest.always_upload_exempt.covers(folder):
         return False
-    return manifest.always_upload.may_match_below(folder) or rules._must_upload(f"{folder}/any.json")
+    return manifest.always_upload.may_match_below(folder) or rules.must_upload(f"{folder}/any.json")
 
 
 def _with_way_to_ignore(rules: Rules, oddity: Oddity) -> str:
@@ -141,7 +141,7 @@ def _with_way_to_ignore(rules: Rules, oddity: Oddity) -> str:
 
 def way_to_ignore(rules: Rules, path: str) -> str:
     """Advice that holds for an `always_upload` file too, which `ignore` alone cannot take."""
-    return "add it to `ignore`" + (_exemption(escape(path)) if rules._must_upload(path) else "")
+    return "add it to `ignore`" + (_exemption(escape(path)) if rules.must_upload(path) else "")
 
 
 def _exemption(glob: str) -> str:
@@ -152,7 +152,7 @@ def _undeclared(rules: Rules, file: DiskFile, passed_over: str) -> Problem:
     cause = f"no artifact takes this file; {passed_over}" if passed_over else "no rule takes this file"
     cause += ", whose name ends in a space" if file.path.endswith(" ") else ""
     fix = "Declare it under `artifacts`"
-    if passed_over and rules._must_upload(file.path):
+    if passed_over and rules.must_upload(file.path):
         fix += f", or {way_to_ignore(rules, file.path)}"
     return Problem("undeclared", f"{cause}. {fix}.", ExitCode.DISK, file.path)
 
