@@ -19,6 +19,7 @@ class ExitCode(IntEnum):
     HUB_FAILING = 5
     HUB_REFUSES = 6
     HUB_MISMATCH = 7
+    SIGHUP = 129
     SIGINT = 130
     SIGTERM = 143
 
@@ -26,6 +27,7 @@ class ExitCode(IntEnum):
 _MOST_URGENT_FIRST = (
     ExitCode.SIGTERM,
     ExitCode.SIGINT,
+    ExitCode.SIGHUP,
     ExitCode.BUG,
     ExitCode.USAGE,
     ExitCode.INVALID,

@@ -2,30 +2,56 @@
 
 import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
-from uploader.text import counted, human_duration, human_size, printable
+from uploader import streams
+from uploader.text import counted, human_duration, human_size, one_line, printable
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-Say = Callable[[str], None]
+Say = Callable[[str], object]
 
 logger = logging.getLogger(__name__)
 
 LONGEST_SILENCE_SECONDS = 15.0
 
 
+def never_failing(say: Say | None) -> Say:
+    """`say`, or else stderr, such that no failure to print reaches the work. The first is told on stderr."""
+    has_failed = False
+
+    def guarded(line: str) -> None:
+        nonlocal has_failed
+        try:
+            (say or _print)(line)
+        except Exception as error:  # noqa: BLE001 - whatever it is, the work matters more
+            if not has_failed:
+                _print(printable(f"uploader: `say` raised {one_line(repr(error))}; the work goes on"))
+            has_failed = True
+
+    return guarded
+
+
+def _print(line: str) -> None:
+    # If the host program's stream fails, there is nowhere left to say so.
+    with suppress(OSError, ValueError):
+        if stream := streams.stderr():
+            stream.write(line + "\n")
+            stream.flush()
+
+
 class Progress:
     """One command's progress, for the length of a `with` block. With `say`, lines go there, not to stderr."""
 
     def __init__(self, say: Say | None = None) -> None:
-        self._sink = say
+        self._is_on_stderr = say is None
+        self._sink = never_failing(say or self._print_above_bar)
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._bar: tqdm[NoReturn] | None = None
@@ -42,6 +68,8 @@ class Progress:
         with self._lock:
             self._closed.set()
             self._close_bar()
+        if self._is_on_stderr:
+            streams.drain_stderr()
 
     def say(self, text: str) -> None:
         with self._lock:
@@ -49,12 +77,7 @@ class Progress:
                 return
             self._said_at = time.monotonic()
             line = printable(text if text.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {text}")
-            if self._sink:
-                self._sink(line)
-            elif self._bar is not None:
-                self._bar.write(line, file=sys.stderr)
-            else:
-                self._print(line)
+            self._sink(line)
 
     def stage(self, name: str, files: int = 0, size: int = 0, *, is_upload: bool = False) -> None:
         """Begin a step of the work, with the files and bytes that it has to get through."""
@@ -64,11 +87,17 @@ class Progress:
             self._stage, self._stage_began, self._is_upload = name, time.monotonic(), is_upload
             self._files, self._bytes = files, size
             self._files_done = self._bytes_done = self._moved = 0
-            if size and not self._sink and _has_room_for_a_bar():
+            if size and self._is_on_stderr and _has_room_for_a_bar():
                 from tqdm import tqdm  # slow to import, and only a terminal needs it
 
                 self._bar = tqdm(
-                    desc=name, total=size, unit="B", unit_scale=True, leave=False, dynamic_ncols=True
+                    desc=name,
+                    total=size,
+                    unit="B",
+                    unit_scale=True,
+                    leave=False,
+                    dynamic_ncols=True,
+                    file=streams.stderr(),
                 )
             elif is_upload:
                 self.say(f"{name} {counted(files, 'file')} ({human_size(size)})")
@@ -112,13 +141,11 @@ class Progress:
                     moved = f"; {human_size(self._moved)} transferred" if self._moved else ""
                     self.say(f"{self._status()}{moved}; {human_duration(now - self._stage_began)} so far")
 
-    def _print(self, line: str) -> None:
-        try:
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
-        except OSError:
-            # A log on a full disk, or a closed terminal, must not stop the upload, and cannot be told so.
-            self._sink = lambda line: None
+    def _print_above_bar(self, line: str) -> None:
+        if self._bar is None:
+            _print(line)
+        else:
+            self._bar.write(line, file=streams.stderr())
 
     def _close_bar(self) -> None:
         if self._bar is not None:
@@ -130,7 +157,8 @@ def _has_room_for_a_bar() -> bool:
     """A terminal that nobody looks at, as under `script` or `docker run -t`, may have no size."""
     if logger.isEnabledFor(logging.DEBUG):
         return False  # The log's lines would tear it.
+    stream = streams.stderr()
     try:
-        return sys.stderr.isatty() and min(os.get_terminal_size(sys.stderr.fileno())) > 1
+        return stream is not None and stream.isatty() and min(os.get_terminal_size(stream.fileno())) > 1
     except (OSError, AttributeError, ValueError):
-        return False  # A notebook's stream, or none at all: plain lines serve.
+        return False  # A notebook's stream, or a closed one: plain lines serve.

@@ -5,17 +5,19 @@ import logging
 import os
 import pty
 import re
+import signal
 import struct
 import subprocess
 import sys
 import termios
+import threading
 import zipfile
 
 import pytest
 from click.testing import CliRunner
 
 import uploader
-from tests.support import PROJECT, fake_token, texts
+from tests.support import PROJECT, fake_token, on, texts
 from uploader.cli.main import cli
 
 
@@ -132,3 +134,36 @@ def test_the_wheel_works_from_any_folder_with_its_schemas(pod, tmp_path):
     subprocess.run(
         command, cwd=machine.folder, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True
     )
+
+
+def start_with(disposition, *arguments):
+    """The program, started as a shell would (SIG_DFL) or as nohup would (SIG_IGN)."""
+    program = "import signal, uploader.cli.main as m\n"
+    program += f"for n in (1, 2, 15): signal.signal(n, signal.{disposition})\nm.main()"
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.hub
+def test_a_hangup_records_progress_and_stops_before_the_next_manifest(hub, pod):
+    first, second, over = pod(texts(2)), pod(texts(2), round="s"), threading.Event()
+    process = start_with("SIG_DFL", "apply", first.manifest, second.manifest, "--json")
+    on(hub, "commit", lambda request, proceed: process.send_signal(signal.SIGHUP) or (over.wait(60) and None))
+    stdout, _ = process.communicate(timeout=60)
+    over.set()
+    assert process.returncode == json.loads(stdout)["exit_code"] == 129
+    assert set(first.statuses().values()) == {"pending"}
+    assert not second.resolved_path.exists()
+
+
+@pytest.mark.parametrize(
+    ("disposition", "numbers", "code"), [("SIG_DFL", [1], 129), ("SIG_IGN", [1, 2, 15], 0)]
+)
+def test_a_signal_ends_a_command_unless_it_was_ignored_at_the_start(tmp_path, disposition, numbers, code):
+    process = start_with(disposition, "watch", tmp_path / "run.log")
+    assert any("waiting for the log" in line for line in process.stdout)
+    for number in numbers:
+        process.send_signal(number)
+    (tmp_path / "run.log").write_text("[phase=done]\n")
+    _, stderr = process.communicate(timeout=60)
+    assert (process.returncode, stderr) == (code, "")

@@ -1,4 +1,5 @@
 import os
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -36,6 +37,57 @@ def test_the_last_marker_counts(append):
     assert append(b"[phase=train]\n12:00 \xff\xfe [phase=eval] [phase=upload cell=3]\rmore\n") == "upload"
     assert append(b"[phase=] [phase = x] phase=y\n") == "upload"
     assert append(b"[phase=up\xffload]") == "up\ufffdload"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"+ trap 'echo \"[phase=done]\"' EXIT",
+        b"++ announce '[phase=done]'",
+        b"+ LAST='[phase=done]'",
+        b"+run.sh:3> announce '[phase=done]'",
+        b"12:00:01 + trap echo [phase=done] EXIT",
+        b"\r 50%|###   | + echo [phase=done]",
+        b"(run.sh:3) trap -- 'announce [phase=done]' EXIT",
+        b"+ trap '\n  sync\n  echo -e \"[phase=done]\"\n' EXIT",
+        b"finish() { echo [phase=done]; }",
+        b'    print(f"[phase=done] {1 / 0}")',
+        b"+ announce " + b"x" * 1000 + b" [phase=done]",
+    ],
+)
+def test_a_command_that_is_only_shown_is_no_marker(append, line):
+    assert append(b"[phase=train]\n" + line + b"\n") == "train"
+    assert append(b"more\n") == "train"
+    assert append(b"[phase=done]\n") == "done"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"+++ [phase=done] +++",
+        b"+12.5s INFO [phase=done]",
+        b"2 + 2 = 4 [phase=done]",
+        b'{"message": "[phase=done]"}',
+        b"the echo task ended [phase=done]",
+        b"+ python train.py\r[phase=done]",
+    ],
+)
+def test_output_that_resembles_a_command_still_counts(append, line):
+    assert append(line + b"\n") == "done"
+
+
+@pytest.mark.parametrize("shell", ["sh -x", "sh -v", "bash -x", "bash -xv"])
+def test_a_traced_script_is_done_only_when_its_trap_runs(path, log, eventually, shell):
+    script = path.with_name("run.sh")
+    script.write_text("trap 'echo \"[phase=done]\"' EXIT\nprintf 'wait%s\\n' ing\nread line\n")
+    command = [*shell.split(), script]
+    with path.open("ab") as file, subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file):
+        eventually(lambda: "waiting" in path.read_text())
+        log.poll()
+        assert "[phase=done]" in path.read_text()
+        assert log.phase is None
+    log.poll()
+    assert log.phase == "done"
 
 
 def test_a_marker_counts_only_once_its_name_is_whole(append):

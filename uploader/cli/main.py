@@ -2,17 +2,20 @@
 
 import atexit
 import gc
-import io
 import logging
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import FrameType
+from typing import Any
 
 import click
 
+from uploader import streams
 from uploader.cli.output import DebugFormat, say, say_json
 from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
@@ -33,6 +36,14 @@ _COMMANDS = (
     "consolidate",
     "unpack",
 )
+
+# Once its work is done, a command waits this long for a stdout that takes nothing.
+STDOUT_PATIENCE_SECONDS = 30.0
+# For these the output is the work, and its reader may be a pager or a slow loop.
+_PRINTING_COMMANDS = ("init", "check", "plan", "locate", "report")
+_PRINTING_PATIENCE_SECONDS = 3600.0
+
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 _EXAMPLE = """\b
 Example:
@@ -77,6 +88,19 @@ _VERBOSE = click.Option(
 )
 
 
+@contextmanager
+def _own_exit_codes() -> Iterator[None]:
+    """Click would exit 1 on an interrupt, which here means a bug, and print no JSON on wrong usage."""
+    try:
+        yield
+    except Interrupted as interrupt:
+        raise SystemExit(int(interrupt.exit_code)) from None
+    except click.UsageError as error:
+        if "--json" in sys.argv:
+            say_json(usage_error(error.format_message()).result.to_json())
+        raise
+
+
 class _Commands(click.Group):
     """Loads a command only when it is asked for, from the module of its name, and gives it --verbose."""
 
@@ -91,16 +115,13 @@ class _Commands(click.Group):
             command.params.append(_VERBOSE)
         return command
 
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _own_exit_codes():
+            return super().make_context(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> object:
-        """Click would exit 1 on an interrupt, which here means a bug."""
-        try:
+        with _own_exit_codes():
             return super().invoke(ctx)
-        except Interrupted as interrupt:
-            raise SystemExit(int(interrupt.exit_code)) from None
-        except click.UsageError as error:
-            if "--json" in sys.argv:
-                say_json(usage_error(error.format_message()).result.to_json())
-            raise
 
 
 @click.group(
@@ -114,27 +135,48 @@ def cli() -> None:
     """Get a run's outputs onto the Hugging Face Hub. Exit 0 from `apply`: the pod may be deleted."""
 
 
+def _ignore_signals() -> None:
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
     # A second signal must not cut short the recording of progress.
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)
+    _ignore_signals()
     raise Interrupted(ExitCode(128 + number))
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    streams.take_over()
+    name = next((word for word in sys.argv[1:] if word not in _VERBOSE.opts), None)
+    patience = _PRINTING_PATIENCE_SECONDS if name in _PRINTING_COMMANDS else STDOUT_PATIENCE_SECONDS
+    try:
+        for number in _SIGNALS:
+            # Whoever ignores a signal for us, as nohup does, means us to outlive it.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, _interrupt)
+        code = _run_command(name)
+        loss = streams.drain_stdout(patience if code < 128 else streams.STDERR_PATIENCE_SECONDS)
+        _ignore_signals()
+    except Interrupted as interrupt:
+        code = interrupt.exit_code
+        loss = streams.drain_stdout(streams.STDERR_PATIENCE_SECONDS)
+    if loss:
+        say(f"uploader: stdout is incomplete ({loss}); the exit code still holds", err=True)
+    sys.exit(code)
+
+
+def _run_command(name: str | None) -> int:
     # A large round is millions of small objects and no cycles: collecting them often only costs time.
     gc.set_threshold(200_000, 50, 1000)
-    if sys.argv[1:2] == ["apply"] and not any(word.startswith(("--sandbox", "--help")) for word in sys.argv):
+    if name == "apply" and not any(word.startswith(("--sandbox", "--help")) for word in sys.argv):
         import_module("uploader.hub.launch").launch_early()
     # What is left at exit need not be searched for cycles.
     atexit.register(gc.freeze)
     try:
         cli(prog_name="uploader")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except Exception:  # noqa: BLE001 - shown in full, less any token
         say(redact(mask_tokens(traceback.format_exc())) + "This is a bug in uploader.", err=True)
-        sys.exit(ExitCode.BUG)
+    return ExitCode.BUG

@@ -1,7 +1,6 @@
 """`watch`: follow a run's log, and escalate when its GPUs idle in a CPU-only phase."""
 
 import os
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from uploader.errors import Result, usage_error
-from uploader.idle.alerts import DEADLINE_SECONDS, Say, say_safely
+from uploader.idle.alerts import DEADLINE_SECONDS, say_safely
 from uploader.idle.gpus import has_nvidia_smi
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.phase_log import PhaseLog
 from uploader.idle.spell import Escalation, IdleSettings
 from uploader.problems import ExitCode, Problem
+from uploader.progress import Say, never_failing
+from uploader.streams import drain_stderr
 
 DEFAULT_CPU_PHASES = ("*upload*",)
 _LAST_PHASE = "done"
@@ -47,7 +48,7 @@ def watch(
     settings = IdleSettings(interval, idle_after, min_gpus, gpu_price, notify_cmd)
     globs = _phase_globs(cpu_phase)
     path = _log_path(log)
-    say = say or _say_on_stderr
+    say = never_failing(say)
     result = WatchResult()
     if not has_nvidia_smi():
         result.add(_NO_GPU)
@@ -63,6 +64,7 @@ def watch(
     ):
         _follow(phases, min(interval, _LONGEST_POLL_SECONDS), globs, say)
         monitor.stop(grace=DEADLINE_SECONDS)
+    drain_stderr()
     result.escalations = monitor.escalations
     return result
 
@@ -111,8 +113,3 @@ def _log_path(log: str | os.PathLike[str]) -> Path:
     if os.path.exists(log) and not os.access(log, os.R_OK):
         raise usage_error(f"{log} cannot be read; check its permissions")
     return Path(log)
-
-
-def _say_on_stderr(line: str) -> None:
-    sys.stderr.write(line + "\n")
-    sys.stderr.flush()

@@ -10,13 +10,11 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from uploader.programs import POLL_SECONDS, BoundedProgram, ProgramFailed
+from uploader.progress import Say, never_failing
 from uploader.text import mask_tokens, one_line, printable
-
-Say = Callable[[str], object]
 
 DEADLINE_SECONDS = 20.0
 _TELEGRAM_API = "https://api.telegram.org"
@@ -50,9 +48,8 @@ def notify(
 
 
 def say_safely(say: Say, line: str) -> None:
-    # A full disk or a closed pipe under the log is when the other channels matter most.
-    with suppress(OSError):
-        say(printable(mask_tokens(one_line(line))))
+    """Print one line. A log that fails is when the other channels matter most, so nothing is raised."""
+    never_failing(say)(printable(mask_tokens(one_line(line))))
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from uploader.idle.alerts import Say, notify, say_safely
+from uploader.idle.alerts import notify, say_safely
 from uploader.idle.gpus import GpuSampler, has_nvidia_smi
 from uploader.idle.spell import Escalation, IdleSettings, IdleSpell
 from uploader.programs import ProgramFailed
+from uploader.progress import Say
 
 logger = logging.getLogger(__name__)
 

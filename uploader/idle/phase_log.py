@@ -7,23 +7,47 @@ import os
 import re
 import stat
 from pathlib import Path
+from typing import NamedTuple
 
 _MARKER = re.compile(rb"\[phase=([^\s\[\]]{1,200})[ \t\]]")
 _PROGRESS = re.compile(
     rb"uploader: [\d,/]{3,40} files? verified; left to upload: ([\d,]{1,20} files? \([\w. ]{1,20}\))"
 )
+# What stands before a marker on a line that shows a command, and not its output.
+_SHOWN_COMMAND = re.compile(
+    rb"""
+      ^ \++ (\S*[:>])? \ +\S                                    # the trace of `set -x`
+    | \+ \ (trap|echo|printf) \b                                # the same behind a time stamp or a bar
+    | \b (trap|echo|printf) \ + (-\S*\ +)* (\$?['"] | \\?$)     # under any prompt, or as a script's source
+    | \b print \( f?['"]                                        # a line of a Python traceback
+    """,
+    re.VERBOSE,
+)
 _LONGEST_MATCH = 256
+_LONGEST_COMMAND = 4096
 _BLOCK = 1 << 20
 
 
-def _last_match(pattern: re.Pattern[bytes], fd: int, start: int, end: int) -> tuple[int, str] | None:
-    """Its offset and group. Searching from the end spares reading most of a huge log."""
+class _Found(NamedTuple):
+    offset: int
+    text: str
+
+
+def _last_match(pattern: re.Pattern[bytes], fd: int, start: int, end: int) -> _Found | None:
+    """The last that was really printed. Searching from the end spares reading most of a huge log."""
     for block_end in range(end, start, -_BLOCK):
         block_start = max(start, block_end - _BLOCK)
         block = os.pread(fd, min(end, block_end + _LONGEST_MATCH) - block_start, block_start)
-        if matches := list(pattern.finditer(block)):
-            return block_start + matches[-1].start(), matches[-1][1].decode(errors="replace")
+        for match in reversed(list(pattern.finditer(block))):
+            offset = block_start + match.start()
+            if not _SHOWN_COMMAND.search(_line_before(fd, offset)):
+                return _Found(offset, match[1].decode(errors="replace"))
     return None
+
+
+def _line_before(fd: int, offset: int) -> bytes:
+    length = min(offset, _LONGEST_COMMAND)
+    return re.split(rb"[\r\n]", os.pread(fd, length, offset - length))[-1]
 
 
 class _OpenLog:
@@ -77,8 +101,8 @@ class PhaseLog:
     def _read(self, log: _OpenLog) -> None:
         start, end = log.unread()
         if marker := _last_match(_MARKER, log.fd, start, end):
-            start, phase = marker
-            if phase != self.phase:
-                self.phase, self.remaining = phase, None
+            start = marker.offset
+            if marker.text != self.phase:
+                self.phase, self.remaining = marker.text, None
         if progress := _last_match(_PROGRESS, log.fd, start, end):
-            self.remaining = progress[1]
+            self.remaining = progress.text
