@@ -15,7 +15,7 @@ from uploader.text import counted, one_line, printable
 
 
 @click.command("check", epilog=options.example("uploader check manifests/ --strict --require-manifest"))
-@click.argument("paths", nargs=-1, type=options.FILE, metavar="[PATH]...")
+@click.argument("paths", nargs=-1, type=options.MANIFEST, metavar="[PATH]...")
 @click.option(
     "--format",
     "style",

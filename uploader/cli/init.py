@@ -24,7 +24,7 @@ from uploader.text import one_line
 )
 @click.option("--repo", metavar="REPO", help="The dataset repo, as namespace/name or its URL.")
 @click.option("--model-repo", metavar="REPO", help="The repo for model folders. [default: <repo>-models]")
-@click.option("-o", "--output", type=click.Path(), help="Write the draft to this new file, not to stdout.")
+@click.option("-o", "--output", type=options.FILE, help="Write the draft to this new file, not to stdout.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 def command(
     directory: str | None,

@@ -1,17 +1,39 @@
 """Arguments and options that several commands share."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from uploader.cli.results import UNUSABLE_PATH, unusable_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.idle.spell import IDLE_PERCENT, IdleSettings
+from uploader.paths import from_os
+from uploader.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The commands judge paths themselves, so that a failure has its own exit code and its JSON.
-FILE = click.Path(readable=False)
+
+class _Path(click.Path):
+    """Refuses only a path that the system cannot look up. The command judges the rest, with its own codes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        path = os.path.expanduser(value)
+        try:
+            os.stat(path)
+        except OSError as error:
+            if error.errno in UNUSABLE_PATH:
+                self.fail(printable(unusable_path(error)), param, ctx)
+        # As in a shell, ~name is just a name where there is no such user.
+        return os.path.join(".", path) if path.startswith("~") else os.fspath(value)
+
+
+FILE = _Path(readable=False)
+# A manifest that cannot be read is an invalid one, which has an exit code of its own.
+MANIFEST = click.Path(readable=False)
+# For what is compared with a round's paths or names, which are UTF-8 in any locale.
+NAME = from_os
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -37,8 +59,8 @@ def _setting(name: str, kind: type, default: object, metavar: str, description: 
     )
 
 
-manifest = click.argument("manifest", type=FILE)
-manifests = click.argument("manifests", nargs=-1, required=True, type=FILE, metavar="MANIFEST...")
+manifest = click.argument("manifest", type=MANIFEST)
+manifests = click.argument("manifests", nargs=-1, required=True, type=MANIFEST, metavar="MANIFEST...")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, on failure too.")
 root = click.option(
     "--root", type=FILE, metavar="DIR", help="Take the outputs from here, not from the manifest's root."
@@ -53,15 +75,23 @@ listing = click.option(
     help="The output of `find ROOT -type f` or of sha256sum, in place of the disk; - is stdin.",
 )
 selection = _together(
-    click.option("--only", multiple=True, metavar="GLOB", help="Just the files that match. Repeatable."),
-    click.option("--artifact", multiple=True, metavar="NAME", help="Just this artifact's files. Repeatable."),
+    click.option(
+        "--only", type=NAME, multiple=True, metavar="GLOB", help="Just the files that match. Repeatable."
+    ),
+    click.option(
+        "--artifact", type=NAME, multiple=True, metavar="NAME", help="Just this artifact's files. Repeatable."
+    ),
 )
 partial = _together(
     click.option(
         "--partial", is_flag=True, help="Other machines or later phases hold the rest of the round."
     ),
     click.option(
-        "--require", multiple=True, metavar="NAME", help="Like --partial, but this artifact must be whole."
+        "--require",
+        type=NAME,
+        multiple=True,
+        metavar="NAME",
+        help="Like --partial, but this artifact must be whole.",
     ),
 )
 destination = _together(
@@ -70,7 +100,7 @@ destination = _together(
 )
 prefix = _together(
     click.argument("repo"),
-    click.argument("prefix"),
+    click.argument("prefix", type=NAME),
     click.option(
         "--type",
         type=click.Choice(["dataset", "model"], case_sensitive=False),

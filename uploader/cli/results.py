@@ -1,5 +1,6 @@
 """How a command ends: its function is called, its result is printed, and the exit code follows from it."""
 
+import errno
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -8,9 +9,13 @@ import click
 
 from uploader.cli.output import say, say_json, say_problems
 from uploader.errors import Interrupted, Result, UploaderError
-from uploader.problems import worst
+from uploader.problems import ExitCode, Problem, worst
+from uploader.text import one_line
 
 R = TypeVar("R", bound=Result)
+
+UNUSABLE_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES)
+_LONGEST_SHOWN_PATH = 200
 
 
 def show_and_exit(calls: Iterable[Callable[[], R]], show: Callable[[R], None], as_json: bool) -> NoReturn:
@@ -18,20 +23,33 @@ def show_and_exit(calls: Iterable[Callable[[], R]], show: Callable[[R], None], a
     codes = []
     for call in calls:
         result: Any
+        show_result: Callable[[Any], None] = show
         try:
             result = call()
         except (UploaderError, Interrupted) as error:
             if error.result is None:
                 raise
             result = error.result
+        except OSError as error:
+            if error.errno not in UNUSABLE_PATH or error.filename is None:
+                raise
+            result = Result(problems=[Problem("path", unusable_path(error), ExitCode.DISK)])
+            show_result = say_ending
         codes.append(result.exit_code)
         if as_json:
             say_json(result.to_json())
         else:
-            show(result)
+            show_result(result)
         if result.exit_code >= 128:
             break
     raise SystemExit(int(worst(codes)))
+
+
+def unusable_path(error: OSError) -> str:
+    path = one_line(str(error.filename))
+    if len(path) > _LONGEST_SHOWN_PATH:
+        path = path[:_LONGEST_SHOWN_PATH] + "..."
+    return f"cannot use {path}: {error.strerror}. Check the path, and the access to each folder on it."
 
 
 def for_each(
