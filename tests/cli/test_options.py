@@ -1,12 +1,12 @@
 import errno
 import json
+import os
 import sys
 
 import pytest
 
 from tests.support import texts
 from uploader.cli.main import cli
-from uploader.cli.options import FILE
 
 
 @pytest.fixture
@@ -52,16 +52,34 @@ def test_a_path_that_fails_inside_a_command_is_a_problem_of_the_disk(run, monkey
     monkeypatch.setattr("uploader.cli.plan.plan", plan)
     number = errno.EACCES
     code, printed = run("plan", "one.yaml", "two.yaml")
-    assert (code, printed.out.count("error[path]: cannot use /above/out: Permission denied")) == (4, 2)
-    assert printed.out.endswith("verdict: FAIL\n")
+    assert (code, printed.err.count("error[path]: cannot use /above/out: Permission denied")) == (4, 2)
+    assert json.loads(run("plan", "one.yaml", "--json")[1].out)["verdict"] == "FAIL"
     number = errno.EBADF
     with pytest.raises(OSError, match="/above/out"):
         run("plan", "one.yaml")
 
 
-def test_a_tilde_that_names_no_user_is_part_of_the_name():
-    assert FILE.convert("~no-such-user/x", None, None) == "./~no-such-user/x"
-    assert FILE.convert("~/x", None, None) == "~/x"
+@pytest.mark.hub
+def test_a_tilde_that_names_no_user_is_part_of_the_name(run, hub, tmp_path):
+    hub.put("lab/data", {"r/a.json": b"{}"})
+    assert run("unpack", "lab/data", "r", "--to", "~no-such-user/x")[0] == 0
+    assert (tmp_path / "~no-such-user/x/a.json").read_bytes() == b"{}"
+
+
+def test_a_prefix_that_is_not_utf8_is_wrong_usage(run):
+    code, printed = run("consolidate", "lab/data", "\udcff")
+    assert (code, "not valid UTF-8" in printed.err) == (2, True)
+
+
+def test_a_working_folder_that_is_gone_is_named(run, tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir("gone")
+    (tmp_path / "gone").rmdir()
+    for words, expected in [(["init"], 4), (["init", "out"], 2)]:
+        code, printed = run(*words)
+        assert (code, "working folder no longer exists" in printed.err) == (expected, True)
+    os.chdir(tmp_path)
+    assert run("init")[0] == 0
 
 
 def test_a_name_is_utf8_in_any_locale(pod, monkeypatch):

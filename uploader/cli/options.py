@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import click
 
-from uploader.cli.results import UNUSABLE_PATH, unusable_path
+from uploader.cli.results import unusable_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.idle.spell import IDLE_PERCENT, IdleSettings
-from uploader.paths import from_os
+from uploader.paths import from_os, is_utf8
 from uploader.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,14 +19,20 @@ class _Path(click.Path):
     """Refuses only a path that the system cannot look up. The command judges the rest, with its own codes."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        path = os.path.expanduser(value)
+        path: str = os.path.expanduser(value)
         try:
-            os.stat(path)
+            os.stat(os.path.abspath(path))
         except OSError as error:
-            if error.errno in UNUSABLE_PATH:
-                self.fail(printable(unusable_path(error)), param, ctx)
+            if message := unusable_path(error):
+                self.fail(printable(message), param, ctx)
         # As in a shell, ~name is just a name where there is no such user.
-        return os.path.join(".", path) if path.startswith("~") else os.fspath(value)
+        return os.path.abspath(path) if path.startswith("~") else str(value)
+
+
+def _path_on_the_hub(value: str) -> str:
+    if not is_utf8(path := from_os(value)):
+        raise click.BadParameter("it is not valid UTF-8, as every path on the Hub is. Check its spelling.")
+    return path
 
 
 FILE = _Path(readable=False)
@@ -100,7 +106,7 @@ destination = _together(
 )
 prefix = _together(
     click.argument("repo"),
-    click.argument("prefix", type=NAME),
+    click.argument("prefix", type=_path_on_the_hub),
     click.option(
         "--type",
         type=click.Choice(["dataset", "model"], case_sensitive=False),

@@ -1,6 +1,7 @@
 """How a command ends: its function is called, its result is printed, and the exit code follows from it."""
 
 import errno
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -14,7 +15,7 @@ from uploader.text import one_line
 
 R = TypeVar("R", bound=Result)
 
-UNUSABLE_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES)
+_UNUSABLE_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES)
 _LONGEST_SHOWN_PATH = 200
 
 
@@ -31,10 +32,10 @@ def show_and_exit(calls: Iterable[Callable[[], R]], show: Callable[[R], None], a
                 raise
             result = error.result
         except OSError as error:
-            if error.errno not in UNUSABLE_PATH or error.filename is None:
+            if not (message := unusable_path(error)):
                 raise
-            result = Result(problems=[Problem("path", unusable_path(error), ExitCode.DISK)])
-            show_result = say_ending
+            result = Result(problems=[Problem("path", message, ExitCode.DISK)])
+            show_result = _say_on_stderr
         codes.append(result.exit_code)
         if as_json:
             say_json(result.to_json())
@@ -45,11 +46,28 @@ def show_and_exit(calls: Iterable[Callable[[], R]], show: Callable[[R], None], a
     raise SystemExit(int(worst(codes)))
 
 
-def unusable_path(error: OSError) -> str:
+def _say_on_stderr(result: Result) -> None:
+    say_problems(result.problems, err=True)
+
+
+def unusable_path(error: OSError) -> str | None:
+    """The message for an error that the user's path or working folder explains, and None for any other."""
+    if isinstance(error, FileNotFoundError) and error.filename is None and not _has_working_folder():
+        return "the working folder no longer exists. Change to one that does."
+    if error.errno not in _UNUSABLE_PATH or error.filename is None:
+        return None
     path = one_line(str(error.filename))
     if len(path) > _LONGEST_SHOWN_PATH:
         path = path[:_LONGEST_SHOWN_PATH] + "..."
     return f"cannot use {path}: {error.strerror}. Check the path, and the access to each folder on it."
+
+
+def _has_working_folder() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def for_each(
