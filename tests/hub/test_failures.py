@@ -34,7 +34,14 @@ def classified(reply, **options):
         (refusals.binary_regular("billing/public storage.txt"), Kind.BAD_FILE),
         (refusals.secret("payment.json"), Kind.BAD_FILE),
         (refusals.file_against_folder(), Kind.BAD_FILE),
-        (refusals.repo_not_found(401), Kind.NO_REPO),
+        (refusals.repo_not_found(404), Kind.NO_REPO),
+        (refusals.repo_not_found(401), Kind.TOKEN),
+        (refusals.expired_token(), Kind.TOKEN),
+        (refusals.egress_limit(), Kind.ACCOUNT),
+        (refusals.entry_not_found(), Kind.NO_ENTRY),
+        (Reply.gateway(404), Kind.NO_ROUTE),
+        (Reply.gateway(407), Kind.SETUP),
+        (refusals.too_big_regular("a", ".gitattributes", "b"), Kind.ATTRIBUTES),
         (Reply.gateway(504), Kind.SLOW),
         (Reply.gateway(502), Kind.TRANSIENT),
         (Reply.error(403, "Forbidden"), Kind.TOKEN),
@@ -42,6 +49,47 @@ def classified(reply, **options):
 )
 def test_each_refusal_has_its_class(reply, kind):
     assert classified(reply).kind is kind
+
+
+MISLEADING_NAMES = [
+    "billing",
+    "secrets",
+    "your public storage space.txt",
+    "too many files per directory",
+    "Offending directories: x",
+    "would contain 7 files",
+    "storage limit",
+    "in progress",
+    "an LFS pointer pointed to a file that does not exist",
+    "larger than 10 MiB .gitattributes",
+    "my .gitattributes",
+    "retry this action in 9 hours",
+]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        refusals.missing_lfs_object,
+        refusals.too_big_regular,
+        refusals.binary_regular,
+        refusals.secret,
+        refusals.directory_cap,
+        refusals.entry_not_found,
+        refusals.revision_not_found,
+        lambda name: refusals.binary_regular("a", name),
+        lambda name: Reply.error(400, f"Invalid file change: {name}"),
+        lambda name: Reply.error(400, f"Invalid path: {name}"),
+        lambda name: Reply.error(400, f"Cannot take r/{name}"),
+        lambda name: Reply.error(403, f'You don\'t have the rights to write under "{name}"'),
+        lambda name: Reply.error(409, f"You already created lab/{name}"),
+    ],
+)
+def test_a_name_in_a_refusal_does_not_change_its_class(refusal):
+    plain = classified(refusal("plain"))
+    for name in MISLEADING_NAMES:
+        failure = classified(refusal(name))
+        assert (failure.kind, failure.wait) == (plain.kind, None), name
 
 
 def test_a_signed_url_never_blames_the_token():

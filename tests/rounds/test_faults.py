@@ -108,6 +108,19 @@ def test_content_that_the_hub_says_it_lacks_is_offered_again(hub, pod):
     assert_true_record(hub, machine, MIXED)
 
 
+def test_content_that_the_hub_always_lacks_costs_only_that_file(hub, xet, pod):
+    lacking = refusals.missing_lfs_object("r/a/w.safetensors")
+    refuse(hub, "commit", lacking, None, lambda request: b'"r/a/w.safetensors"' in request.body)
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"1" * 64)
+    sound = texts(3) | {"b/other.bin": tensor(2)}
+    machine = pod(sound | {"a/w.safetensors": tensor(1), "a/unpulled.txt": pointer})
+    result = machine.apply(expect=6)
+    assert named(result, "refused") == ["a/unpulled.txt", "a/w.safetensors"]
+    assert all("LFS pointer" in problem.message for problem in result.problems)
+    assert requests(hub, "lfs-batch")
+    assert_true_record(hub, machine, sound)
+
+
 def test_a_commit_that_is_too_slow_is_cut_down(hub, pod):
     refuse(hub, "commit", Reply.gateway(504), None, lambda request: request.body.count(b"\n") > 12)
     machine = pod(texts(40))
@@ -142,7 +155,8 @@ def test_a_request_that_is_never_answered_is_ended_and_retried(hub, pod, hang, r
     assert_true_record(hub, machine, MIXED)
 
 
-def test_repeated_xet_failures_fall_back_to_lfs(hub, xet, pod):
+def test_repeated_xet_failures_fall_back_to_lfs(hub, xet, pod, monkeypatch):
+    monkeypatch.setattr("uploader.hub.connection.XET_PATIENCE_SECONDS", 0.01)
     refuse(hub, "xet-xorb", Reply.error(500, "no"), None)
     machine = pod(MIXED)
     machine.apply()

@@ -1,16 +1,25 @@
-"""Keeps a worker process at hand, and makes calls through it with deadlines and retries."""
+"""Keeps a worker process at hand, makes calls through it with retries, and chooses between Xet and plain LFS.
+
+Xet is the faster way for large files. The client reads that choice at import, so a change takes a new worker.
+"""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakSet
 
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Window
+from uploader.hub.messages import Exchange, Frame, Moved, Window
 from uploader.hub.process import Worker
 from uploader.hub.retry import Pace, RetryBudget
 from uploader.progress import Progress
 
-_XET_FAILURES_TOLERATED = 1
+# How long Xet may go on failing before plain LFS takes over, and for how long; that doubles each time.
+XET_PATIENCE_SECONDS = 30.0
+XET_PAUSE_SECONDS = 600.0
+_LONGEST_XET_PAUSE_SECONDS = 6 * 3600.0
 
 
 class Connection:
@@ -28,7 +37,19 @@ class Connection:
         self._workers: list[Worker] = []
         self._current: Worker | None = None
         self._api_pace, self._download_pace = Pace(), Pace()
-        self._xet_failures = 0
+        self._has_worked = False
+        self._hosts_heard: deque[str] = deque(maxlen=32)
+        self._is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in (
+            "1",
+            "ON",
+            "YES",
+            "TRUE",
+        )
+        self._xet_workers: WeakSet[Worker] = WeakSet()
+        self._xet_failing_since: float | None = None
+        self._xet_paused_until: float | None = None
+        self._xet_pause = XET_PAUSE_SECONDS
+        self.say = progress.say
         self.worker()
 
     def close(self) -> None:
@@ -42,10 +63,15 @@ class Connection:
             if self._stopped.is_set():
                 raise HubFailure(Kind.STOPPED, "the run was stopped")
             if not (self._current and self._current.is_alive):
-                self._current = Worker(
-                    self._environment, self._stall_timeout, self._progress.moved, self._note_window
-                )
-                self._workers = [*(worker for worker in self._workers if worker.is_alive), self._current]
+                settings = {} if self._xet_paused_until is None else {"HF_HUB_DISABLE_XET": "1"}
+                self._current = Worker(self._environment | settings, self._stall_timeout, self._note)
+                self._workers.append(self._current)
+                if self._is_xet_allowed and not settings:
+                    self._xet_workers.add(self._current)
+            for worker in self._workers:
+                if worker is not self._current and worker.is_alive and worker.is_idle:
+                    worker.end(HubFailure(Kind.TRANSIENT, "another worker has taken over"))
+            self._workers = [worker for worker in self._workers if worker.is_alive]
             return self._current
 
     def new_budget(self, at_most: float | None = None) -> RetryBudget:
@@ -57,10 +83,15 @@ class Connection:
         pace = self._download_pace if name in ("read", "download") else self._api_pace
         try:
             with pace.admit(self.new_budget(), is_brief=worker is None):
-                return (worker or self.worker()).call(name, *arguments)
+                outcome = (worker or self.worker()).call(name, *arguments)
         except HubFailure as failure:
             failure.doing = doing
+            # The set-up is not to blame for a way that has worked before.
+            if failure.host in self._hosts_heard or (failure.kind is Kind.UNREACHABLE and self._has_worked):
+                failure.kind = Kind.TRANSIENT
             raise
+        self._has_worked = True
+        return outcome
 
     def call(
         self,
@@ -69,9 +100,13 @@ class Connection:
         *arguments: object,
         done: Callable[[], object] = lambda: None,
         unless: Kind | None = None,
+        at_most: float | None = None,
     ) -> Any:
-        """Retry a call that is safe to repeat, `unless` it fails so. A change in `done` is progress."""
-        budget, reached = self.new_budget(), done()
+        """Retry a call that is safe to repeat, `unless` it fails so. A change in `done` is progress.
+
+        `at_most` shortens the retry budget.
+        """
+        budget, reached = self.new_budget(at_most), done()
         while True:
             try:
                 return self.once(doing, name, *arguments)
@@ -82,21 +117,46 @@ class Connection:
                     budget.renew()
                 budget.wait_out(failure)
 
-    def note_transfer_failure(self, failure: HubFailure) -> None:
-        """After a stall or repeated failures of Xet, go on over plain LFS, which takes a new process."""
-        self._xet_failures += failure.kind is Kind.XET_FAILED
-        is_hopeless = failure.stood_still or self._xet_failures > _XET_FAILURES_TOLERATED
-        with self._lock:
-            is_disabled = self._environment.get("HF_HUB_DISABLE_XET", "").upper() in (
-                "1",
-                "ON",
-                "YES",
-                "TRUE",
-            )
-            if is_hopeless and not is_disabled:
-                self._environment["HF_HUB_DISABLE_XET"] = "1"
-                self._current = None
-                self._progress.say("large files go over plain LFS from here on, instead of Xet")
+    def uses_xet(self, worker: Worker) -> bool:
+        return worker in self._xet_workers
 
-    def _note_window(self, window: Window) -> None:
-        (self._download_pace if window.is_for_downloads else self._api_pace).note(window)
+    def note_transfer(self, worker: Worker) -> None:
+        if self.uses_xet(worker):
+            self._xet_failing_since, self._xet_pause = None, XET_PAUSE_SECONDS
+
+    def note_transfer_failure(self, worker: Worker, failure: HubFailure) -> None:
+        """Plain LFS takes over after a stall, or while enough of the retry budget is left for it."""
+        if not self.uses_xet(worker):
+            self.resume_xet_if_due()
+        elif failure.stood_still:
+            self.pause_xet()
+        elif failure.kind is Kind.XET_FAILED or (failure.kind is Kind.TRANSIENT and not worker.is_alive):
+            now = time.monotonic()
+            self._xet_failing_since = self._xet_failing_since or now
+            if now - self._xet_failing_since >= min(XET_PATIENCE_SECONDS, self._retry_budget / 4):
+                self.pause_xet()
+
+    def pause_xet(self) -> None:
+        with self._lock:
+            if self._xet_paused_until is not None:
+                return
+            self._xet_paused_until, self._current = time.monotonic() + self._xet_pause, None
+            self._xet_pause = min(2 * self._xet_pause, _LONGEST_XET_PAUSE_SECONDS)
+        self.say("large files go over plain LFS for now, instead of Xet")
+
+    def resume_xet_if_due(self) -> None:
+        """For moments at which no finished transfer waits for its commit: a new worker would repeat it."""
+        with self._lock:
+            if self._xet_paused_until is None or time.monotonic() < self._xet_paused_until:
+                return
+            self._xet_paused_until = self._xet_failing_since = self._current = None
+        self.say("large files go over Xet again")
+
+    def _note(self, news: Frame) -> None:
+        match news:
+            case Moved(size=size):
+                self._progress.moved(size)
+            case Window():
+                (self._download_pace if news.is_for_downloads else self._api_pace).note(news)
+            case Exchange(host=host, status=status) if status and host not in self._hosts_heard:
+                self._hosts_heard.append(host)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally
+from uploader.hub import tree_ids
 from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.hub.messages import Folder, Page
@@ -60,12 +61,23 @@ class Counter:
         entries = [entry for page in pages for entry in page.entries]
         trees = {name_of(entry.path): entry.tree_id for entry in entries if isinstance(entry, Folder)}
         folders = {name: _carried_over(tree, _below(earlier, name)) for name, tree in trees.items()}
+        if not self._may_carry_over(path, folders):
+            folders = {name: Tally(tree) for name, tree in trees.items()}
         changed = sum(not folder.is_exact for folder in folders.values())
         if path and earlier and changed > 2 + max(old.total for old in earlier) // _PAGE_ENTRIES:
             self._list_whole(path, tally, may_descend=False)
             return
         with self._changing():
             tally.files, tally.folders, tally.is_listed = len(entries) - len(trees), folders, True
+
+    def _may_carry_over(self, path: str, folders: dict[str, Tally]) -> bool:
+        by_size = sorted(folders, key=lambda name: folders[name].total)
+        carried = [
+            Folder(join(path, name), folders[name].tree)
+            for name in by_size
+            if folders[name] != Tally(folders[name].tree)
+        ]
+        return not carried or tree_ids.are_real(self._hub, self._repo, self._revision, carried)
 
     def _list_whole(self, path: str, tally: Tally, *, may_descend: bool = True) -> None:
         if tally.cursor and not tally.cursor.lower().startswith(
@@ -111,7 +123,7 @@ def _below(earlier: list[Tally], name: str) -> list[Tally]:
 
 
 def _carried_over(tree: str, earlier: list[Tally]) -> Tally:
-    same = (old for old in earlier if old.tree == tree)
+    same = (old for old in earlier if old.tree == tree and tree_ids.is_well_formed(tree))
     return max(same, key=lambda old: (old.is_exact, old.total), default=Tally(tree))
 
 

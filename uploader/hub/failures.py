@@ -20,6 +20,8 @@ class Kind(Enum):
     CONTENDED = auto()
     XET_FAILED = auto()
     CONTENT_MISSING = auto()
+    UNREACHABLE = auto()  # A proxy or an endpoint that has never answered is more likely mistyped than down.
+    WITHHELD = auto()  # Storage refuses a download. If that lasts, it is CONTENT_GONE.
     # The sender can do something about these.
     TOO_LARGE = auto()
     FILE_CAP = auto()
@@ -32,12 +34,15 @@ class Kind(Enum):
     NO_REPO = auto()
     NO_REVISION = auto()
     NO_ENTRY = auto()
+    NO_ROUTE = auto()
     EXISTS = auto()
     # Lasting.
     TOKEN = auto()
     ACCOUNT = auto()
     ATTRIBUTES = auto()
     OFFLINE = auto()
+    SETUP = auto()
+    CONTENT_GONE = auto()
     LOCAL_WRITE = auto()
     GAVE_UP = auto()
     STOPPED = auto()
@@ -45,7 +50,16 @@ class Kind(Enum):
 
 
 RETRYABLE = frozenset(
-    {Kind.TRANSIENT, Kind.SLOW, Kind.RATE_LIMITED, Kind.CONTENDED, Kind.XET_FAILED, Kind.CONTENT_MISSING}
+    {
+        Kind.TRANSIENT,
+        Kind.SLOW,
+        Kind.RATE_LIMITED,
+        Kind.CONTENDED,
+        Kind.XET_FAILED,
+        Kind.CONTENT_MISSING,
+        Kind.UNREACHABLE,
+        Kind.WITHHELD,
+    }
 )
 NOT_FOUND = frozenset({Kind.NO_REPO, Kind.NO_REVISION, Kind.NO_ENTRY})
 
@@ -74,6 +88,13 @@ _VERDICTS = {
         ExitCode.HUB_REFUSES,
         "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE for uploader.",
     ),
+    Kind.SETUP: ("setup", ExitCode.HUB_REFUSES, _AGAIN),
+    Kind.NO_ROUTE: ("refused", ExitCode.HUB_REFUSES, "Check that HF_ENDPOINT, if it is set, names a Hub."),
+    Kind.CONTENT_GONE: (
+        "not-on-hub",
+        ExitCode.HUB_MISMATCH,
+        "The Hub lists the file, but its storage does not give the content. Keep every copy that you have.",
+    ),
     Kind.NO_REVISION: ("not-on-hub", ExitCode.HUB_MISMATCH, "The repo's history may have been rewritten."),
     Kind.NO_ENTRY: ("not-on-hub", ExitCode.HUB_MISMATCH, "Run `uploader apply` where the file is on disk."),
     Kind.LOCAL_WRITE: (
@@ -84,20 +105,35 @@ _VERDICTS = {
     Kind.BUG: ("bug", ExitCode.BUG, "This is a bug in uploader."),
     **dict.fromkeys((*RETRYABLE, Kind.GAVE_UP, Kind.STOPPED), ("hub-failing", ExitCode.HUB_FAILING, _AGAIN)),
 }
-_REFUSALS = (
-    (r"too many files per directory|offending directories", Kind.DIRECTORY_CAP),
-    (r"would contain [\d,]+ files|contains too many files", Kind.FILE_CAP),
-    (r"public storage", Kind.PUBLIC_STORAGE),
-    (r"storage (limit|quota|patterns)|credit recharge|billing|payment", Kind.ACCOUNT),
-    (r"lfs pointer pointed to a file that does not exist", Kind.CONTENT_MISSING),
-    (r"larger than 10 ?mib.*[\s:]\.gitattributes\b", Kind.ATTRIBUTES),
-    (r"larger than 10 ?mib|binary files|secrets|invalid file change|offending files", Kind.BAD_FILE),
-)
-_NOT_FOUND_CODES = {
+_BY_STATUS = {
+    401: Kind.TOKEN,
+    407: Kind.SETUP,
+    408: Kind.SLOW,
+    412: Kind.CONTENDED,
+    413: Kind.TOO_LARGE,
+    429: Kind.RATE_LIMITED,
+    504: Kind.SLOW,
+}
+_BY_ERROR_CODE = {
     "RepoNotFound": Kind.NO_REPO,
     "RevisionNotFound": Kind.NO_REVISION,
     "EntryNotFound": Kind.NO_ENTRY,
+    "GatedRepo": Kind.TOKEN,
+    "EgressLimitReached": Kind.ACCOUNT,
 }
+# The Hub has no error code for these. Each is several words, so that no name of a repo can spell one.
+_BY_WORDS = (
+    (r"(contains )?too many files per directory", Kind.DIRECTORY_CAP),
+    (r"would contain [\d,]+ files|contains too many files", Kind.FILE_CAP),
+    (r"your public storage|public storage (space|limit|quota)", Kind.PUBLIC_STORAGE),
+    (r"storage (limit|quota|patterns)|credit recharge|payment (method|required)", Kind.ACCOUNT),
+    (r"lfs pointer pointed to a file that does not exist", Kind.CONTENT_MISSING),
+    (r"larger than 10 ?mib|binary files|hugging face secrets|invalid file change", Kind.BAD_FILE),
+)
+_OTHERWISE = {402: Kind.ACCOUNT, 403: Kind.TOKEN, 404: Kind.NO_ROUTE}
+_QUOTED = re.compile(r"""(?<!\w)(".*?"|'.*?')(?!\w)""")
+_FIRST_NAME = re.compile(r"offending (files?|director)|\S*/|\b(?P<noun>paths?|files?): ")
+_NAMES_ATTRIBUTES = re.compile(r"(offending files?:|\)| -)( -)? \.gitattributes( \(ref| - |\.?$)")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 
@@ -105,8 +141,9 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 class HubFailure(Exception):
     """A call to the Hub did not work. `kind` says what can be done about it, and `text` what happened.
 
-    `wait` is what the Hub asked for, and `stood_still` how long a stall lasted, in seconds. `lfs_paths`
-    are the uploads that the Hub wants by LFS.
+    In seconds: `wait` is what the Hub asked for, `stood_still` how long a stall lasted, and `commit_seconds`
+    about how long another writer's commit keeps the repo busy. `lfs_paths` are the uploads that the Hub wants
+    by LFS. `host` is set where its certificate, or the way to it, is at fault.
     """
 
     kind: Kind
@@ -116,6 +153,10 @@ class HubFailure(Exception):
     stood_still: float = 0.0
     lfs_paths: frozenset[str] = frozenset()
     local_errors: dict[str, OSError | FileChanged] = field(default_factory=dict)
+    status: int | None = None
+    host: str = ""
+    had_no_token: bool = False
+    commit_seconds: float = 0.0
 
     def __str__(self) -> str:
         return f"{self.doing}: {self.text}" if self.doing else self.text
@@ -137,38 +178,49 @@ class HubFailure(Exception):
 
 
 def classify(status: int, text: str, headers: Mapping[str, str], *, from_storage: bool = False) -> HubFailure:
-    """`headers` have lower-case names. `from_storage` marks the reply of a signed URL."""
+    """The failure that an HTTP reply stands for: by its status, then its error code, and last its words.
+
+    `headers` have lower-case names. `from_storage` marks the reply of a signed URL, which sees no token.
+    """
     text = " ".join(text.split())
-    kind = _kind(status, text, headers, from_storage)
-    return HubFailure(
-        kind, f"HTTP {status}: {text}" if text else f"HTTP {status}", _wait(status, text, headers)
-    )
+    kind = _kind(status, text.lower(), headers.get("x-error-code", ""), from_storage)
+    shown = f"HTTP {status}: {text}" if text else f"HTTP {status}"
+    return HubFailure(kind, shown, _wait(status, text, headers), status=status)
 
 
-def _kind(status: int, text: str, headers: Mapping[str, str], from_storage: bool) -> Kind:
-    by_status = {
-        408: Kind.SLOW,
-        504: Kind.SLOW,
-        413: Kind.TOO_LARGE,
-        429: Kind.RATE_LIMITED,
-        412: Kind.CONTENDED,
-    }
-    if status in by_status:
-        return by_status[status]
+def _kind(status: int, text: str, error_code: str, from_storage: bool) -> Kind:
+    if from_storage and status == 401:
+        return Kind.TRANSIENT
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
     if status >= 500 or from_storage:
         return Kind.TRANSIENT
-    # The names of offending files must not pass for a cause.
-    cause = re.split(r"(?<=offending files)", text.lower(), maxsplit=1)[0]
-    for pattern, kind in _REFUSALS:
-        if status in (400, 402, 403, 422) and re.search(
-            pattern, text.lower() if kind is Kind.ATTRIBUTES else cause
-        ):
-            return kind
-    if headers.get("x-error-code") in _NOT_FOUND_CODES:
-        return _NOT_FOUND_CODES[headers["x-error-code"]]
+    if error_code in _BY_ERROR_CODE:
+        return _BY_ERROR_CODE[error_code]
+    sentence = _without_names(text)
     if status == 409:
-        return Kind.CONTENDED if "in progress" in cause else Kind.EXISTS
-    return {401: Kind.TOKEN, 402: Kind.ACCOUNT, 403: Kind.TOKEN, 404: Kind.NO_ENTRY}.get(status, Kind.REFUSED)
+        return Kind.CONTENDED if "in progress" in sentence else Kind.EXISTS
+    if status in (400, 402, 403, 422):
+        if "larger than 10" in sentence and _NAMES_ATTRIBUTES.search(text):
+            return Kind.ATTRIBUTES
+        # The cause comes first, and whatever follows it may be a name.
+        said = {
+            found.start(): kind
+            for words, kind in reversed(_BY_WORDS)
+            if (found := re.search(words, sentence))
+        }
+        if said:
+            return said[min(said)]
+        if "offending file" in text:
+            return Kind.BAD_FILE
+    return _OTHERWISE.get(status, Kind.REFUSED)
+
+
+def _without_names(text: str) -> str:
+    """The Hub's own words: what is not in quotes, up to the first path or list of paths."""
+    text = _QUOTED.sub("", text)
+    first_name = _FIRST_NAME.search(text)
+    return text[: first_name.start() + len(first_name["noun"] or "")] if first_name else text
 
 
 def rate_window(headers: Mapping[str, str]) -> Window | None:
@@ -180,9 +232,13 @@ def rate_window(headers: Mapping[str, str]) -> Window | None:
 
 def _wait(status: int, text: str, headers: Mapping[str, str]) -> float | None:
     asked = _retry_after(headers.get("retry-after", "").strip())
-    if asked is None and (
-        told := re.search(
-            r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)", text
+    if (
+        asked is None
+        and status == 429
+        and (
+            told := re.search(
+                r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)", text
+            )
         )
     ):
         asked = (int(told["count"]) if told["count"].isdigit() else 1) * _SECONDS[told["unit"]]

@@ -1,12 +1,13 @@
 """Looks up many paths at one commit in few requests, without ever listing the repo."""
 
 import marshal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import PACK_FOLDER
+from uploader.hub import tree_ids
 from uploader.hub.client import PATHS_PER_REQUEST, Hub
 from uploader.hub.messages import Folder
 from uploader.paths import ancestors, folder_of, join, name_of, with_ancestors
@@ -14,6 +15,9 @@ from uploader.threads import in_parallel
 
 # A directory lists in ten requests at the most, and mostly in far fewer than its names would take.
 _LIST_INSTEAD_ABOVE = 1000
+
+# By a file's name: its size, SHA-256 and git hash, or None if it is not there.
+_Answers = dict[str, tuple[int, str, str] | None]
 
 
 class Lookup:
@@ -73,8 +77,15 @@ class Lookup:
         return any(folder in self._asked and not self.has_folder(folder) for folder in ancestors(path))
 
     def _look_in(self, by_folder: dict[str, list[str]]) -> None:
+        remembered = {folder: answers for folder in by_folder if (answers := self._remembered(folder))}
+        if remembered and not tree_ids.are_real(
+            self._hub, self.repo, self.revision, self._by_size(by_folder)
+        ):
+            remembered = {}
         unknown = {
-            folder: left for folder, paths in by_folder.items() if (left := self._recall(folder, paths))
+            folder: left
+            for folder, paths in by_folder.items()
+            if (left := self._recall(remembered.get(folder, {}), paths))
         }
         wide = [folder for folder, paths in unknown.items() if folder and len(paths) > _LIST_INSTEAD_ABOVE]
         for entries in in_parallel(
@@ -87,14 +98,27 @@ class Lookup:
     def _key(self, folder: str) -> str:
         return f"folder:{marshal.version}:{self._hub.endpoint}/{self.repo.url_path}/{folder}"
 
-    def _recall(self, folder: str, paths: list[str]) -> list[str]:
-        """Take the answers of an earlier look at the same tree, and return the paths that it lacks."""
+    def _remembered(self, folder: str) -> _Answers:
+        """What an earlier look found in the folder, if it had the same id then."""
         stored = self._cache.get(self._key(folder)) if folder else None
         if not stored:
-            return paths
+            return {}
+        answers: _Answers
         tree_id, answers = marshal.loads(stored)
-        if Folder(folder, tree_id) != self.found.get(folder):
-            return paths
+        if not tree_ids.is_well_formed(tree_id or "") or Folder(folder, tree_id) != self.found.get(folder):
+            return {}
+        is_a_checksum = any(tree_id in fields for fields in answers.values() if fields)
+        return {} if is_a_checksum else answers
+
+    def _by_size(self, by_folder: dict[str, list[str]]) -> list[Folder]:
+        """The folders that exist, those first that seem to have the fewest entries."""
+        entries = Counter(map(folder_of, self.found))
+        entries.update({folder: len(paths) for folder, paths in by_folder.items()})
+        folders = [found for found in self.found.values() if isinstance(found, Folder)]
+        return sorted(folders, key=lambda folder: entries[folder.path])
+
+    def _recall(self, answers: _Answers, paths: list[str]) -> list[str]:
+        """Take what is remembered of the paths, and return the others."""
         for path in paths:
             if fields := answers.get(name_of(path)):
                 size, sha256, git = fields

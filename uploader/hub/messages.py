@@ -7,10 +7,11 @@ from uploader.formats.blobs import Blob, Repo
 
 
 class Head(NamedTuple):
-    """A repo's newest commit, and its visibility."""
+    """A repo's newest commit, and its visibility. `id` is its present name, which a rename changes."""
 
     commit: str
     private: bool
+    id: str = ""
 
 
 class Folder(NamedTuple):
@@ -26,13 +27,34 @@ class Page(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Whose token it is. `namespaces` are those, in lower case, in which it may create a repo."""
+    """Whose token it is. Names of users, organizations and repos are in lower case.
+
+    It may create repos in `namespaces`, and sees the private repos of `readable`, which may also name single
+    repos. `restricted` has the organizations whose security policy shuts it out, each with the reasons.
+    """
 
     name: str
     namespaces: frozenset[str]
+    readable: frozenset[str]
+    restricted: dict[str, list[str]]
 
     def may_create(self, repo_id: str) -> bool:
-        return (repo_id.rpartition("/")[0] or self.name).lower() in self.namespaces
+        return self._namespace(repo_id) in self.namespaces
+
+    def could_see(self, repo_id: str) -> bool:
+        return not self.readable.isdisjoint((self._namespace(repo_id), repo_id.lower()))
+
+    def restriction(self, repo_id: str) -> str | None:
+        """Why the token cannot act in the repo's organization, and what to do."""
+        if not (reasons := self.restricted.get(organization := self._namespace(repo_id))):
+            return None
+        return (
+            f"the security policy of {organization} shuts out {self.name}'s token ({', '.join(reasons)}). "
+            "Set HF_TOKEN to a token that meets it, or ask an admin of the organization."
+        )
+
+    def _namespace(self, repo_id: str) -> str:
+        return (repo_id.rpartition("/")[0] or self.name).lower()
 
 
 class CommitRequest(NamedTuple):
@@ -66,6 +88,12 @@ class Ready(NamedTuple):
     client_version: str
 
 
+class Unusable(NamedTuple):
+    """The worker cannot start on this machine. `text` names the setting or package to mend."""
+
+    text: str
+
+
 class Moved(NamedTuple):
     """The worker is not frozen, and has moved `size` bytes over the network since it last said so."""
 
@@ -90,4 +118,4 @@ class Window(NamedTuple):
     seconds: int
 
 
-Frame = Reply | Ready | Moved | Exchange | Window
+Frame = Reply | Ready | Unusable | Moved | Exchange | Window

@@ -4,8 +4,10 @@ import logging
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
 from uploader.hub.messages import Window
@@ -15,8 +17,11 @@ log = logging.getLogger(__name__)
 
 FIRST_WAIT_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 60.0
-# Refused commits count toward the hourly limit of the whole fleet, so these are bounded in number too.
-MOST_TRIES = {Kind.CONTENDED: 12, Kind.CONTENT_MISSING: 4}
+# More tries would not cure these, and refused commits count toward the hourly limit of the whole fleet.
+MOST_TRIES = {Kind.CONTENDED: 12, Kind.CONTENT_MISSING: 4, Kind.UNREACHABLE: 6, Kind.WITHHELD: 4}
+# Writers that collide spread their next tries over this many commits' time: enough for some 16 of them.
+_FIRST_SPREAD_COMMITS = 12
+_SPREAD_GROWTH = 3
 _FEW_REQUESTS_LEFT = 32
 _ROUNDING_SECONDS = 0.5
 _LONGEST_IDLE_TRY_SECONDS = 120.0
@@ -34,7 +39,7 @@ class RetryBudget:
     def renew(self) -> None:
         self._spent = 0.0
         self._resumed_at: float | None = None
-        self._tries: list[Kind] = []
+        self._tries: Counter[Kind] = Counter()
 
     def first_wait(self, failure: HubFailure) -> float | None:
         """About how long `wait_out` would take, if this is the first failure and is to be retried."""
@@ -51,8 +56,8 @@ class RetryBudget:
         )
         self._spent += max(tried_for, failure.stood_still)
         left = self._budget - self._spent
-        self._tries.append(failure.kind)
-        tries = self._tries.count(failure.kind)
+        self._tries[failure.kind] += 1
+        tries = self._tries[failure.kind]
         if failure.wait is not None and failure.wait > left:
             budget = human_duration(self._budget)
             raise _gave_up(
@@ -62,9 +67,10 @@ class RetryBudget:
         if left <= 0:
             raise _gave_up(failure, f"no progress within the retry budget of {human_duration(self._budget)}")
         if tries >= MOST_TRIES.get(failure.kind, tries + 1):
+            if failure.kind is Kind.WITHHELD:
+                raise replace(failure, kind=Kind.CONTENT_GONE)
             raise _gave_up(failure, f"gave up after {tries} tries")
-        backoff = min(FIRST_WAIT_SECONDS * 2 ** min(len(self._tries) - 1, 16), LONGEST_WAIT_SECONDS)
-        seconds = max(failure.wait or 0, min(backoff * random.uniform(0.5, 1), left))
+        seconds = max(failure.wait or 0, self._backoff(failure, left))
         log.debug(
             "retry %d in %.2f s, after %s: %s", tries, seconds, failure.kind.name, one_line(str(failure))
         )
@@ -74,6 +80,14 @@ class RetryBudget:
         )
         self.sleep(seconds)
         self._spent, self._resumed_at = self._spent + seconds, time.monotonic()
+
+    def _backoff(self, failure: HubFailure, left: float) -> float:
+        if failure.kind is Kind.CONTENDED and failure.commit_seconds:
+            commits = _FIRST_SPREAD_COMMITS * _SPREAD_GROWTH ** (self._tries[Kind.CONTENDED] - 1)
+            spread = min(commits * failure.commit_seconds, 4 * LONGEST_WAIT_SECONDS, left / 2)
+            return random.uniform(min(failure.commit_seconds, spread) / 2, spread)
+        longest = min(FIRST_WAIT_SECONDS * 2 ** min(self._tries.total() - 1, 16), LONGEST_WAIT_SECONDS)
+        return min(longest * random.uniform(0.5, 1), left)
 
     def sleep(self, seconds: float) -> None:
         if self._stopped.wait(seconds):
@@ -100,6 +114,11 @@ class Pace:
             if (seconds := self._refilled_at - time.monotonic()) > 0:
                 budget.wait_out(HubFailure(Kind.RATE_LIMITED, "the Hub's request limit is reached", seconds))
             yield
+
+
+def commit_seconds(measured: float) -> float:
+    """How long a commit is taken to keep a repo busy, given how long our last one took, or 0."""
+    return max(measured, 4 * FIRST_WAIT_SECONDS)
 
 
 def _gave_up(failure: HubFailure, why: str) -> HubFailure:

@@ -1,4 +1,8 @@
-"""Downloads files, through packs and parts, and checks every hash."""
+"""Brings recorded files back from the Hub, out of packs and parts too, and checks every hash.
+
+A file is unavailable only if the Hub says so to a caller who could have seen it. Any other failure to look
+is reported as what it is.
+"""
 
 import hashlib
 import os
@@ -25,6 +29,7 @@ R = TypeVar("R")
 
 # Lines this close together cost less in one request than in two.
 _GAP_BYTES = 2**18
+_APPLY = "Run `uploader apply` where the file is on disk."
 
 
 class Unavailable(Exception):
@@ -74,7 +79,7 @@ class Restorer:
         return [*self.restored.problems, *self.restored.unavailable.values()]
 
     def read(self, entry: Entry) -> bytes | None:
-        """None if it is unavailable."""
+        """None if it cannot be had; `restored` then says why."""
 
         def content() -> bytes:
             if entry.span:
@@ -118,7 +123,12 @@ class Restorer:
         for _ in range(2):
             start = 0
             for blob in entry.parts or entry.blobs:
-                self._hub.download(entry.repo, entry.revision, blob, str(local), start)
+                try:
+                    self._hub.download(entry.repo, entry.revision, blob, str(local), start)
+                except HubFailure:
+                    if local.exists() and not local.stat().st_size:
+                        local.unlink()  # It holds nothing to resume from.
+                    raise
                 start += blob.size
                 if os.path.getsize(local) < start:
                     break
@@ -138,19 +148,26 @@ class Restorer:
         except OSError as error:
             message = f"cannot be written ({error}). Mend that, and run the same command again."
             self.restored.problems.append(Problem("local-write", message, ExitCode.DISK, entry.path))
-        except (Unavailable, DamagedPack, HubFailure) as error:
-            if isinstance(error, HubFailure) and error.kind not in (*NOT_FOUND, Kind.REFUSED):
+        except (Unavailable, DamagedPack) as error:
+            self._note_unavailable(entry, f"{error}. {_APPLY}")
+        except HubFailure as failure:
+            if failure.kind is Kind.NO_REPO:
+                self._hub.require_sight(entry.repo)
+            if failure.kind in NOT_FOUND:
+                self._note_unavailable(entry, f"{failure.text}. {_APPLY}")
+            elif failure.kind is Kind.CONTENT_GONE:
+                self.restored.unavailable[entry.path] = failure.problem(entry.path)
+            elif failure.kind in (Kind.REFUSED, Kind.NO_ROUTE):
+                self.restored.problems.append(failure.problem(entry.path))
+            else:
                 raise
-            cause = error.text if isinstance(error, HubFailure) else error
-            message = (
-                f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as "
-                f"recorded: {cause}. "
-                "Run `uploader apply` where the file is on disk."
-            )
-            self.restored.unavailable[entry.path] = Problem(
-                "not-on-hub", message, ExitCode.HUB_MISMATCH, entry.path
-            )
         return None
+
+    def _note_unavailable(self, entry: Entry, why: str) -> None:
+        message = f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as recorded: {why}"
+        self.restored.unavailable[entry.path] = Problem(
+            "not-on-hub", message, ExitCode.HUB_MISMATCH, entry.path
+        )
 
 
 def _member(entry: Entry, line: bytes) -> bytes:

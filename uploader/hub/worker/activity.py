@@ -35,8 +35,11 @@ def report_activity(report: Callable[[int], None]) -> None:
 
 
 def _socket_bytes() -> dict[str, int]:
-    """Empty where there is no /proc; processor time then has to serve."""
-    descriptors = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
+    """Empty where /proc cannot be read; processor time then has to serve."""
+    try:
+        descriptors = os.listdir("/proc/self/fd")
+    except OSError:
+        return {}
     return dict(filter(None, map(_socket_counter, descriptors)))
 
 

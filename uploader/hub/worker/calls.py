@@ -11,22 +11,26 @@ from urllib.parse import quote, urlsplit
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Folder, Head, Identity, Page
+from uploader.hub.worker.machine import proxies_for
 from uploader.hub.worker.transport import ENDPOINT, headers, session, streamed
+
+# Storage refuses to give a very large file in one piece.
+_RANGE_BYTES = 2**32
 
 
 def head(repo: Repo) -> Head:
-    info = session().get(_api(repo), params={"expand": ["sha", "private"]}, headers=headers()).json()
+    info = _json(session().get(_api(repo), params={"expand": ["sha", "private"]}, headers=headers()), dict)
     if not info.get("sha") or info.get("private") is None:
-        raise HubFailure(Kind.TRANSIENT, "the reply names no commit or no visibility")
-    return Head(info["sha"], info["private"])
+        raise _not_a_hub("names no commit or no visibility")
+    return Head(info["sha"], info["private"], info.get("id") or repo.id)
 
 
 def paths_info(repo: Repo, revision: str, paths: list[str]) -> list[Blob | Folder]:
     return [_entry(row) for row in _paths_info(repo, revision, paths, expand=False)]
 
 
-def last_commits(repo: Repo, revision: str, paths: list[str]) -> dict[str, str]:
-    rows = _paths_info(repo, revision, paths, expand=True)
+def last_commits(repo: Repo, revision: str, paths: list[str], timeout: float) -> dict[str, str]:
+    rows = _paths_info(repo, revision, paths, expand=True, timeout=timeout)
     return {row["path"]: row["lastCommit"]["id"] for row in rows if row.get("lastCommit")}
 
 
@@ -34,7 +38,7 @@ def page(repo: Repo, revision: str, folder: str, recursive: bool, cursor: str | 
     folder_path = f"/{quote(folder, safe='')}" if folder else ""
     first = f"{_api(repo)}/tree/{revision}{folder_path}?recursive={recursive}&expand=False"
     response = session().get(ENDPOINT + cursor if cursor else first, headers=headers())
-    entries = [_entry(row) for row in response.json()]
+    entries = [_entry(row) for row in _json(response, list)]
     following = urlsplit(response.links.get("next", {}).get("url", ""))
     # Without its host, the cursor can lead the token nowhere else.
     path = following.path[following.path.find("/api/") :]
@@ -42,7 +46,9 @@ def page(repo: Repo, revision: str, folder: str, recursive: bool, cursor: str | 
 
 
 def read(repo: Repo, revision: str, path: str, span: tuple[int, int] | None) -> bytes:
-    offset, length = span or (0, None)
+    if span is None:
+        return b"".join(_to_the_end(repo, revision, path, 0))
+    offset, length = span
     return b"".join(_body(repo, revision, path, offset, length))
 
 
@@ -52,9 +58,12 @@ def download(repo: Repo, revision: str, blob: Blob, local: str, start: int) -> N
         with open(
             os.open(local, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666), "ab"
         ) as file:
-            done = os.fstat(file.fileno()).st_size - start
-            if done < blob.size:
-                file.writelines(_body(repo, revision, blob.path, done, None, most=blob.size - done + 1))
+            if (done := file.tell() - start) >= blob.size:
+                return
+            for piece in _to_the_end(repo, revision, blob.path, done, is_large=blob.size > _RANGE_BYTES):
+                file.write(piece)
+                if file.tell() - start > blob.size:
+                    return  # It is longer than it should be, which the caller finds.
     except OSError as error:
         if error.errno is None or isinstance(error, ConnectionError | TimeoutError):
             raise
@@ -64,19 +73,30 @@ def download(repo: Repo, revision: str, blob: Blob, local: str, start: int) -> N
 
 
 def identity() -> Identity:
-    found: dict[str, Any] = session().get(f"{ENDPOINT}/api/whoami-v2", headers=headers()).json()
-    token = found.get("auth", {}).get("accessToken", {})
-    writers = ("admin", "write", "contributor")
-    names = {
-        found["name"],
-        *(org["name"] for org in found.get("orgs", ()) if org.get("roleInOrg", "write") in writers),
+    found = _json(session().get(f"{ENDPOINT}/api/whoami-v2", headers=headers()), dict)
+    if "name" not in found:
+        raise _not_a_hub("names no user")
+    orgs = {org["name"].lower(): org for org in found.get("orgs") or ()}
+    restricted = {
+        name: org["securityRestrictions"] for name, org in orgs.items() if org.get("securityRestrictions")
     }
+    readable = {found["name"].lower(), *orgs} - restricted.keys()
+    writers = ("admin", "write", "contributor")
+    writable = {name for name in readable if orgs.get(name, {}).get("roleInOrg", "write") in writers}
+    token = found.get("auth", {}).get("accessToken", {})
     if token.get("role") == "read":
-        names = set()
+        writable = set()
     elif token.get("role") == "fineGrained":
-        scoped = token.get("fineGrained", {}).get("scoped", ())
-        names &= {scope["entity"].get("name") for scope in scoped if "repo.write" in scope["permissions"]}
-    return Identity(found["name"], frozenset(name.lower() for name in names))
+        writable &= _scoped(token, "repo.write")
+        in_scope = _scoped(token, "repo.write") | _scoped(token, "repo.content.read")
+        readable = {name for name in in_scope if name.partition("/")[0] not in restricted}
+    return Identity(found["name"], frozenset(writable), frozenset(readable), restricted)
+
+
+def _scoped(token: dict[str, Any], permission: str) -> set[str]:
+    """The users, organizations and repos for which a fine-grained token has a permission."""
+    scopes = token.get("fineGrained", {}).get("scoped", ())
+    return {scope["entity"].get("name", "").lower() for scope in scopes if permission in scope["permissions"]}
 
 
 def check_write_access(repo: Repo) -> None:
@@ -84,18 +104,51 @@ def check_write_access(repo: Repo) -> None:
     session().get(f"{_api(repo)}/auth-check/write", headers=headers())
 
 
+def create_repo(repo: Repo, private: bool) -> None:
+    """With `private`, as the 0.36 client asks. Later ones send `visibility`, which some Hubs ignore."""
+    session().post(
+        f"{ENDPOINT}/api/repos/create", json=_naming(repo) | {"private": private}, headers=headers()
+    )
+
+
+def delete_repo(repo: Repo) -> None:
+    session().request("DELETE", f"{ENDPOINT}/api/repos/delete", json=_naming(repo), headers=headers())
+
+
+def _naming(repo: Repo) -> dict[str, object]:
+    organization, _, name = repo.id.rpartition("/")
+    return {"name": name, "organization": organization or None, "type": repo.type}
+
+
 def _api(repo: Repo) -> str:
     return f"{ENDPOINT}/api/{repo.type}s/{repo.id}"
 
 
-def _paths_info(repo: Repo, revision: str, paths: list[str], *, expand: bool) -> Any:
-    form = {"paths": paths, "expand": expand}
-    return session().post(f"{_api(repo)}/paths-info/{revision}", data=form, headers=headers()).json()
+def _paths_info(
+    repo: Repo, revision: str, paths: list[str], *, expand: bool, timeout: float | None = None
+) -> Any:
+    url, form = f"{_api(repo)}/paths-info/{revision}", {"paths": paths, "expand": expand}
+    return _json(session().post(url, data=form, headers=headers(), timeout=timeout), list)
+
+
+def _json(response: Any, shape: type) -> Any:
+    try:
+        document = response.json()
+    except ValueError as error:
+        raise _not_a_hub("is not JSON") from error
+    if not isinstance(document, shape):
+        raise _not_a_hub("has another shape")
+    return document
+
+
+def _not_a_hub(how: str) -> HubFailure:
+    settings = " or ".join(["HF_ENDPOINT", *proxies_for(ENDPOINT)])
+    return HubFailure(Kind.UNREACHABLE, f"the reply is not a Hub's: it {how}. Check {settings}")
 
 
 def _entry(row: dict[str, Any]) -> Blob | Folder:
     if row["type"] != "file":
-        return Folder(row["path"], row["oid"])
+        return Folder(row["path"], row.get("oid") or "")
     # An LFS file's git hash is that of its pointer.
     lfs = row.get("lfs")
     return (
@@ -105,19 +158,41 @@ def _entry(row: dict[str, Any]) -> Blob | Folder:
     )
 
 
-def _body(
-    repo: Repo, revision: str, path: str, offset: int, length: int | None, most: int | None = None
+def _to_the_end(
+    repo: Repo, revision: str, path: str, offset: int, *, is_large: bool = False
 ) -> Iterator[bytes]:
+    """In one request, which may come compressed; or in bounded ranges, where storage insists on them."""
+    if not is_large:
+        try:
+            yield from _body(repo, revision, path, offset, None)
+            return
+        except HubFailure as failure:
+            if failure.status != 400:
+                raise
+    while True:
+        end = offset + _RANGE_BYTES
+        for piece in _body(repo, revision, path, offset, _RANGE_BYTES):
+            offset += len(piece)
+            yield piece
+        if offset < end:
+            return
+
+
+def _body(repo: Repo, revision: str, path: str, offset: int, length: int | None) -> Iterator[bytes]:
     wanted = {}
     if offset or length:
         last = offset + length - 1 if length else ""
         wanted = {"Range": f"bytes={offset}-{last}", "Accept-Encoding": "identity"}
     url = f"{ENDPOINT}/{repo.url_path}/resolve/{revision}/{quote(path)}"
-    with streamed(url, headers() | wanted) as (status, pieces):
-        # A server may ignore the range and send everything.
-        skip, left = (0 if status == 206 else offset), length or most
-        for piece in pieces:
-            kept, skip = piece[skip:][:left], max(0, skip - len(piece))
-            yield kept
-            if left is not None and not (left := left - len(kept)) and status != 206:
-                return
+    try:
+        with streamed(url, headers() | wanted) as (status, pieces):
+            # A server may ignore the range and send everything.
+            skip, left = (0 if status == 206 else offset), length
+            for piece in pieces:
+                kept, skip = piece[skip:][:left], max(0, skip - len(piece))
+                yield kept
+                if left is not None and not (left := left - len(kept)) and status != 206:
+                    return
+    except HubFailure as failure:
+        if failure.status != 416:  # The file ends before the range: the caller finds it too short.
+            raise

@@ -19,6 +19,7 @@ from uploader.disk.walk import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
 from uploader.hub.messages import CommitRequest
+from uploader.hub.worker.machine import describe
 from uploader.hub.worker.transport import (
     ENDPOINT,
     HOLD_HEADER,
@@ -31,10 +32,9 @@ from uploader.hub.worker.transport import (
 )
 from uploader.threads import spawn
 
-api = HfApi(library_name="uploader")
-
 # Without this, a .gitignore on the Hub makes the client drop files in silence.
 _IGNORE_NOTHING = "# none\n"
+_MOST_TRANSFERS_REMEMBERED = 4 * limits.COMMIT_OPERATIONS
 
 
 class _InMemoryAdd(CommitOperationAdd):
@@ -53,6 +53,7 @@ class _Addition:
     upload: Upload
     operation: CommitOperationAdd
     stamp: bytes | None = None
+    was_transferred: bool = False
 
 
 @dataclass
@@ -75,14 +76,11 @@ def load() -> None:
     """Being called is what imports this module."""
 
 
-def create_repo(repo: Repo, private: bool) -> None:
-    api.create_repo(repo.id, repo_type=repo.type, private=private)
-
-
 def prepare(ticket: int, draft: CommitRequest) -> frozenset[str]:
     """Transfer the LFS files and encode the commit. Returns the paths that go by LFS."""
+    headers()  # It names a token that cannot be used, which the client would only trip over.
     additions = _additions(draft)
-    lfs_paths = {a.upload.blob.path for a in additions if (draft.repo, a.upload.blob) in _transferred}
+    lfs_paths = {addition.upload.blob.path for addition in additions if addition.was_transferred}
     this_thread.lfs_paths = lfs_paths
     try:
         _transfer(draft.repo, additions, lfs_paths)
@@ -107,9 +105,9 @@ def send(ticket: int) -> str:
 
 
 def drop(ticket: int) -> None:
-    paused = _paused.pop(ticket)
-    paused.is_dropped = True
-    paused.released.set()
+    if paused := _paused.pop(ticket, None):
+        paused.is_dropped = True
+        paused.released.set()
 
 
 def _additions(draft: CommitRequest) -> list[_Addition]:
@@ -117,7 +115,7 @@ def _additions(draft: CommitRequest) -> list[_Addition]:
     for upload in draft.uploads:
         try:
             known = _transferred.get((draft.repo, upload.blob))
-            additions.append(_Addition(upload, known) if known else _addition(upload))
+            additions.append(_Addition(upload, known, was_transferred=True) if known else _addition(upload))
         except SourceChanged as changed:
             errors.update(changed.errors)
     if errors:
@@ -144,7 +142,7 @@ def _addition(upload: Upload) -> _Addition:
 def _transfer(repo: Repo, additions: list[_Addition], lfs_paths: set[str]) -> None:
     operations = [addition.operation for addition in additions]
     try:
-        api.preupload_lfs_files(
+        HfApi(library_name="uploader").preupload_lfs_files(
             repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
         )
     except Exception as error:
@@ -155,6 +153,8 @@ def _transfer(repo: Repo, additions: list[_Addition], lfs_paths: set[str]) -> No
     for addition in additions:
         if addition.stamp and addition.upload.blob.path in lfs_paths:
             _transferred[repo, addition.upload.blob] = addition.operation
+    for oldest in list(_transferred)[:-_MOST_TRANSFERS_REMEMBERED]:
+        _transferred.pop(oldest, None)
 
 
 def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseException:
@@ -178,7 +178,7 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
     except HubFailure as refusal:
         if refusal.kind is Kind.RATE_LIMITED or refusal.kind not in RETRYABLE:
             return refusal
-    return HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({error})")
+    return HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})")
 
 
 def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> None:

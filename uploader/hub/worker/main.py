@@ -1,40 +1,34 @@
-"""Serves calls from the parent: pickles on standard input and output, a thread for each call."""
+"""Serves the parent's calls, each on a thread of its own. Whatever happens, every call gets a reply."""
 
 import gc
 import os
 import pickle
-import sys
+import socket
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Call, Frame, Moved, Ready, Reply
-from uploader.hub.worker import calls, transport
+from uploader.hub.messages import Call, Frame, Moved, Ready, Reply, Unusable
+from uploader.hub.worker import machine
 from uploader.hub.worker.activity import report_activity
+from uploader.text import redact
 
 
-def _find(name: str) -> Callable[..., object]:
-    """Commits need the rest of the client, which a run that only reads never waits for."""
-    call: Callable[..., object] = getattr(calls, name, None) or getattr(
-        import_module("uploader.hub.worker.commits"), name
-    )
-    return call
-
-
-def serve() -> None:
-    # Whatever a library prints must not end up among the replies.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def serve(calls_descriptor: int, frames_descriptor: int) -> None:
+    """Both are pipes of pickles. Unlike standard output, nothing else in the process knows of them."""
+    calls, frames = os.fdopen(calls_descriptor, "rb"), os.fdopen(frames_descriptor, "wb")
     lock = threading.Lock()
 
-    def tell(message: Frame) -> None:
-        frame = pickle.dumps(message)
+    def tell(frame: Frame) -> None:
+        encoded = pickle.dumps(frame)
         with lock:
             try:
-                replies.write(frame)
-                replies.flush()
+                frames.write(encoded)
+                frames.flush()
             except BrokenPipeError:
                 os._exit(0)
 
@@ -46,16 +40,39 @@ def serve() -> None:
             failure.text = transport.without_secrets(failure.text)
             tell(Reply(call.number, failure))
 
-    transport.install(tell)
+    # What a host's sitecustomize may have set: warnings as errors, and a timeout for every socket.
+    warnings.simplefilter("ignore")
+    socket.setdefaulttimeout(None)
+    try:
+        machine.check_endpoint()
+        transport = _load("transport")
+        transport.install(tell)
+    except HubFailure as failure:
+        tell(Unusable(redact(failure.text)))
+        os._exit(1)
     threading.Thread(target=report_activity, args=(lambda size: tell(Moved(size)),), daemon=True).start()
     # Collection was off for the imports, which it would only have slowed.
     gc.freeze()
     gc.enable()
     tell(Ready(transport.CLIENT_VERSION))
-    while True:
-        try:
-            call = pickle.load(sys.stdin.buffer)
-        except (EOFError, pickle.UnpicklingError):
-            os._exit(0)  # The parent is gone, and a transfer must not outlive it.
-        threading.Thread(target=answer, args=(call,), daemon=True).start()
-        del call
+    try:
+        while True:
+            threading.Thread(target=answer, args=(pickle.load(calls),), daemon=True).start()
+    except (EOFError, pickle.UnpicklingError):
+        os._exit(0)  # The parent is gone, and a transfer must not outlive it.
+    except BaseException:  # noqa: BLE001 - the end of the process fails every call, with this as its text
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _find(name: str) -> Callable[..., object]:
+    """Commits need the rest of the client, which a run that only reads never waits for."""
+    call: Callable[..., object] = getattr(_load("calls"), name, None) or getattr(_load("commits"), name)
+    return call
+
+
+def _load(name: str) -> ModuleType:
+    try:
+        return import_module(f"uploader.hub.worker.{name}")
+    except Exception as error:
+        raise machine.unloadable_client(error) from error

@@ -1,25 +1,30 @@
 """Puts itself between the client and the network, by wrapping the `send` of the client's HTTP session.
 
 Every request is reported to the parent. A failure is raised at once as a `HubFailure`, so that the client
-never retries or sleeps. A request that belongs to a prepared commit waits here until the parent releases it.
+never retries or sleeps; only a part of a large file is sent again here, to save the parts before it.
+A request that belongs to a prepared commit waits here until the parent releases it.
 """
 
+import io
 import json
+import os
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 import huggingface_hub
-from huggingface_hub import constants, get_session, get_token
-from huggingface_hub.errors import LocalTokenNotFoundError, OfflineModeIsEnabled
+from huggingface_hub import constants, get_session
+from huggingface_hub.errors import OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from uploader.hub.failures import HubFailure, Kind, classify, rate_window
+from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify, rate_window
 from uploader.hub.messages import Exchange, Frame
+from uploader.hub.worker import machine
 from uploader.text import redact
 
 ENDPOINT: str = constants.ENDPOINT.rstrip("/")
@@ -28,7 +33,8 @@ CLIENT_VERSION: str = huggingface_hub.__version__
 HOLD_HEADER = "x-uploader-hold"
 NO_TOKEN_YET = "held-until-released"
 
-_NETWORK_LIBRARIES = ("requests", "urllib3", "httpx", "httpcore", "h11", "http", "ssl")
+_HUB_PATH = re.compile(r"/api/|(/datasets)?(/[^/]+){1,2}/resolve/|.*\.git/info/lfs/objects/batch$")
+_PART_WAITS_SECONDS = (0.2, 1.0, 3.0, 6.0)
 _HARMLESS_POST = re.compile(r"/preupload/main$|/api/validate-yaml$")
 _LONGEST_TEXT = 200_000
 
@@ -46,10 +52,15 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
+# Recent tokens, to be kept out of messages. A login is renewed from time to time.
+_tokens: deque[str] = deque(maxlen=4)
 
 
 def install(tell: Tell) -> None:
-    default = session()
+    try:
+        default = session()
+    except Exception as error:
+        raise machine.unusable_session(error) from error
     if not hasattr(default, "adapters"):
         _wrap(default, tell)
         return
@@ -66,7 +77,7 @@ def install(tell: Tell) -> None:
 
 def _wrap(http: Any, tell: Tell) -> Any:
     """Every request of either library passes through its session's `send`."""
-    send = http.send
+    send, make_request = http.send, http.request
 
     def watched_send(request: Any, **options: Any) -> Any:
         if this_thread.is_sending:
@@ -77,21 +88,47 @@ def _wrap(http: Any, tell: Tell) -> Any:
             response = send(request, **options)
         except Exception as error:
             tell(_exchange(request, None, began))
-            failure = as_failure(error) or HubFailure(Kind.TRANSIENT, _describe(error))
-            if failure.kind is Kind.TRANSIENT:
-                failure.text = f"no answer from {urlsplit(str(request.url)).hostname} ({failure.text})"
-            raise failure from error
+            if isinstance(error, OfflineModeIsEnabled):
+                raise HubFailure(Kind.OFFLINE, "the client is in offline mode") from error
+            raise machine.no_answer(error, _last_url(error, request)) from error
         finally:
             this_thread.is_sending = False
         for hop in (*response.history, response):
             tell(_exchange(hop.request, hop.status_code, began))
             if hop.status_code < 400 and (window := rate_window(hop.headers)):
                 tell(window)
-        _inspect(response, urlsplit(str(request.url)).path)
+        _inspect(request, response)
         return response
 
-    http.send = watched_send
+    def patient_request(method: str, url: str, **options: Any) -> Any:
+        # The client reads a part through a window on the file, and ends with the list of the parts.
+        body = options.get("data", options.get("content"))
+        part: Any = body if hasattr(body, "seek") and not isinstance(body, io.IOBase) else None
+        is_multipart = part is not None or "parts" in (options.get("json") or ())
+        for wait in _PART_WAITS_SECONDS if is_multipart else ():
+            try:
+                return make_request(method, url, **options)
+            except HubFailure as failure:
+                if not _is_passing(failure) or (failure.wait or 0) > max(_PART_WAITS_SECONDS):
+                    raise
+                time.sleep(max(wait, failure.wait or 0))
+            if part is not None:
+                part.seek(0)
+        return make_request(method, url, **options)
+
+    http.send, http.request = watched_send, patient_request
     return http
+
+
+def _is_passing(failure: HubFailure) -> bool:
+    """Whether the same signed URL may work in a moment. S3 answers 400 to a body that came too slowly."""
+    return failure.kind in RETRYABLE and failure.status not in (401, 403, 404)
+
+
+def _last_url(error: Exception, request: Any) -> str:
+    """After a redirect, it is another host that did not answer."""
+    failed = getattr(error, "request", None) if machine.is_from_network(error) else None
+    return str((failed or request).url)
 
 
 def _hold(request: Any) -> None:
@@ -111,13 +148,31 @@ def _hold(request: Any) -> None:
 
 
 def _exchange(request: Any, status: int | None, began: float) -> Exchange:
-    url = urlsplit(str(request.url))
-    host = url.netloc.rpartition("@")[2]
-    return Exchange(request.method, host, redact(url.path), status, time.monotonic() - began)
+    url = str(request.url)
+    path = without_secrets(urlsplit(url).path)
+    return Exchange(request.method, machine.host_of(url), path, status, time.monotonic() - began)
 
 
 def headers() -> dict[str, str]:
-    return build_hf_headers(library_name="uploader")
+    """The client's headers, with the token if there is one."""
+    try:
+        built = build_hf_headers(library_name="uploader")
+    except Exception as error:
+        text = f"{_token_source()} cannot be read ({machine.describe(error)})"
+        raise as_failure(error) or HubFailure(Kind.TOKEN, text) from error
+    token = built.get("authorization", "").removeprefix("Bearer ")
+    if not re.fullmatch(r"[!-~]*", token):
+        raise HubFailure(Kind.TOKEN, f"{_token_source()} holds a character that no token has")
+    if len(token) >= 8 and token not in _tokens:
+        _tokens.append(token)
+    return built
+
+
+def _token_source() -> str:
+    for name in ("HF_OIDC_RESOURCE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        if os.environ.get(name, "").strip():
+            return f"the token from {name}"
+    return f"the stored login ({constants.HF_TOKEN_PATH})"
 
 
 def session() -> Any:
@@ -143,63 +198,89 @@ def as_failure(error: BaseException) -> HubFailure | None:
             return cause
         if isinstance(cause, OfflineModeIsEnabled):
             return HubFailure(Kind.OFFLINE, "the client is in offline mode")
-        if isinstance(cause, LocalTokenNotFoundError):
-            return HubFailure(Kind.TOKEN, "there is no token")
-        if type(cause).__name__ in ("LocalProtocolError", "InvalidHeader") and "bearer" in str(cause).lower():
-            return HubFailure(Kind.TOKEN, "the token holds a character that no token has")
-        if type(cause).__name__ in ("UnsupportedProtocol", "MissingSchema", "InvalidSchema", "InvalidURL"):
-            return HubFailure(Kind.REFUSED, f"HF_ENDPOINT is not a URL ({cause})")
-        from_network = type(cause).__module__.startswith(_NETWORK_LIBRARIES)
-        if from_network or isinstance(cause, ConnectionError | TimeoutError | json.JSONDecodeError):
-            return HubFailure(Kind.TRANSIENT, _describe(cause))
+        if isinstance(cause, ImportError):
+            return machine.unloadable_client(cause)
+        if machine.is_from_network(cause) or isinstance(cause, json.JSONDecodeError):
+            return HubFailure(Kind.TRANSIENT, machine.describe(cause))
         cause = cause.__cause__
     return None
 
 
 def without_secrets(text: str) -> str:
-    token = get_token()
-    return redact(text.replace(token, "***") if token and len(token) >= 8 else text)
+    for token in list(_tokens):
+        text = text.replace(token, "***")
+    return redact(text)
 
 
-def _describe(error: BaseException) -> str:
-    """requests quotes the URL without its host, and its query may be signed."""
-    return re.sub(r"\?\S+=\S+", "", f"{type(error).__name__}: {error}")
-
-
-def _inspect(response: Any, path: str) -> None:
-    headers = {name.lower(): value for name, value in response.headers.items()}
+def _inspect(request: Any, response: Any) -> None:
     if response.status_code >= 400:
-        final = urlsplit(str(response.url)).path
-        from_hub = "/api/" in final or "/resolve/" in final or final.endswith("/batch")
-        from_storage = not from_hub or response.request.method == "PUT"
-        failure = classify(
-            response.status_code, _error_text(response, headers), headers, from_storage=from_storage
-        )
-        if path.endswith("/validate-yaml") and failure.kind is Kind.REFUSED:
-            failure = HubFailure(Kind.BAD_FILE, f"invalid front matter in README.md ({failure.text})")
-        raise failure
-    if this_thread.lfs_paths is not None and path.endswith("/preupload/main"):
-        this_thread.lfs_paths.update(
-            file["path"] for file in response.json()["files"] if file["uploadMode"] == "lfs"
-        )
+        raise _refusal(request, response)
+    if this_thread.lfs_paths is not None and urlsplit(str(request.url)).path.endswith("/preupload/main"):
+        files = response.json()["files"]
+        this_thread.lfs_paths.update(file["path"] for file in files if file["uploadMode"] == "lfs")
 
 
-def _error_text(response: Any, headers: dict[str, str]) -> str:
+def _refusal(request: Any, response: Any) -> HubFailure:
+    """`request` is the first of its redirects, and `response` the last."""
+    url, status = str(response.url), response.status_code
+    path = urlsplit(url).path.removeprefix(urlsplit(ENDPOINT).path)
+    from_storage = request.method == "PUT" or not _HUB_PATH.match(path)
+    reply_headers = {name.lower(): value for name, value in response.headers.items()}
+    failure = classify(status, _error_text(response, reply_headers), reply_headers, from_storage=from_storage)
+
+    is_download = from_storage and request.method == "GET"
+    proxies = " or ".join(machine.proxies_for(url)) if status in (403, 407) else ""
+    if status == 407 or (proxies and "html" in reply_headers.get("content-type", "")):
+        # A proxy's page of refusal looks like that of storage, so it shows no file to be lost.
+        failure.kind = Kind.REFUSED if is_download else Kind.SETUP
+        failure.text += (
+            f" from {machine.host_of(url)} or a proxy on the way. Check {proxies or 'HTTPS_PROXY'}"
+        )
+    elif is_download and status in (403, 404, 410):
+        failure.kind = Kind.WITHHELD
+    elif path.endswith("/validate-yaml") and failure.kind is Kind.REFUSED:
+        failure = HubFailure(Kind.BAD_FILE, f"invalid front matter in README.md ({failure.text})")
+    elif failure.kind in (Kind.TOKEN, Kind.NO_REPO):
+        _name_the_token(failure, request, response.request)
+    return failure
+
+
+def _name_the_token(failure: HubFailure, first: Any, last: Any) -> None:
+    """To a request with no token, "no such repo" says nothing about the repo."""
+    if "authorization" in last.headers:
+        if failure.kind is Kind.TOKEN:
+            failure.text += f" (with {_token_source()})"
+        return
+    failure.kind = Kind.TOKEN
+    if "authorization" in first.headers:
+        host = machine.host_of(str(last.url))
+        failure.text += f" (HF_ENDPOINT redirects to {host}, and the token does not follow)"
+        return
+    failure.had_no_token = True
+    is_withheld = constants.HF_HUB_DISABLE_IMPLICIT_TOKEN
+    failure.text += (
+        " (HF_HUB_DISABLE_IMPLICIT_TOKEN keeps any token back)" if is_withheld else " (with no token)"
+    )
+
+
+def _error_text(response: Any, reply_headers: dict[str, str]) -> str:
     """The header may be cut short, and a gateway's HTML page says nothing."""
     body = response.read() if hasattr(response, "read") else response.content
     response.close()
-    texts = [headers.get("x-error-message", "")]
+    texts = [reply_headers.get("x-error-message", "")]
     try:
-        document = json.loads(body)
-        found = [
-            document.get("error"),
-            document.get("message"),
-            *(e["message"] for e in document.get("errors", ())),
-        ]
-        texts += [" ".join(text) if isinstance(text, list) else text for text in found if text]
-    except (ValueError, TypeError, KeyError, AttributeError):
+        texts += _messages(json.loads(body))
+    except ValueError:
         texts.append("" if body.lstrip().startswith(b"<") else body.decode(errors="replace"))
-    folded = list(dict.fromkeys(" ".join(str(text).split()) for text in texts))
-    return " ".join(text for text in folded if not any(text != other and text in other for other in folded))[
-        :_LONGEST_TEXT
-    ]
+    folded = list(dict.fromkeys(" ".join(text.split()) for text in texts))
+    whole = [text for text in folded if not any(text != other and text in other for other in folded)]
+    return " ".join(whole)[:_LONGEST_TEXT]
+
+
+def _messages(value: object) -> list[str]:
+    """The texts in an error's JSON, under the keys that Hubs and their frameworks use."""
+    if isinstance(value, dict):
+        return _messages([value.get(key) for key in ("error", "message", "errors", "detail", "msg")])
+    if isinstance(value, list):
+        return [text for item in value for text in _messages(item)]
+    return [value] if isinstance(value, str) else []
