@@ -2,6 +2,8 @@ import pytest
 
 from uploader.authoring.lint import lint
 
+SEEDED = {"params": "{seed: }", "round": '"r{seed}"'}
+
 
 def artifacts(*rules):
     return "[" + ", ".join(f"{{name: a{index}, {keys}}}" for index, keys in enumerate(rules)) + "]"
@@ -41,18 +43,38 @@ def discard(files):
         ("no-effect", {"artifacts": artifacts('files: "*/adapter/", each: {dir: "*/merged", has: x}')}),
         ("no-effect", {"artifacts": artifacts('files: a/, keep_last: {dir: "ckpt-*", count: 2}')}),
         ("no-effect", {"artifacts": artifacts("files: a/, keep_last: {dir: a/ckpt, count: 2}")}),
+        ("no-effect", {"artifacts": artifacts('files: a/, strip: "b/{c}", prefix: "{c}"')}),
+        ("no-effect", {"root": "{a: x, b: y}", "artifacts": artifacts('files: [a/, "*.json"]')}),
+        ("always-uploaded", {"in_git": '[{files: "raw_completions/*.json"}]'}),
+        ("shadowed", {"in_git": "[{files: a/}]", "artifacts": artifacts('files: "a/*.png"')}),
+        ("shadowed", {"in_git": "[{files: a/b/}]", "ignore": ignore("files: a/")}),
+        ("shadowed", SEEDED | {"artifacts": artifacts('files: "s*/"', 'files: "s{seed}/x"')}),
+        ("parameter-not-in-round", {"params": "{seed: 1}"}),
+        ("unexpanded", {"round": "r$SEED"}),
+        ("unexpanded", {"artifacts": artifacts("files: a, prefix: x/$SEED")}),
+        ("unexpanded", {"artifacts": artifacts('files: "*/x", strip: "{cell}"')}),
         ("count-too-low", {"artifacts": artifacts(keeping_two_of("a/c*"))}),
         ("count-too-low", {"artifacts": artifacts('files: "*", expect: "s{1..3}", count: 2')}),
     ],
 )
 def test_warns(load, kind, keys):
-    assert {(finding.kind, finding.is_warning) for finding in lint(load(**keys))} == {(kind, True)}
+    findings = lint(load(allow_unset=True, **keys))
+    assert {(finding.kind, finding.is_warning) for finding in findings} == {(kind, True)}
 
 
 @pytest.mark.parametrize(
     "keys",
     [
         {"artifacts": artifacts("files: a/b/", "files: a/")},
+        {"artifacts": artifacts('files: "m/s[0-9]/a/", strip: "m/s{seed}/a", prefix: "{seed}"')},
+        {"artifacts": artifacts('files: "{x}/", strip: "{x}"'), "root": '"{y}"'},
+        SEEDED | {"artifacts": artifacts('files: "s[0-9]/", expect: "s{seed}/x", strip: "s{seed}"')},
+        SEEDED | {"artifacts": artifacts('files: "s[0-9]", expect: "s{0..{seed}}"')},
+        SEEDED | {"artifacts": artifacts('files: "s{seed}/"', "files: s1/")},
+        SEEDED | {"artifacts": artifacts("files: '\\{x}'"), "root": '"${OUT}"'},
+        {"params": "{only: [one]}"},
+        {"root": '{a: ., b: ../b, c: "${OUT}", d: /x, e: /xy}'},
+        {"in_git": "[{name: g, files: a/}]", "artifacts": artifacts("files: a/x, overrides: g")},
         {"artifacts": artifacts(keeping_two_of("a/*/c*"))},
         {"artifacts": artifacts('files: "*.json"', 'files: "**/*.json"')},
         {"artifacts": artifacts("files: a/, except: a/b/", "files: a/b/")},
@@ -72,7 +94,7 @@ def test_warns(load, kind, keys):
     ],
 )
 def test_raises_no_false_alarm(load, keys):
-    assert lint(load(**keys)) == []
+    assert lint(load(allow_unset=True, **keys)) == []
 
 
 @pytest.mark.parametrize(
@@ -88,3 +110,24 @@ def test_an_expect_that_cannot_match_is_an_error(load, keys, named):
     [problem] = lint(load(artifacts=artifacts(keys)))
     assert (problem.kind, problem.exit_code) == ("expect-unmatchable", 3)
     assert f"`{named}`" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "column", "fix"),
+    [
+        ("unknown-parameter", {"artifacts": artifacts('files: "s{sed}/"')}, 31, "did you mean `{seed}`?"),
+        ("unknown-parameter", {"root": '"${OUT}/{tag}"'}, 7, "declare it under `params`"),
+        ("unknown-parameter", {"always_upload": '["{x}"]'}, 17, "for a brace in a file's name"),
+        (
+            "expect-unmatchable",
+            {"artifacts": artifacts('files: a/, expect: "b/{seed}"')},
+            43,
+            "correct either",
+        ),
+        ("roots-overlap", {"root": '{a: "${OUT}", b: "${OUT}/b"}'}, 24, "folders that lie apart"),
+    ],
+)
+def test_errors_are_found_without_any_value(load, kind, keys, column, fix):
+    [problem] = lint(load(allow_unset=True, **SEEDED, **keys))
+    assert (problem.kind, problem.exit_code, problem.position.column) == (kind, 3, column)
+    assert problem.message.endswith(fix)

@@ -1,10 +1,12 @@
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 import uploader
@@ -137,3 +139,40 @@ def test_the_hub_client_is_never_imported(write):
     )
     arguments = [sys.executable, "-c", code, Path(write()).absolute()]
     assert subprocess.check_output(arguments, cwd=Path(uploader.__file__).parents[1], text=True) == "False\n"
+
+
+def test_parameters_need_no_values_but_may_have_them(write):
+    write(params="{kind: [a, b], tag: }", round='"{kind}_{tag}"')
+    write(file="plain/artifacts.yaml")
+    assert findings("--strict") == findings("--strict", "--set", "kind=a") == (0, [])
+    for setting in ("kind=c", "knid=a", "kind"):
+        assert run("--strict", "--set", setting).exit_code == 2
+
+
+def test_the_resolved_manifest_of_each_round_is_checked(write):
+    write(params="{seed: 1}", round='"s{seed}"')
+    write(resolved(), file="artifacts.s1.resolved.json")
+    write("{", file="artifacts.other.resolved.json")
+    file = write(resolved(complete=False), file="artifacts.s2.resolved.json")
+    assert findings() == (0, [("resolved-incomplete", file)])
+    assert findings("--set", "seed=1") == (0, [])
+
+
+def test_a_mapping_is_checked_like_a_file():
+    mapping = {
+        "version": 1,
+        "round": "r",
+        "repos": {"d": {"id": "a/d"}},
+        "artifacts": [{"name": "a", "files": "*"}],
+    }
+    result = check(mapping)
+    assert result.manifests == ["<mapping>"]
+    assert [(w.kind, str(w.position)) for w in result.warnings] == [("no-overflow", "<mapping> repos.d.id")]
+
+
+def test_the_recipes_of_the_manual_pass():
+    page = (Path(uploader.__file__).parents[1] / "docs/manifest.md").read_text(encoding="utf-8")
+    whole, *others = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    assert len(others) >= 4
+    for keys in ({}, *others):
+        check(whole | keys, strict=True)

@@ -31,7 +31,10 @@ def write(tmp_path, monkeypatch):
 
 @pytest.fixture
 def load(write):
-    return lambda *text, **keys: load_manifest(write(*text, **keys))
+    def load(*text, values=None, allow_unset=False, **keys):
+        return load_manifest(write(*text, **keys), values, allow_unset=allow_unset)
+
+    return load
 
 
 @pytest.fixture

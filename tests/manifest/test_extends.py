@@ -1,7 +1,4 @@
-import pytest
-
-from uploader.errors import UploaderError
-from uploader.manifest.variables import resolve_root
+from uploader.manifest.variables import resolve_root, resolve_roots
 
 DEFAULTS = """\
     root: out
@@ -58,38 +55,20 @@ def test_depth_is_limited(write, errors):
     assert [problem.kind for problem in errors(extends="0.yaml")] == ["limit"]
 
 
-@pytest.fixture
-def environment(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("SET", "${not}~expanded")
-    monkeypatch.setenv("EMPTY", "")
-    monkeypatch.delenv("UNSET", raising=False)
+def test_parameters_merge_by_name_and_reach_the_extended_rules(write, load, tmp_path):
+    defaults = """\
+        params: {seed: 1, tag: a}
+        root: {m: "m{seed}", e: e}
+        in_git: [{files: "e/{tag}/"}]
+    """
+    write(defaults, file="fleet/defaults.yaml")
+    manifest = load(
+        extends="fleet/defaults.yaml", params="{seed: 2}", round='"{tag}{seed}"', in_git="[{files: x}]"
+    )
+    assert (manifest.round, [rule.files.patterns for rule in manifest.in_git]) == ("a2", [("x",), ("e/a/",)])
+    assert resolve_roots(manifest) == {"m": tmp_path / "fleet/m2", "e": tmp_path / "fleet/e"}
+    assert load(extends="fleet/defaults.yaml", root="{own: x}").root_names == ("own",)
 
 
-@pytest.mark.parametrize(
-    ("root", "expected"),
-    [
-        ("out/", "r/out"),
-        ("../out", "out"),
-        ("a$$b", "r/a$b"),
-        ("~/out", "home/out"),
-        ("${SET:-x}/out", "r/${not}~expanded/out"),
-        ("${EMPTY:-~/x}", "home/x"),
-        ("${UNSET:-${EMPTY:-a}/b}/c", "r/a/b/c"),
-    ],
-)
-def test_root_expands(load, environment, tmp_path, monkeypatch, root, expected):
-    manifest = load(file="r/artifacts.yaml", root=root)
-    monkeypatch.chdir("/")
-    assert resolve_root(manifest) == tmp_path / expected
-
-
-@pytest.mark.parametrize(
-    ("root", "cause"),
-    [(None, "no `root`"), ("${UNSET}/x", "not set"), ("${EMPTY}/x", "empty"), ("${GIT_ROOT}", "work tree")],
-)
-def test_a_root_that_cannot_be_known_fails_only_when_needed(load, environment, root, cause):
-    manifest = load(root=root)
-    with pytest.raises(UploaderError, match=f"{cause}.*--root") as raised:
-        resolve_root(manifest)
-    assert raised.value.exit_code == 3
+def test_a_parameter_that_an_unreadable_file_might_declare_is_not_called_unknown(errors):
+    assert [problem.kind for problem in errors(extends="gone.yaml", round='"{a}"')] == ["extends-unreadable"]

@@ -8,6 +8,7 @@ from uploader.errors import UploaderError
 from uploader.manifest.load import load_manifest
 from uploader.manifest.model import Count
 from uploader.manifest.repo_ids import normalize_repo_id
+from uploader.manifest.variables import resolve_roots
 
 FULL = """\
     version: 1
@@ -146,6 +147,23 @@ def test_errors_come_all_at_once_with_place_and_fix(errors):
         ("artifacts", artifact('keep_last: {dir: "c*"}'), "`count` is missing"),
         ("artifacts", artifact('keep_last: {dir: "c*", count: 0}'), "1 or more"),
         ("artifacts", artifact("keep_last: {dir: ./, count: 1}"), "below the root"),
+        ("artifacts", artifact('strip: "{a}{b}", prefix: "{a}"'), "two captures touch"),
+        ("artifacts", artifact('strip: "{cell}", prefix: "x/{cel}"'), "did you mean `{cell}`?"),
+        ("artifacts", artifact('strip: "{cell}", prefix: "{cell}/_uploader"'), "is uploader's"),
+        ("artifacts", artifact('prefix: "{a,b}"'), "holds braces"),
+        ("round", '"s{seed}"', "declare it under `params`"),
+        ("round", "{seed}", "in double quotes"),
+        ("params", "[seed]", "make it a mapping"),
+        ("params", "{learning-rate: 1}", "cannot name a parameter"),
+        ("params", "{a: x/y}", "would change the folder"),
+        ("params", '{a: [x, ""]}', "is empty"),
+        ("params", "{a: []}", "is empty"),
+        ("params", "{a: {default: 1}}", "make it text or a list"),
+        ("root", "{}", "is empty"),
+        ("root", "[a, b]", "text or a mapping"),
+        ("root", "{a/b: x}", "use a plain name"),
+        ("root", "{a: $OUT}", "write `${OUT}`"),
+        ("in_git", "[{except: x}]", "`files` is missing"),
         ("artifacts", artifact("overrides: [a]"), "no other rule is named `a`"),
         ("discard", "[{files: x}]", "`reason` is missing"),
         ("ignore", '[{files: x, reason: " "}]', "`reason` is empty"),
@@ -221,3 +239,55 @@ def test_a_missing_file_or_a_pipe_is_invalid(tmp_path):
         with pytest.raises(UploaderError, match="cannot read the manifest") as raised:
             load_manifest(tmp_path / name)
         assert raised.value.exit_code == 3
+
+
+def as_mapping(**artifact):
+    return {
+        "version": 1,
+        "round": "r{seed}",
+        "params": {"seed": 42},
+        "root": Path("out$"),
+        "repos": {"data": {"id": "lab/data", "private": True}},
+        "artifacts": ({"name": "a", "files": "**", **artifact},),
+    }
+
+
+def test_a_mapping_is_a_manifest_without_a_file(write, tmp_path, monkeypatch):
+    write("ignore: [{files: logs/, reason: r}]", file="defaults.yaml")
+    manifest = load_manifest(as_mapping(pack=True, count=3) | {"extends": "defaults.yaml"})
+    monkeypatch.chdir("/")
+    assert (manifest.round, manifest.path, manifest.sources) == ("r42", None, (tmp_path / "defaults.yaml",))
+    assert (manifest.artifacts[0].pack, manifest.artifacts[0].count) == (True, Count(3, 3))
+    assert (manifest.chains[0].repos[0].private, len(manifest.ignores)) == (True, 1)
+    assert resolve_roots(manifest) == {"": tmp_path / "out$"}
+    with pytest.raises(UploaderError, match="pass `resolved=`"):
+        _ = manifest.resolved_path
+
+
+def test_the_digest_of_a_mapping_follows_its_content_and_not_its_order():
+    first, reordered = as_mapping(), dict(reversed(as_mapping().items()))
+    digests = [load_manifest(each).sha256 for each in (first, reordered, as_mapping(pack=True))]
+    assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"fiels": "x"}, "<mapping> artifacts[0].fiels: unknown key `fiels`; did you mean `files`?"),
+        ({"files": ["a", "/b"]}, "<mapping> artifacts[0].files[1]: `/b`: it starts with /"),
+        ({"files": {"a"}}, "<mapping> artifacts[0].files: this is a set"),
+        ({"prefix": 1e-4}, "<mapping> artifacts[0].prefix: this is a float"),
+    ],
+)
+def test_an_error_in_a_mapping_names_its_keys(keys, said):
+    with pytest.raises(UploaderError) as raised:
+        load_manifest(as_mapping(**keys))
+    assert str(raised.value).startswith(said)
+    assert raised.value.exit_code == 3
+
+
+def test_a_mapping_that_holds_itself_meets_a_limit():
+    mapping = {}
+    mapping["root"] = mapping
+    with pytest.raises(UploaderError, match="20 levels"):
+        load_manifest(mapping)

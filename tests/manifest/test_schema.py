@@ -23,6 +23,11 @@ def test_the_schema_is_valid_and_describes_every_key():
 
 def test_an_editor_accepts_what_the_loader_accepts(load):
     manifest = load(
-        round="2223", ignore="", artifacts="[{name: 1, files: x, count: 2, each: [{dir: d, has: h}]}]"
+        params="{a: , b: no, c: [1, 1e-4, x]}",
+        root="{m: x}",
+        allow_unset=True,
+        round="2223",
+        ignore="",
+        artifacts="[{name: 1, files: x, count: 2, each: [{dir: d, has: h}]}]",
     )
     assert Draft7Validator(SCHEMA).is_valid(yaml.safe_load(manifest.path.read_text()))

@@ -4,20 +4,25 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from uploader.manifest.globs import ANY_CHARACTER, ANY_NAME, GLOBSTAR, STAR, GlobSet, Pattern, Segment
+from uploader.manifest.globs import ANY_CHARACTER, ANY_NAME, GLOBSTAR, STAR, GlobSet, Pattern, Segment, escape
 
 MAX_STEPS = 1_000_000
 
 _PATHS_WORTH_A_REGEX = 16
+_RANGE_WITH_A_STAR = re.compile(r"\{(?:\*\.\.[\w*]+|\w+\.\.\*)\}")
 
 T = TypeVar("T")
 
 
 class GlobLogic:
-    """Each answer is true only where it is proved. After `MAX_STEPS` in all, nothing more is proved."""
+    """Each answer is true only where it is proved. After `MAX_STEPS` in all, nothing more is proved.
 
-    def __init__(self) -> None:
+    An answer holds for any values of the `unset` parameters, which the globs spell as the text `{name}`.
+    """
+
+    def __init__(self, unset: Sequence[str] = ()) -> None:
         self._steps_left = MAX_STEPS
+        self.unset = unset
 
     def includes(self, outer: GlobSet, inner: GlobSet) -> bool:
         """Every path that `inner` matches, `outer` matches too."""
@@ -32,6 +37,9 @@ class GlobLogic:
         """No path matches both."""
         if not first or not second:
             return True
+        if self.unset:
+            first = GlobSet(with_stars(glob, self.unset) for glob in first)
+            second = GlobSet(with_stars(glob, self.unset) for glob in second)
         return not (
             any(self._match_each(second, first.paths))
             or any(self._match_each(first, second.paths))
@@ -108,6 +116,13 @@ class GlobLogic:
             elif i < len(a) and j < len(b) and fits(a[i], b[j]):
                 pending.append((i + 1, j + 1))
         return False
+
+
+def with_stars(glob: str, names: Sequence[str]) -> str:
+    """A glob that matches whatever stands in the place of each `{name}`."""
+    for name in names:
+        glob = glob.replace(escape(f"{{{name}}}"), "*")
+    return _RANGE_WITH_A_STAR.sub("*", glob)
 
 
 def _ends_differ(first: Segment, second: Segment) -> bool:

@@ -1,28 +1,35 @@
 """Finds in a valid manifest what is certain to go wrong later, for `check`."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import permutations, takewhile
+from pathlib import PurePath
 
-from uploader.authoring.glob_logic import GlobLogic, has_suffix
+from uploader.authoring.glob_logic import GlobLogic, has_suffix, with_stars
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Expected, Manifest, Rule
-from uploader.manifest.spelling import quoted
+from uploader.manifest.params import NAME, names_in
+from uploader.manifest.spelling import listed, nearest, quoted
+from uploader.manifest.variables import overlap
+from uploader.manifest.yaml_tree import Node
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Position, Problem
 
 _EVERYTHING = GlobSet(["**"])
 _TEXT = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".md", ".yaml", ".yml", ".log")
+_BINARY = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".gguf", ".npy", ".npz", ".pkl", ".parquet")
+_KEYS_OF_GLOBS = ("files", "except", "expect", "allow_secrets", "dir", "has", "always_upload")
+_KEYS_ABOVE_GLOBS = ("artifacts", "discard", "ignore", "in_git", "each", "keep_last")
+_SHELL_VARIABLE = re.compile(rf"\$({NAME.pattern})")
 
 _Warning = tuple[str, str, Position]
-
-_BINARY = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".gguf", ".npy", ".npz", ".pkl", ".parquet")
 
 
 class Precedence:
     """Tells which rule is certain to take a glob's files before another rule can."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self.logic = GlobLogic()
+        self.logic = GlobLogic(manifest.unset)
         self._manifest = manifest
         self._overridden = {name for artifact in manifest.artifacts for name in artifact.overrides}
 
@@ -52,10 +59,11 @@ class Precedence:
             return
         if has_suffix(files, _BINARY):
             yield from self._manifest.discards
-        yield from self._manifest.ignores
-        # What an artifact wins from a discard or an ignore is its own, whichever artifact comes first.
-        giving_up = (*self._manifest.discards, *self._manifest.ignores)
-        if all(self.logic.disjoint(r.files, files) for r in giving_up if r.name in artifact.overrides):
+        not_uploading = (*self._manifest.ignores, *self._manifest.in_git)
+        yield from not_uploading
+        # What an artifact wins from such a rule is its own, whichever artifact comes first.
+        beaten = (r for r in (*self._manifest.discards, *not_uploading) if r.name in artifact.overrides)
+        if all(self.logic.disjoint(rule.files, files) for rule in beaten):
             yield from self._before(artifact, self._manifest.artifacts)
 
     def _before(self, rule: Rule, rules: Sequence[Rule]) -> Iterator[Rule]:
@@ -74,15 +82,22 @@ class Precedence:
 
 
 def lint(manifest: Manifest) -> list[Problem]:
-    """Warnings, and an error for each `expect` that its artifact cannot match."""
+    """Warnings, and errors for what loads but cannot work."""
     order = Precedence(manifest)
     errors = [
         manifest.problem("expect-unmatchable", message, entry.position)
         for artifact in manifest.artifacts
         for entry in artifact.expect
-        if (message := _unmatchable(artifact, entry, order))
+        if (message := _unmatchable(artifact, entry, order.logic))
     ]
-    warnings = [*_repos(manifest), *_giving_up(manifest, order)]
+    errors += [*_unknown_names(manifest), *_overlapping_roots(manifest)]
+    warnings = [
+        *_repos(manifest),
+        *_giving_up(manifest, order),
+        *_shared_by_jobs(manifest),
+        *_unexpanded(manifest),
+        *_outside_the_roots(manifest, order.logic),
+    ]
     for artifact in manifest.artifacts:
         warnings += [
             *_shadowed_artifact(artifact, order),
@@ -92,16 +107,16 @@ def lint(manifest: Manifest) -> list[Problem]:
     return errors + [manifest.problem(*warning, ExitCode.OK) for warning in warnings]
 
 
-def _unmatchable(artifact: Artifact, entry: Expected, order: Precedence) -> str | None:
+def _unmatchable(artifact: Artifact, entry: Expected, logic: GlobLogic) -> str | None:
     whole = GlobSet([entry.glob])
-    if order.logic.includes(artifact.files, whole) and order.logic.disjoint(artifact.excepted, whole):
+    if logic.includes(artifact.files, whole) and logic.disjoint(artifact.excepted, whole):
         return None
     for glob in expand_braces(entry.glob):
-        if (path := literal(glob)) is not None:
+        if not logic.unset and (path := literal(glob)) is not None:
             outside, excepted = not artifact.files.matches(path), artifact.excepted.matches(path)
         else:
-            outside = order.logic.disjoint(artifact.files, expected := GlobSet([glob]))
-            excepted = order.logic.includes(artifact.excepted, expected)
+            outside = logic.disjoint(artifact.files, expected := GlobSet([glob]))
+            excepted = logic.includes(artifact.excepted, expected)
         if outside:
             return f"`files` cannot match {quoted(glob)}; both are relative to the root, so correct either"
         if excepted:
@@ -131,12 +146,13 @@ def _giving_up(manifest: Manifest, order: Precedence) -> Iterator[_Warning]:
         if not ignore.excepted and order.logic.includes(ignore.files, _EVERYTHING):
             message = "this ignores every file, so a forgotten result would pass; name what is not a result"
             yield "ignores-everything", message, ignore.position
-    for rules in (manifest.discards, manifest.ignores):
+    discards, ignores, in_git = manifest.discards, manifest.ignores, manifest.in_git
+    for rules, rivals in ((discards, discards), (ignores, ignores), (in_git, (*ignores, *in_git))):
         for rule in rules:
             if order.is_protected(rule.files):
                 message = "these are all `always_upload` files; upload them, or exempt them there with `!`"
                 yield "always-uploaded", message, rule.position
-            elif earlier := order.earlier_alike(rule, rules):
+            elif earlier := order.earlier_alike(rule, rivals):
                 message = f"{_named(earlier)} comes first and takes all these files; remove this rule"
                 yield "shadowed", message, rule.position
 
@@ -161,7 +177,8 @@ def _taken(glob: str, winner: Rule) -> str:
 def _idle_keys(artifact: Artifact, order: Precedence) -> Iterator[_Warning]:
     if order.logic.includes(artifact.excepted, artifact.files):
         yield "no-effect", "`except` leaves nothing of `files`; narrow it", artifact.position
-    if artifact.strip and order.logic.disjoint(artifact.files, GlobSet([escape(artifact.strip) + "/"])):
+    stripped = with_stars(escape(artifact.strip), artifact.captures.names if artifact.captures else ())
+    if stripped and order.logic.disjoint(artifact.files, GlobSet([stripped + "/"])):
         message = f"none of `files` can start with {quoted(artifact.strip + '/')}; correct `strip`"
         yield "no-effect", message, artifact.position
     for folders in (*artifact.each, artifact.keep_last):
@@ -186,6 +203,90 @@ def _counts_too_low(artifact: Artifact) -> Iterator[_Warning]:
     if len(expected) > artifact.count.max:
         message = f"`expect` names {len(expected):,} files, but `count` is {artifact.count}; correct either"
         yield "count-too-low", message, artifact.position
+
+
+def _unknown_names(manifest: Manifest) -> Iterator[Problem]:
+    """Only where there are parameters: elsewhere `{name}` can only be meant as part of a file's name."""
+    declared = [parameter.name for parameter in manifest.parameters]
+    if not declared:
+        return
+    texts = [(root.text, root.position, "") for root in manifest.roots]
+    texts += [
+        (str(node), node.position, ", or write \\{ for a brace in a file's name")
+        for tree in manifest.trees
+        for node in _globs_below(tree)
+    ]
+    for text, position, other_fix in texts:
+        for name in names_in(text):
+            if name not in declared:
+                guess = nearest(name, declared)
+                fix = f"did you mean `{{{guess}}}`?" if guess else f"declare it under `params`{other_fix}"
+                message = f"no parameter is named {quoted(name)}; {fix}"
+                yield manifest.problem("unknown-parameter", message, position)
+
+
+def _globs_below(node: Node) -> Iterator[Node]:
+    for key in node.fields:
+        if key in _KEYS_OF_GLOBS:
+            yield from node.each(key)
+        elif key in _KEYS_ABOVE_GLOBS:
+            for child in node.each(key):
+                yield from _globs_below(child)
+
+
+def _shared_by_jobs(manifest: Manifest) -> Iterator[_Warning]:
+    for parameter in manifest.parameters if manifest.round else ():
+        if parameter.name not in names_in(manifest.round_template) and len(parameter.choices) != 1:
+            message = (
+                f"`round` lacks `{{{parameter.name}}}`, so jobs that differ only in it would share a round; "
+                "add it there"
+            )
+            yield "parameter-not-in-round", message, manifest.round_position
+
+
+def _unexpanded(manifest: Manifest) -> Iterator[_Warning]:
+    """Text that looks as if it stood for something, and does not."""
+    nodes = [node for tree in manifest.trees for node in tree.each("artifacts")]
+    for node in filter(None, (manifest.trees[0].get("round"), *(node.get("prefix") for node in nodes))):
+        if found := _SHELL_VARIABLE.search(str(node)):
+            message = (
+                f"{quoted(found[0])} does not expand here, and goes to the Hub as it is; "
+                f"declare it under `params`, write `{{{found[1]}}}`, and pass --set {found[1]}=VALUE"
+            )
+            yield "unexpanded", message, node.position
+    for artifact, node in zip(manifest.artifacts, nodes, strict=True):
+        names = [] if manifest.parameters or artifact.captures else names_in(artifact.strip)
+        if idle := [name for name in names if not any(f"{{{name}" in glob for glob in artifact.files)]:
+            message = (
+                f"`prefix` uses no capture, so `{{{idle[0]}}}` is plain text and matches only a folder of "
+                "that very name; use it in `prefix`"
+            )
+            yield "unexpanded", message, node.fields["strip"].position
+
+
+def _overlapping_roots(manifest: Manifest) -> Iterator[Problem]:
+    """Those that overlap on every machine."""
+    for inner, outer in permutations(manifest.roots, 2):
+        below, above = PurePath(inner.text), PurePath(outer.text)
+        is_anywhere = not above.parts and inner.text.startswith(("$", "~"))
+        if below.is_relative_to(above) and not is_anywhere and ".." not in below.relative_to(above).parts:
+            yield overlap(manifest, inner, outer)
+
+
+def _outside_the_roots(manifest: Manifest, logic: GlobLogic) -> Iterator[_Warning]:
+    """Shared defaults may hold rules for roots that this manifest lacks."""
+    if not manifest.root_names:
+        return
+    roots = GlobSet(f"{escape(name)}/" for name in manifest.root_names)
+    for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores, *manifest.in_git):
+        for glob in rule.files if rule.position.file == manifest.round_position.file else ():
+            if logic.disjoint(roots, GlobSet([glob])):
+                names = listed(manifest.root_names)
+                yield (
+                    "no-effect",
+                    f"{quoted(glob)} lies in no root; start it with one of {names}",
+                    rule.position,
+                )
 
 
 def _named(rule: Rule) -> str:

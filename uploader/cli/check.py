@@ -10,6 +10,7 @@ from uploader.cli.results import show_and_exit
 from uploader.commands.check import CheckResult, check
 from uploader.errors import Result
 from uploader.manifest.params import parse_settings
+from uploader.paths import from_os
 from uploader.problems import Problem
 from uploader.text import counted, one_line, printable
 
@@ -51,7 +52,7 @@ def command(
             strict=strict,
             require_manifest=require_manifest or plan_glob is not None,
             plan_glob=plan_glob or "plan.md",
-            params=parse_settings(settings),
+            params=parse_settings(map(from_os, settings)),
         )
 
     show_and_exit([call], _show_annotations if style == "github" else _show, as_json or style == "json")

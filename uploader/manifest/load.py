@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from uploader.errors import UploaderError
+from uploader.errors import UploaderError, usage_error
 from uploader.manifest.build import (
     RuleBuilder,
     build_chain,
@@ -47,13 +47,10 @@ class Document:
     """One file, held against the schema. `path` is absolute, or None for a mapping."""
 
     path: Path | None
+    folder: Path
     sha256: str
     tree: Node
     problems: tuple[Problem, ...]
-
-    @cached_property
-    def folder(self) -> Path:
-        return self.path.parent if self.path else Path.cwd()
 
     @cached_property
     def real_path(self) -> str | None:
@@ -251,13 +248,21 @@ def _parse_document(path: Path, name: str, data: bytes) -> Document:
     problems += check_shape(tree)
     if not tree.valid:
         raise UploaderError.of(*problems)
-    return Document(path, hashlib.sha256(data).hexdigest(), tree, tuple(problems))
+    return Document(path, path.parent, hashlib.sha256(data).hexdigest(), tree, tuple(problems))
 
 
 def _mapping_document(mapping: Mapping[str, object]) -> Document:
     tree = tree_of_mapping(mapping)
+    try:
+        folder = Path.cwd()
+    except FileNotFoundError:
+        raise usage_error(
+            "a mapping's paths start at the working folder, which is gone; change to another"
+        ) from None
     content = json.dumps(tree, default=lambda node: node.value, sort_keys=True)
-    return Document(None, hashlib.sha256(content.encode()).hexdigest(), tree, tuple(check_shape(tree)))
+    return Document(
+        None, folder, hashlib.sha256(content.encode()).hexdigest(), tree, tuple(check_shape(tree))
+    )
 
 
 def _follow_extends(first: Document, known: dict[Path, Document]) -> tuple[list[Document], list[Problem]]:
@@ -293,5 +298,7 @@ def _extended(extends: Node, documents: list[Document], known: dict[Path, Docume
 
 
 def _shown(path: Path) -> str:
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, FileNotFoundError):  # It lies elsewhere, or the working folder was removed.
+        return str(path)

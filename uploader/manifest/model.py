@@ -11,7 +11,7 @@ from uploader.manifest.globs import GlobSet
 from uploader.manifest.hub_paths import Captures
 from uploader.manifest.params import Parameter, as_options, fitting_values
 from uploader.manifest.yaml_tree import Node
-from uploader.paths import join
+from uploader.paths import from_os, join, to_os
 from uploader.problems import ExitCode, Position, Problem
 
 DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000}
@@ -233,7 +233,7 @@ class Manifest:
         """Raises for a mapping, which has no file that a resolved manifest could lie beside."""
         if self.path is None:
             raise usage_error("a manifest that is a mapping has no resolved manifest; pass `resolved=`")
-        infix = f".{self.round}" if self.parameters else ""
+        infix = to_os(f".{self.round}") if self.parameters else ""
         return self.path.with_name(f"{self.path.stem}{infix}{_RESOLVED_SUFFIX}")
 
     def round_of_resolved(self, file_name: str) -> str | None:
@@ -243,9 +243,13 @@ class Manifest:
         if not self.parameters:
             return self.round if file_name == self.resolved_path.name else None
         listed = {parameter.name: parameter.choices for parameter in self.parameters}
-        name = file_name.removesuffix(_RESOLVED_SUFFIX).removeprefix(self.path.stem + ".")
-        is_ours = file_name.startswith(self.path.stem + ".") and name != self.path.stem
-        return name if is_ours and fitting_values(self.round_template, listed, name) else None
+        start, before_suffix = self.path.stem + ".", file_name.removesuffix(_RESOLVED_SUFFIX)
+        name = from_os(before_suffix.removeprefix(start))
+        return (
+            name
+            if before_suffix.startswith(start) and fitting_values(self.round_template, listed, name)
+            else None
+        )
 
     def problem(
         self, kind: str, message: str, position: Position, exit_code: ExitCode = ExitCode.INVALID

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +13,14 @@ from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import as_options
 from uploader.manifest.spelling import listed, quoted
 from uploader.manifest.variables import git_root
+from uploader.manifest.yaml_tree import read_bytes
 from uploader.problems import ExitCode, Position, Problem
 from uploader.text import one_line
 
 SEARCH_PATH_VARIABLE = "UPLOADER_MANIFESTS"
 
 _MOST_UNREAD = 5
+_PLAIN_ROUND = re.compile(rb"""^round: +["']?([\w.-]+)["']? *(?: #.*|\r)?$""", re.MULTILINE)
 _NOT_SEARCHED = ("node_modules", "__pycache__", "site-packages")
 
 
@@ -63,7 +66,10 @@ def search_folders() -> list[str]:
     """Where names are looked up: the folders in UPLOADER_MANIFESTS, or else the current git work tree."""
     if folders := list(filter(None, os.environ.get(SEARCH_PATH_VARIABLE, "").split(os.pathsep))):
         return list(map(os.path.expanduser, folders))
-    top = git_root(Path.cwd())
+    try:
+        top = git_root(Path.cwd())
+    except FileNotFoundError:  # The working folder was removed, so it lies in no work tree.
+        return []
     return [os.path.relpath(top)] if top else []
 
 
@@ -94,13 +100,18 @@ def find_round(
     folders = search_folders()
     found = find_manifests(folders)
     unread = [problem for problem in found.problems if problem.kind != "no-manifest"]
-    manifests = {}
-    for file in found.manifests:
-        try:
-            manifests[file] = load(file)
-        except UploaderError as error:
-            unread.append(error.problems[0])
-    fits = [(file, values) for file, each in manifests.items() for values in each.values_that_fit(name)]
+    manifests: dict[str, Manifest] = {}
+    likely = dict.fromkeys(file for file in found.manifests if _may_name(file, name))
+    # The others are loaded only where these do not fit, as a rule just for the message.
+    for files in (likely, [file for file in found.manifests if file not in likely]):
+        for file in files:
+            try:
+                manifests[file] = load(file)
+            except UploaderError as error:
+                unread.append(error.problems[0])
+        fits = [(file, values) for file, each in manifests.items() for values in each.values_that_fit(name)]
+        if fits:
+            break
     agreeing = [(file, fit) for file, fit in fits if all(fit.get(k, given[k]) == given[k] for k in given)]
     if len(agreeing) == 1:
         [(file, values)] = agreeing
@@ -117,6 +128,16 @@ def find_round(
         places = [problem.position.file if problem.position else problem.path or "" for problem in unread]
         message += f". These could not be read, and may hold it: {listed(places)}"
     raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name), *warnings)
+
+
+def _may_name(file: str, name: str) -> bool:
+    """False where a glance shows another round: loading hundreds of manifests would take a second."""
+    try:
+        content = read_bytes(Path(file))
+    except OSError:
+        return True  # Loading it will say why.
+    written = _PLAIN_ROUND.search(content)
+    return written is None or written[1].decode() == name
 
 
 def _no_round(name: str, folders: list[str], manifests: Mapping[str, Manifest]) -> str:

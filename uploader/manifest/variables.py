@@ -10,12 +10,13 @@ from pathlib import Path
 from uploader.errors import UploaderError, usage_error
 from uploader.manifest.model import Manifest, Root
 from uploader.manifest.spelling import choose_from, listed, quoted
-from uploader.paths import StrPath
+from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 
 RootOverride = StrPath | Sequence[StrPath] | Mapping[str, StrPath] | None
 
 _MAX_NESTING = 10
+_LONGEST_PATH_BYTES = 4095
 _SYNTAX = r"\$\$|\$\{(?P<name>[A-Za-z_]\w*)(?P<end>\}|:-)|\$\{|\$(?P<bare>[A-Za-z_]\w*)|\}"
 _TILDE_IN_A_VALUE = "\0"  # Keeps it from being taken for a home folder.
 
@@ -80,13 +81,25 @@ def _overrides(manifest: Manifest, override: RootOverride) -> dict[str, Path]:
     if not isinstance(override, Mapping):
         # With one root, `a=b` is a folder like any other.
         override = dict(_named(os.fspath(text), names) if names else ("", text) for text in override or ())
-    for name, folder in override.items():
+    for name in override:
         if name not in (names or [""]):
             fix = choose_from(name, names) if names else "the manifest has one root, so give just its folder"
             raise usage_error(f"--root: no root is named {quoted(name)}; {fix}")
-        if not os.fspath(folder):
-            raise usage_error("--root is empty. Give it the folder that holds the outputs.")
-    return {name: Path(os.path.abspath(os.path.expanduser(folder))) for name, folder in override.items()}
+    return {name: path_argument("--root", folder) for name, folder in override.items()}
+
+
+def path_argument(flag: str, given: StrPath) -> Path:
+    """A path that a user gave, made absolute. Exit 2 where no file could have it."""
+    if not os.fspath(given):
+        raise usage_error(f"{flag} is empty. Give it a path.")
+    try:
+        path = Path(os.path.abspath(os.path.expanduser(given)))
+        raw = os.fsencode(path)
+    except (OSError, ValueError) as error:
+        raise usage_error(f"{flag} cannot be used ({error}). Give it an absolute path.") from error
+    if len(raw) > _LONGEST_PATH_BYTES or b"\0" in raw:
+        raise usage_error(f"{flag} is too long for a path, or holds a NUL. Check how it is put together.")
+    return path
 
 
 def _named(text: str, names: Sequence[str]) -> tuple[str, StrPath]:
@@ -152,7 +165,7 @@ def _take(found: re.Match[str], open_parts: list[list[str | _Variable]]) -> None
 
 
 def _expand(parts: list[str | _Variable], manifest_folder: Path) -> str:
-    return "".join(part if isinstance(part, str) else _value(part, manifest_folder) for part in parts)
+    return "".join(to_os(part) if isinstance(part, str) else _value(part, manifest_folder) for part in parts)
 
 
 def _value(variable: _Variable, manifest_folder: Path) -> str:
