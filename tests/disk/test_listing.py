@@ -10,7 +10,7 @@ HASH = "ab" * 32
 def read(tmp_path):
     def read(content):
         (tmp_path / "listing").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_listing(tmp_path / "listing", ["/pod/out", "out"])
+        return read_listing(tmp_path / "listing", {"": ["/pod/out", "out"]})
 
     return read
 

@@ -2,20 +2,19 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from uploader.disk.roots import Roots
 from uploader.errors import Interrupted, Result, UploaderError, usage_error
 from uploader.hub.failures import HubFailure
 from uploader.manifest.model import Manifest
-from uploader.manifest.variables import resolve_root
+from uploader.manifest.variables import RootOverride, path_argument, resolve_roots
 from uploader.paths import StrPath, from_os, to_os
 from uploader.problems import ExitCode, Problem
-
-_LONGEST_PATH_BYTES = 4095
 
 
 @dataclass(kw_only=True)
@@ -70,20 +69,6 @@ def collecting(result: Result) -> Iterator[None]:
         raise Interrupted(code, result) from None
 
 
-def path_argument(flag: str, given: StrPath) -> Path:
-    """A path that a user gave, made absolute. Exit 2 where no file could have it."""
-    if not os.fspath(given):
-        raise usage_error(f"{flag} is empty. Give it a path.")
-    try:
-        path = Path(os.path.abspath(os.path.expanduser(given)))
-        raw = os.fsencode(path)
-    except (OSError, ValueError) as error:
-        raise usage_error(f"{flag} cannot be used ({error}). Give it an absolute path.") from error
-    if len(raw) > _LONGEST_PATH_BYTES or b"\0" in raw:
-        raise usage_error(f"{flag} is too long for a path, or holds a NUL. Check how it is put together.")
-    return path
-
-
 def folder_argument(flag: str, given: StrPath) -> Path:
     """A folder to write to, which need not exist yet."""
     path = path_argument(flag, given)
@@ -103,29 +88,53 @@ def _mode_of(flag: str, path: Path) -> int | None:
         raise UploaderError.of(Problem("unreadable", message, ExitCode.DISK, str(path))) from error
 
 
-def root_of(manifest: Manifest, override: StrPath | None) -> Path:
-    return resolve_root(manifest) if override is None else path_argument("--root", override)
+def root_of(manifest: Manifest, override: RootOverride) -> Roots:
+    """The folders of the outputs, from the manifest and from what `--root` gave."""
+    folders = resolve_roots(manifest, _by_name(manifest.root_names, override))
+    return Roots({name: from_os(str(folder)) for name, folder in folders.items()})
 
 
-def root_if_known(manifest: Manifest, override: StrPath | None) -> tuple[Path | None, str]:
+def _by_name(names: Collection[str], override: RootOverride) -> Mapping[str, StrPath]:
+    """With several roots, a plain folder holds each under its name, as `fetch` writes them."""
+    if isinstance(override, Mapping):
+        return override
+    plain: dict[str, StrPath] = {}
+    named: dict[str, StrPath] = {}
+    for given in [override] if isinstance(override, str | os.PathLike) else override or ():
+        name, equals, folder = os.fspath(given).partition("=")
+        if not names:
+            plain[""] = given
+        elif equals and isinstance(given, str) and "/" not in name:
+            named[from_os(name)] = folder
+        else:
+            # An empty one stays empty, to be refused.
+            plain = {name: given and os.path.join(given, to_os(name)) for name in names}
+    return plain | named
+
+
+def root_if_known(manifest: Manifest, override: RootOverride) -> tuple[Roots | None, str]:
     """For a machine that may have only the manifest: the root, or why there is none."""
     try:
         return root_of(manifest, override), ""
     except UploaderError as error:
-        if override is not None:
+        if _by_name(manifest.root_names, override):
             raise
         return None, error.problems[0].message
 
 
-def root_spellings(root: Path | None, override: StrPath | None) -> list[str]:
-    """The ways in which a listing may name the root."""
-    if root is None:
-        return []
-    given = [] if override is None else [os.fspath(override)]
-    spellings = [str(root), os.path.realpath(root), *given]
-    with suppress(FileNotFoundError):  # The working folder was removed, so nothing is relative to it.
-        spellings.append(os.path.relpath(root))
-    return list(dict.fromkeys(map(from_os, spellings)))
+def root_spellings(roots: Roots | None, override: RootOverride) -> dict[str, list[str]]:
+    """The ways in which a listing may name each root."""
+    if roots is None:
+        return {}
+    given = _by_name(list(filter(None, roots.folders)), override)
+    spellings = {}
+    for name, text in roots.folders.items():
+        folder = to_os(text)
+        ways = [folder, os.path.realpath(folder), os.fspath(given.get(name, folder))]
+        with suppress(FileNotFoundError):  # The working folder was removed, so nothing is relative to it.
+            ways.append(os.path.relpath(folder))
+        spellings[name] = list(dict.fromkeys(map(from_os, ways)))
+    return spellings
 
 
 def resolved_path(manifest: Manifest, override: StrPath | None, sandbox: Path | None = None) -> Path:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uploader import limits
 from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
 from uploader.manifest.globs import GlobSet, escape
-from uploader.manifest.model import Artifact, Discard, Ignore
+from uploader.manifest.model import Artifact, Discard, Ignore, InGit
 from uploader.manifest.rules import Rules, describe
 from uploader.manifest.scope import Scope
 from uploader.paths import name_of
@@ -46,6 +46,7 @@ class ClassifiedTree:
     declared: list[LocalFile] = field(default_factory=list)
     discarded: list[tuple[DiskFile, Discard]] = field(default_factory=list)
     ignored: list[tuple[DiskFile, Ignore]] = field(default_factory=list)
+    in_git: list[tuple[DiskFile, InGit]] = field(default_factory=list)
     undeclared: list[DiskFile] = field(default_factory=list)
     oddities: list[Oddity] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
@@ -54,14 +55,15 @@ class ClassifiedTree:
     @property
     def file_count(self) -> int:
         """The entries that are not ignored."""
-        return len(self.declared) + len(self.discarded) + len(self.undeclared) + len(self.oddities)
+        not_uploaded = len(self.discarded) + len(self.in_git)
+        return len(self.declared) + not_uploaded + len(self.undeclared) + len(self.oddities)
 
     def judged_paths(self) -> set[str]:
         """The paths of the entries that are not ignored."""
         others: tuple[DiskFile | Oddity, ...] = (
             *self.undeclared,
             *self.oddities,
-            *(file for file, _ in self.discarded),
+            *(file for file, _ in (*self.discarded, *self.in_git)),
         )
         return {item.file.path for item in self.declared} | {entry.path for entry in others}
 
@@ -88,6 +90,8 @@ def resolve(
             found.discarded.append((file, rule))
         elif isinstance(rule, Ignore):
             found.ignored.append((file, rule))
+        elif isinstance(rule, InGit):
+            found.in_git.append((file, rule))
         else:
             found.undeclared.append(file)
             found.problems.append(_undeclared(rules, file, passed_over))
@@ -160,6 +164,8 @@ def _undeclared(rules: Rules, file: DiskFile, passed_over: str) -> Problem:
 def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
     found.declared.append(item)
     path, artifact = item.file.path, item.artifact
+    if artifact.captures and (misfit := artifact.misfit(path)):
+        found.problems.append(Problem("strip", misfit, ExitCode.DISK, path))
     if item.file.via is Via.OUTSIDE_LINK and not artifact.follow_symlinks:
         message = f"{LEAVES_ROOT}, or {way_to_ignore(rules, path)}."
         found.problems.append(Problem("link", message, ExitCode.DISK, path))

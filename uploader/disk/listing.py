@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from uploader.disk.walk import DiskFile, Tree
 from uploader.errors import usage_error
 from uploader.filetypes import wide_encoding
-from uploader.paths import folder_of, with_ancestors
+from uploader.paths import folder_of, join, with_ancestors
 from uploader.text import one_line
 
 _HASHED = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](.+)", re.DOTALL)
@@ -36,8 +37,8 @@ class _Line(NamedTuple):
     sha256: str
 
 
-def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
-    """`roots` are the ways in which the root may be spelt at the start of a line."""
+def read_listing(source: str | os.PathLike[str], spellings: Mapping[str, list[str]]) -> Listing:
+    """`spellings` are the ways in which each root, by its name, may be spelt at the start of a line."""
     name = "standard input" if source == "-" else os.fspath(source)
     try:
         content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
@@ -46,12 +47,12 @@ def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
     lines = [_parse(number, line) for number, line in enumerate(_lines(content), 1) if line.strip()]
     if not lines:
         raise usage_error(f"the listing {name} names no file. {_HOW}")
-    prefix = _root_prefix([line.path for line in lines], roots)
+    in_round = _placer([line.path for line in lines], spellings)
     has_columns = all("\t" in line.path for line in lines)
     has_hashes = bool(lines[0].sha256)
     hashes: dict[str, str] = {}
     for number, path, sha256 in lines:
-        relative = path[len(prefix) :]
+        relative = in_round(path)
         cause = None
         if has_columns:
             cause = f"has a tab, as all others have: the listing has more columns than the path. {_HOW}"
@@ -59,8 +60,9 @@ def read_listing(source: str | os.PathLike[str], roots: list[str]) -> Listing:
             cause = f"is the output of another tool. {_HOW}"
         elif bool(sha256) != has_hashes:
             cause = f"differs from the first in having a hash or none. {_HOW}"
-        elif not path.startswith(prefix) or relative.startswith("/") or ".." in relative.split("/"):
-            under = f"the root {roots[0]}" if roots else "a known root"
+        elif not relative or relative.startswith("/") or ".." in relative.split("/"):
+            roots = " or ".join(ways[0] for ways in spellings.values())
+            under = f"the root {roots}" if roots else "a known root"
             cause = (
                 f"names {one_line(path)}, which is not under {under}. "
                 "Pass --root with the folder that was listed."
@@ -93,9 +95,29 @@ def _parse(number: int, line: str) -> _Line:
     return _Line(number, path, sha256.lower())
 
 
+def _placer(paths: list[str], spellings: Mapping[str, list[str]]) -> Callable[[str], str]:
+    """Gives what the round calls a listed path, or "" if it lies under no root."""
+    if not any(spellings):
+        prefix = _root_prefix(paths, spellings.get("", []))
+        return lambda path: path.removeprefix(prefix) if path.startswith(prefix) else ""
+    names = {_as_prefix(way): name for name, ways in spellings.items() for way in ways}
+    # A line may also start with a root's name, as in the listing of a folder that `fetch` wrote.
+    names = {f"{name}/": name for name in spellings} | names
+    prefixes = sorted(names, key=len, reverse=True)
+
+    def in_round(path: str) -> str:
+        return next((join(names[p], path.removeprefix(p)) for p in prefixes if path.startswith(p)), "")
+
+    return in_round
+
+
+def _as_prefix(root: str) -> str:
+    return os.path.normpath(root).rstrip("/") + "/"
+
+
 def _root_prefix(paths: list[str], roots: list[str]) -> str:
-    """Lines start with the root as it is spelt, or are relative to it."""
-    prefixes = [os.path.normpath(root).rstrip("/") + "/" for root in roots]
+    """Lines start with the only root as it is spelt, or are relative to it."""
+    prefixes = list(map(_as_prefix, roots))
     if paths[0].startswith("/"):
         return next((prefix for prefix in prefixes if paths[0].startswith(prefix)), "")
     return next((prefix for prefix in prefixes if all(path.startswith(prefix) for path in paths)), "")

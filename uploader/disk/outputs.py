@@ -15,8 +15,8 @@ from uploader.disk.classify import ClassifiedTree, resolve
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, changed, unreadable
 from uploader.disk.layout import layout_problems
-from uploader.disk.resolved_file import own_prefixes
-from uploader.disk.roots import Roots
+from uploader.disk.resolved_file import original_name, own_prefixes
+from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses
 from uploader.disk.walk import Tree, WalkRules, walk
 from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
@@ -32,6 +32,7 @@ from uploader.problems import ExitCode, Problem
 R = TypeVar("R")
 
 PARTIAL_DOWNLOADS = ".uploader-partial"
+_DOES_NOT_EXIST = "does not exist"
 
 
 class Outputs:
@@ -45,7 +46,7 @@ class Outputs:
         manifest: Manifest,
         root: Path | Roots | None,
         scope: Scope,
-        resolved: Path,
+        resolved: Path | None,
         sandbox: Path | None = None,
         stall_timeout: float = DEFAULT_STALL_TIMEOUT,
     ) -> None:
@@ -53,9 +54,12 @@ class Outputs:
         self.watchdog = Watchdog(stall_timeout)
         self._as_given = Roots.of(root or Path("/"))
         self.roots = self._look(self._as_given.resolved)
-        spellings = (*self._as_given.folders.values(), *self.roots.folders.values())
-        in_raw_completions = any("raw_completions" in folder.split("/") for folder in spellings)
-        self.rules = Rules(manifest, root_in_raw_completions=in_raw_completions)
+        in_raw_completions = [
+            name
+            for name, real in self.roots.folders.items()
+            if "raw_completions" in f"{self._as_given.folders[name]}/{real}".split("/")
+        ]
+        self.rules = Rules(manifest, roots_in_raw_completions=in_raw_completions)
         self._manifests = self._look(lambda: self._paths_of(manifest.sources))
         self.is_own = self._look(lambda: self._own_files(manifest, resolved, sandbox))
 
@@ -76,16 +80,24 @@ class Outputs:
         return self._look(lambda: self._is_absent(path))
 
     def absent_root(self) -> Problem | None:
-        """Raises where it cannot be told whether the root is there."""
-        return self._look(lambda: _absence(self.roots.folders[""]))
+        """The first root that has to be there and is not. Raises where that cannot be told."""
+        return next((problem for problem in self._look(self._absences) if not problem.is_warning), None)
 
     def of_disk(self, watchdog: Watchdog) -> ClassifiedTree:
         tree = self._walk(watchdog)
-        return self._checked(watchdog.run("files were sampled", lambda: self._resolve(tree, watchdog)))
+        disk = self._checked(watchdog.run("files were sampled", lambda: self._resolve(tree, watchdog)))
+        disk.problems += [problem for problem in self._look(self._absences) if problem.is_warning]
+        return disk
 
     def of_listing(self, tree: Tree) -> ClassifiedTree:
         files = [file for file in tree.files if not any(map(self.is_own, (file.path, *ancestors(file.path))))]
-        return self._checked(resolve(self.rules, Tree(files), self.scope, has_binary_name))
+        disk = self._checked(resolve(self.rules, Tree(files), self.scope, has_binary_name))
+        listed = {file.path.partition("/")[0] for file in tree.files}
+        for name in self.rules.manifest.root_names:
+            if listed and name not in listed:
+                message = f"the listing names no file of the root `{name}`, so nothing of it is judged."
+                disk.problems.append(Problem("root", message, ExitCode.OK))
+        return disk
 
     def is_binary(self, path: str) -> bool:
         try:
@@ -101,7 +113,13 @@ class Outputs:
             "the last walk ran", lambda: list(self._changes(before, tree, hasher, watchdog))
         )
         hasher.forget(problem.path for problem in changes if problem.path)
-        return changes
+        named = {problem.path for problem in changes}
+        message = "was not read, so nothing shows that git's remote holds it."
+        return changes + [
+            Problem("not-pushed", message, ExitCode.DISK, file.path)
+            for file, _ in before.in_git
+            if file.path not in hasher.digests and file.path not in named
+        ]
 
     def link_targets(self, watchdog: Watchdog) -> set[str]:
         """The files that declared links anywhere under the root stand for."""
@@ -116,7 +134,7 @@ class Outputs:
     def _changes(
         self, before: ClassifiedTree, now: Tree, hasher: Hasher, watchdog: Watchdog
     ) -> Iterator[Problem]:
-        unseen = {item.file.path for item in before.declared}
+        unseen = {item.file.path for item in before.declared} | {file.path for file, _ in before.in_git}
         accounted = {file.path for file in before.undeclared} | {oddity.path for oddity in before.oddities}
         others = Tree(oddities=[oddity for oddity in now.oddities if oddity.path not in accounted])
         discarded = {file.path for file, _ in before.discarded}
@@ -149,7 +167,37 @@ class Outputs:
             on_entry=watchdog.step,
         )
         self._look(self._require_same_roots)
-        return watchdog.run("the root was listed", lambda: walk(self.roots, rules))
+        tree = watchdog.run("the root was listed", lambda: walk(self.roots, rules))
+        tree.oddities = [o for o in tree.oddities if not (o.kind == "root" and self._may_lack(o.path))]
+        return tree
+
+    def _may_lack(self, name: str) -> bool:
+        """Whether one of several roots need not be on this machine."""
+        if not name or name not in self.roots.folders:
+            return False
+        only, manifest = self.scope.only, self.rules.manifest
+        chosen = [artifact for artifact in manifest.artifacts if artifact.name in self.scope.artifacts]
+        return (
+            self.scope.partial
+            or (bool(only) and not only.may_match_below(name))
+            or (bool(chosen) and not any(artifact.files.may_match_below(name) for artifact in chosen))
+        )
+
+    def _absences(self) -> list[Problem]:
+        """A warning for each root that may be absent. With none of them here, there is nothing to judge."""
+        causes = {name: _absence(folder) for name, folder in self.roots.folders.items()}
+        problems = []
+        for name, cause in causes.items():
+            folder, the_root = self.roots.folders[name], f"the root `{name}`" if name else "the root"
+            if cause == _DOES_NOT_EXIST and self._may_lack(name) and not all(causes.values()):
+                message = f"{the_root} {cause}, so nothing of it is judged here."
+                problems.append(Problem("root", message, ExitCode.OK, folder))
+            elif cause:
+                message = f"{the_root} {cause}. Correct --root, or `root` in the manifest."
+                if cause == _DOES_NOT_EXIST and not all(causes.values()):
+                    message += " If other machines or later phases hold it, pass --partial."
+                problems.append(Problem("root", message, ExitCode.DISK, folder))
+        return problems
 
     def _require_same_roots(self) -> None:
         if self._as_given.resolved() != self.roots.resolved():
@@ -190,29 +238,36 @@ class Outputs:
         paths = (self.roots.path_of(from_os(os.path.realpath(file))) for file in files)
         return {path for path in paths if path}
 
-    def _own_files(self, manifest: Manifest, resolved: Path, sandbox: Path | None) -> Callable[[str], bool]:
+    def _own_files(
+        self, manifest: Manifest, resolved: Path | None, sandbox: Path | None
+    ) -> Callable[[str], bool]:
         # A manifest is uploaded only where an artifact names it outright.
         named = {literal(glob) for artifact in manifest.artifacts for glob in artifact.files.patterns}
         paths = {path for path in self._manifests if path not in named}
         paths |= {join(name, PARTIAL_DOWNLOADS) for name in self.roots.folders}
         paths |= self._paths_of(filter(None, (state_folder(self.roots), sandbox)))
-        resolved_paths = self._paths_of((resolved, manifest.resolved_path))
+        resolved_paths = self._paths_of(filter(None, (resolved, manifest.path and manifest.resolved_path)))
         prefixes = tuple(
             join(folder_of(path), prefix) for path in resolved_paths for prefix in own_prefixes(name_of(path))
         )
         paths |= resolved_paths
-        return lambda path: path in paths or path.startswith(prefixes)
+        home = self.roots.path_of(real_path(from_os(str(manifest.folder))))
+        if home is None or not manifest.parameters:
+            return lambda path: path in paths or path.startswith(prefixes)
+
+        def is_of_another_round(path: str) -> bool:
+            """Jobs that differ by a parameter leave their resolved manifests side by side."""
+            return folder_of(path) == home and bool(manifest.round_of_resolved(original_name(name_of(path))))
+
+        return lambda path: path in paths or path.startswith(prefixes) or is_of_another_round(path)
 
 
-def _absence(root: str) -> Problem | None:
+def _absence(root: str) -> str:
+    """Why a root is not there, or ""."""
     try:
-        if stat.S_ISDIR(os.stat(to_os(root)).st_mode):
-            return None
-        cause = "is not a folder"
+        return "" if stat.S_ISDIR(os.stat(to_os(root)).st_mode) else "is not a folder"
     except (FileNotFoundError, NotADirectoryError):
-        cause = "does not exist"
+        return _DOES_NOT_EXIST
     except OSError as error:
         message = f"the root cannot be looked at ({error.strerror}). Make it readable, or correct its path."
         raise UploaderError.of(Problem("root", message, ExitCode.DISK, root)) from error
-    message = f"the root {cause}. Correct --root, or `root` in the manifest."
-    return Problem("root", message, ExitCode.DISK, root)

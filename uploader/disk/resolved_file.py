@@ -20,6 +20,12 @@ def own_prefixes(name: str) -> tuple[str, str]:
     return temporary_prefix(name), name + _SET_ASIDE
 
 
+def original_name(name: str) -> str:
+    """The file that a temporary or set-aside copy stands for. Any other name is its own."""
+    original = name.removeprefix(".").rpartition(".")[0]
+    return original if name.startswith(own_prefixes(original)) else name
+
+
 class ResolvedFile:
     """`endpoint` is the Hub whose rows count as claims; None takes those of any."""
 

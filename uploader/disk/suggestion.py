@@ -57,10 +57,10 @@ def near_misses(
     """Globs that match nothing, but would as .gitignore reads them: at any depth, or as a folder."""
     if among_declared:
         sample = list({folder_of(item.file.path): item.file.path for item in disk.declared}.values())
-        rules: tuple[Rule, ...] = (*manifest.discards, *manifest.ignores)
+        rules: tuple[Rule, ...] = (*manifest.discards, *manifest.ignores, *manifest.in_git)
     else:
         sample = [file.path for file in disk.undeclared]
-        rules = (*manifest.discards, *manifest.ignores, *manifest.artifacts)
+        rules = (*manifest.discards, *manifest.ignores, *manifest.in_git, *manifest.artifacts)
     if not sample:
         return
     for rule in rules:
@@ -86,7 +86,9 @@ def _matches_anything(glob: str, disk: ClassifiedTree) -> bool:
 def _fresh_name(manifest: Manifest, paths: list[str]) -> str:
     shared = os.path.commonpath([folder_of(path) for path in paths])
     name = re.sub(r"[^A-Za-z0-9]+", "_", name_of(shared)).strip("_")[:40] or "other"
-    taken = {rule.name for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores)}
+    taken = {
+        rule.name for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores, *manifest.in_git)
+    }
     while name in taken:
         name += "_more"
     return name
