@@ -7,9 +7,11 @@ from uploader.authoring.draft import NOT_RESULTS, draft_rules
 from uploader.authoring.draft_text import Header, draft_text
 from uploader.authoring.lint import lint
 from uploader.disk.classify import resolve
+from uploader.disk.layout import layout_problems
 from uploader.disk.walk import DiskFile, Tree
 from uploader.filetypes import has_binary_name
 from uploader.manifest.load import Loader
+from uploader.manifest.model import InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import folder_of, with_ancestors
@@ -36,15 +38,19 @@ paths = st.builds(
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
-@given(st.sets(paths, max_size=25))
-def test_a_draft_declares_every_result_and_raises_no_warning(files):
-    files = sorted(files | {"a/a.json"})
+@given(st.dictionaries(paths, st.booleans(), max_size=25))
+def test_a_draft_declares_every_result_and_raises_no_warning(is_tracked):
+    files = sorted({*is_tracked, "a/a.json"})
     tree = Tree([DiskFile(path, 1) for path in files], sorted(with_ancestors(set(map(folder_of, files)))))
-    text = draft_text(Header("file:///schema.json", "r", "out", "lab/d", "lab/m"), draft_rules(tree))
+    draft = draft_rules(tree, tracked=set(filter(is_tracked.get, files)))
+    text = draft_text(Header("file:///schema.json", "r", "out", "lab/d", "lab/m"), draft)
     manifest = Loader().parse(text, Path("artifacts.yaml"))
     rules = Rules(manifest)
     found = resolve(rules, tree, Scope(), has_binary_name)
     assert [*lint(manifest), *found.problems, *missing_problems(rules, Scope(), found)] == []
     assert not found.discarded
+    assert list(layout_problems(manifest, found.declared)) == []
+    in_git = [path for path in files if isinstance(rules.rule_on(path, has_binary_name).rule, InGit)]
+    assert all(map(is_tracked.get, in_git))
     assert not any(".cache/" in item.path for item in found.declared)
     assert all(NOT_RESULTS.matches(file.path) for file, _ in found.ignored)

@@ -1,5 +1,6 @@
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from uploader.commands.plan import plan
 from uploader.errors import UploaderError
 from uploader.manifest.globs import expand_braces
 from uploader.manifest.load import load_manifest
-from uploader.manifest.variables import resolve_root
+from uploader.manifest.rules import Rules
+from uploader.manifest.variables import resolve_root, resolve_roots
 
 SWEEP = [
     "{base,villain,tutor}_seed{1,2}/train/adapter/{README.md,adapter_config.json,adapter_model.safetensors}",
@@ -215,3 +217,56 @@ def test_refusals_leave_files_alone(arguments, exit_code):
     Path("mine").write_text("mine")
     result = CliRunner().invoke(command, arguments)
     assert (result.exit_code, result.stdout, Path("mine").read_text()) == (exit_code, "", "mine")
+
+
+def test_model_folders_that_repeat_get_one_rule_with_a_prefix_for_each_cell():
+    make(*expanded(["{a,b,c}_seed{1,2}/{adapter/adapter_config.json,merged/model.safetensors}"]))
+    _, manifest = passing_draft()
+    adapter, merged = manifest.artifacts
+    assert adapter.path_in_repo("new_seed7/adapter/x") == "round/adapter/new_seed7/x"
+    assert merged.path_in_repo("a_seed1/merged/x") == "round/merged/a_seed1/x"
+
+
+def test_several_folders_become_several_roots():
+    make("c1/adapter/adapter_config.json", "c2/adapter/adapter_config.json", root="work/my models")
+    make("a.json", root="one/evals")
+    make("b.json", root="two/evals")
+    folders = {"my_models": "work/my models", "one_evals": "one/evals", "two_evals": "two/evals"}
+    result, manifest = passing_draft(list(folders.values()))
+    assert resolve_roots(manifest) == {name: Path(folder).absolute() for name, folder in folders.items()}
+    assert destination(manifest, "my_models/c3/adapter/x") == "lab/data-models"
+    assert (plan(result.path).matched, result.warnings) == (4, [])
+    assert CliRunner().invoke(command, ["one", "one/evals"]).exit_code == 2
+
+
+def test_several_empty_folders_get_a_starter():
+    for folder in "ab":
+        os.mkdir(folder)
+    check(init(["a", "b"], repo="lab/data", output="m.yaml").path, strict=True)
+
+
+def track(*paths):
+    make(*paths)
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "add", "--", *(f"out/{path}" for path in paths)], check=True)
+
+
+def test_tracked_files_stay_in_git_but_for_completions_and_models():
+    at_home = ["figures/a.png", "figures/sub/b.pdf", "evals/c1/scores.json", "table.csv"]
+    for_the_hub = ["figures/raw_completions.json", "m/adapter_config.json"]
+    track(*at_home, *for_the_hub)
+    make(*(untracked := ["evals/c1/acts.npz", "m/adapter_model.safetensors", "new.csv"]))
+    result, manifest = passing_draft()
+    assert manifest.in_git[0].files.patterns == ("evals/**/*.json", "figures/**", "table.csv")
+    assert (all(map(Rules(manifest).declaring, for_the_hub + untracked)), result.warnings) == (True, [])
+
+
+def test_a_tree_that_is_all_in_git_still_gets_a_draft_that_passes():
+    track("a.png")
+    assert passing_draft()[1].in_git[0].matches("a.png")
+
+
+def test_where_git_cannot_tell_the_files_are_uploaded_with_a_warning():
+    make("a.png", ".git")
+    result, manifest = passing_draft()
+    assert ([warning.kind for warning in result.warnings], manifest.in_git) == (["git"], ())

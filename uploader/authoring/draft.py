@@ -6,7 +6,7 @@ other seeds, more cells (the folders of a sweep's conditions), more shards.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from uploader import limits
 from uploader.disk.walk import DiskFile, Tree, Via
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD
-from uploader.paths import ancestors, folder_of, name_of
+from uploader.paths import ancestors, folder_of, join, name_of
 
 ALWAYS_IGNORED = ("**/*.log", "**/*.tmp")
 # No `logs/**`: tools write metrics and transcripts there too.
@@ -36,6 +36,8 @@ _MOST_FOLDER_ARTIFACTS = 4
 _MOST_EACH = 2
 _MOST_HAS = 6
 _MOST_TRIED = 10
+_MOST_NAMED_IN_GIT = 50
+_PLAIN_NAME = re.compile(r"[\w.=+-]+")
 
 _OPTIMIZER_STATE = GlobSet(
     [
@@ -67,12 +69,17 @@ K = TypeVar("K")
 
 @dataclass
 class DraftArtifact:
+    """`below_round` is the part of the prefix that follows the round, where `strip` has captures."""
+
     name: str
     globs: list[str]
     is_model: bool = False
     each: dict[str, list[str]] = field(default_factory=dict)
     pack: bool = False
     follow_symlinks: bool = False
+    strip: str = ""
+    below_round: str = ""
+    may_be_empty: bool = False
 
 
 @dataclass
@@ -88,9 +95,14 @@ class Draft:
     not_files: list[str] = field(default_factory=list)
     optimizer_state: list[str] = field(default_factory=list)
     exempt: list[str] = field(default_factory=list)
+    in_git: list[str] = field(default_factory=list)
 
 
-def draft_rules(tree: Tree, always_upload: GlobSet = BUILT_IN_ALWAYS_UPLOAD) -> Draft:
+def draft_rules(
+    tree: Tree, always_upload: GlobSet = BUILT_IN_ALWAYS_UPLOAD, tracked: Collection[str] = ()
+) -> Draft:
+    """`tracked` are the files that git knows."""
+
     def is_protected(path: str) -> bool:
         return always_upload.matches(path) and not _REFUSED_BY_THE_HUB.matches(path)
 
@@ -98,8 +110,19 @@ def draft_rules(tree: Tree, always_upload: GlobSet = BUILT_IN_ALWAYS_UPLOAD) -> 
     results, junk = by_use.get(True, []), [file.path for file in by_use.get(False, [])]
     odd = [oddity.path for oddity in tree.oddities if oddity.kind in ("link", "special-file")]
     seen = [*junk, *odd, *(f"{path}/x" for path in odd)]
+    drafter = _Drafter(results, tree.folders)
+    # A model's folder goes to the Hub whole, even where git has its configuration.
+    drafter.add_completions_and_models()
+    at_home = {file.path for file in drafter.left if file.path in tracked and file.via is Via.DIRECT}
+    in_git = _git_globs((file.path for file in results if not is_protected(file.path)), at_home)
+    is_in_git = GlobSet(in_git).matches
+    drafter.left = [file for file in drafter.left if is_protected(file.path) or not is_in_git(file.path)]
+    drafter.add_the_rest()
+    if in_git and not drafter.artifacts:
+        drafter.artifacts.append(DraftArtifact("results", ["**"], may_be_empty=True))
     return Draft(
-        artifacts=_Drafter(results, tree.folders).artifacts(),
+        artifacts=drafter.artifacts,
+        in_git=in_git,
         ignored=list(dict.fromkeys([*ALWAYS_IGNORED, *_matching(NOT_RESULTS.patterns, seen)])),
         not_files=[exact(path) for path in odd if not is_junk_link(path) and not is_protected(path)],
         optimizer_state=_matching(
@@ -123,38 +146,40 @@ class _Drafter:
     """Adds artifacts in order; each takes its files from those that are left."""
 
     def __init__(self, files: list[DiskFile], folders: list[str]) -> None:
-        self._left = files
+        self.left = files
         self._folders = folders
-        self._artifacts: list[DraftArtifact] = []
+        self.artifacts: list[DraftArtifact] = []
 
-    def artifacts(self) -> list[DraftArtifact]:
+    def add_completions_and_models(self) -> None:
         self._add("completions", _matching(BUILT_IN_ALWAYS_UPLOAD.patterns, self._paths()))
         models = model_groups(self._paths())
         if len(models) > _MOST_MODEL_ARTIFACTS:
             self._add("models", list(models.values()), model_folders=list(models))
         for folder, glob in models.items():
             self._add(label(name_of(folder)) or "model", [glob], model_folders=[folder])
+
+    def add_the_rest(self) -> None:
         for top, paths in _distinct_folders(self._paths()).items():
             self._add(label(top) or "folder", [f"{top}/**/{name}" for name in name_globs(paths)])
         where = "**/" if any("/" in path for path in self._paths()) else ""
         self._add("results", [where + name for name in name_globs(self._paths())])
-        return self._artifacts
 
     def _paths(self) -> list[str]:
-        return [file.path for file in self._left]
+        return [file.path for file in self.left]
 
     def _add(self, name: str, globs: list[str], model_folders: list[str] | None = None) -> None:
         globs = [glob.removesuffix("/*") if glob.endswith("**/*") else glob for glob in globs]
         matches = GlobSet(globs).matches
-        parted = grouped(self._left, lambda file: matches(file.path))
-        taken, self._left = parted.get(True, []), parted.get(False, [])
+        parted = grouped(self.left, lambda file: matches(file.path))
+        taken, self.left = parted.get(True, []), parted.get(False, [])
         if not taken:
             return
-        while any(artifact.name == name for artifact in self._artifacts):
+        while any(artifact.name == name for artifact in self.artifacts):
             name += "_more"
         paths = [file.path for file in taken]
         small = sum(file.size <= limits.PACK_MEMBER_BYTES for file in taken)
-        self._artifacts.append(
+        strip, below_round = self._captures(name, model_folders or [])
+        self.artifacts.append(
             DraftArtifact(
                 name,
                 globs,
@@ -162,8 +187,26 @@ class _Drafter:
                 each=self._each(paths, model_folders or list(_cell_globs(paths))),
                 pack=model_folders is None and small > limits.PACK_ADVISED_ABOVE,
                 follow_symlinks=any(file.via is Via.OUTSIDE_LINK for file in taken),
+                strip=strip,
+                below_round=below_round,
             )
         )
+
+    def _captures(self, name: str, model_folders: list[str]) -> tuple[str, str]:
+        """For one kind of model folder that repeats, a `strip`, and a prefix for each cell under `name`."""
+        if len(model_folders) != 1 or name in self._folders:
+            return "", ""
+        [glob] = model_folders
+        if not glob or "**" in glob or sum(map(GlobSet([glob]).matches, self._folders)) < 2:
+            return "", ""
+        strip: list[str] = []
+        captures: list[str] = []
+        for segment in glob.split("/"):
+            if not _PLAIN_NAME.fullmatch(segment):
+                segment = f"{{part_{len(captures) + 1}}}" if captures else "{cell}"
+                captures.append(segment)
+            strip.append(segment)
+        return "/".join(strip), "/".join([name, *captures])
 
     def _each(self, paths: list[str], folder_globs: list[str]) -> dict[str, list[str]]:
         """What all the folders of a kind hold, for the kinds with the most folders."""
@@ -182,6 +225,33 @@ class _Drafter:
             if len(each) == _MOST_EACH:
                 break
         return each
+
+
+def _git_globs(paths: Iterable[str], tracked: set[str]) -> list[str]:
+    """Globs that take those of the paths that are tracked and no other, each as wide as that allows.
+
+    Where too many would have to be named one by one, those are left to be uploaded.
+    """
+    if not tracked:
+        return []
+    by_home = grouped(paths, tracked.__contains__)
+    too_wide = {glob for path in by_home.get(False, ()) for glob in _globs_over(path)}
+    by_glob = grouped(
+        by_home.get(True, ()), lambda path: next((g for g in _globs_over(path) if g not in too_wide), "")
+    )
+    single = list(map(exact, by_glob.pop("", ())))
+    return sorted([*by_glob, *(single if len(single) <= _MOST_NAMED_IN_GIT else ())])
+
+
+def _globs_over(path: str) -> Iterator[str]:
+    """Globs that take a file with its folder or its kind, the widest first."""
+    extension = _EXTENSION.search(name_of(path), 1)
+    for folder in reversed(list(map(exact, ancestors(path)))):
+        yield f"{folder}/**"
+        if extension:
+            yield f"{folder}/**/*{extension[0]}"
+    if extension:
+        yield join(exact(folder_of(path)), f"*{extension[0]}")
 
 
 def _cell_globs(paths: list[str]) -> Iterator[str]:

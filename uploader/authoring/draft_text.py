@@ -28,18 +28,21 @@ _STARTER_RULES = """\
 
 @dataclass(frozen=True)
 class Header:
-    """`root` is as the manifest spells it; `schema` is a URL."""
+    """`root` is one folder, or several by name, as the manifest spells them. `schema` is a URL."""
 
     schema: str
     round: str
-    root: str
+    root: str | dict[str, str]
     repo: str
     model_repo: str
 
 
 def starter_text(header: Header) -> str:
     lines = [*_head(header, "A starter: edit the rules to fit what the run will write.", with_models=True)]
-    lines += [_ARTIFACTS, _STARTER_RULES, *_ignore(Draft([], list(ALWAYS_IGNORED)))]
+    rules = _STARTER_RULES
+    if not isinstance(header.root, str):
+        rules = re.sub(r'"(?=raw_completions|\*/adapter)', '"*/', rules)  # Paths start with a root's name.
+    lines += [_ARTIFACTS, rules, *_ignore(Draft([], list(ALWAYS_IGNORED)))]
     return "\n".join(lines) + "\n"
 
 
@@ -50,7 +53,10 @@ def draft_text(header: Header, draft: Draft) -> str:
     if any(artifact.each for artifact in draft.artifacts):
         lines.append("  # `each` names what all such folders hold now. One without it fails the round.")
     for artifact in draft.artifacts:
-        lines += _artifact(artifact, with_models)
+        lines += _artifact(artifact, header.round, with_models)
+    if draft.in_git:
+        lines += ["", "in_git:  # Tracked files are not uploaded. They have to be committed and pushed."]
+        lines += _list("  - files: ", draft.in_git)
     lines += ["", *_ignore(draft)]
     if draft.optimizer_state:
         lines += [
@@ -69,7 +75,11 @@ def _head(header: Header, remark: str, with_models: bool) -> Iterator[str]:
     yield f"# {remark}"
     yield "version: 1"
     yield f"round: {_scalar(header.round)}"
-    yield f"root: {_scalar(header.root)}"
+    if isinstance(header.root, str):
+        yield f"root: {_scalar(header.root)}"
+    else:
+        yield "root:  # Each appears as a top-level folder of its name."
+        yield from (f"  {_scalar(name)}: {_scalar(folder)}" for name, folder in header.root.items())
     yield ""
     yield "repos:  # A missing repo is created private. Overflow takes over when one is full."
     yield f'  data: {{id: {_scalar(header.repo)}, overflow: ["{header.repo}-{{n}}"]}}'
@@ -79,12 +89,17 @@ def _head(header: Header, remark: str, with_models: bool) -> Iterator[str]:
     yield ""
 
 
-def _artifact(artifact: DraftArtifact, name_the_repo: bool) -> Iterator[str]:
+def _artifact(artifact: DraftArtifact, round_name: str, name_the_repo: bool) -> Iterator[str]:
     derived = "  # if it can be rebuilt from the adapters, move it to `ignore`"
     yield f"  - name: {_scalar(artifact.name)}" + (derived if "merged" in artifact.name else "")
     yield from _list("    files: ", artifact.globs)
     if name_the_repo:
         yield f"    repo: {'models' if artifact.is_model else 'data'}"
+    if artifact.strip:
+        yield f"    strip: {_scalar(artifact.strip)}"
+        yield f"    prefix: {_scalar(f'{round_name}/{artifact.below_round}')}  # change it with `round`"
+    if artifact.may_be_empty:
+        yield "    count: {min: 0}  # all that is there now is in git"
     if artifact.each:
         yield "    each:"
     for folder, names in artifact.each.items():

@@ -18,7 +18,7 @@ from uploader.text import one_line
         "uploader init /workspace/out --round sweep_12 --repo lab/data -o manifests/sweep_12/artifacts.yaml"
     ),
 )
-@click.argument("directory", required=False, type=options.FILE, metavar="[DIR]")
+@click.argument("directories", nargs=-1, type=options.FILE, metavar="[DIR]...")
 @click.option(
     "--round", "round_name", metavar="NAME", help="The round's name on the Hub. [default: DIR's name]"
 )
@@ -27,7 +27,7 @@ from uploader.text import one_line
 @click.option("-o", "--output", type=options.FILE, help="Write the draft to this new file, not to stdout.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 def command(
-    directory: str | None,
+    directories: tuple[str, ...],
     round_name: str | None,
     repo: str | None,
     model_repo: str | None,
@@ -36,10 +36,10 @@ def command(
 ) -> None:
     """Draft a manifest from the outputs in DIR.
 
-    Without DIR, it writes a starter to edit.
+    Several folders become several roots. Without DIR, it writes a starter to edit.
     """
     output = None if output == "-" else output
-    call = partial(init, directory, round=round_name, repo=repo, model_repo=model_repo, output=output)
+    call = partial(init, directories, round=round_name, repo=repo, model_repo=model_repo, output=output)
     show_and_exit([call], _show, as_json)
 
 

@@ -2,7 +2,10 @@
 
 import os
 import re
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +13,25 @@ from uploader.authoring.draft import draft_rules, is_junk_link
 from uploader.authoring.draft_text import Header, draft_text, starter_text
 from uploader.disk.classify import resolve
 from uploader.disk.layout import layout_problems
+from uploader.disk.roots import Roots
 from uploader.disk.walk import Tree, Via, WalkRules, walk
 from uploader.errors import Result, UploaderError, usage_error
 from uploader.filetypes import has_binary_name
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.hub_paths import HubPathError, parse_round
 from uploader.manifest.load import Loader
-from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.model import MANIFEST_NAME
 from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.manifest.rules import Rules, built_in_always_upload
 from uploader.manifest.schema import MANIFEST_SCHEMA, schema_path
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import git_root
-from uploader.paths import StrPath, name_of
+from uploader.paths import StrPath, from_os, join, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.text import counted, one_line
 
+_GIT_SECONDS = 60
+_LONGEST_NAME = 150
 _PLACEHOLDER_REPO = "your-namespace/results"
 _SAYS_NOTHING_OF_THE_ROUND = ("", "out", "output", "outputs", "results", "artifacts", "manifests")
 
@@ -42,39 +48,46 @@ class InitResult(Result):
 
 
 def init(
-    directory: StrPath | None = None,
+    directory: StrPath | Sequence[StrPath] | None = None,
     *,
     round: str | None = None,
     repo: str | None = None,
     model_repo: str | None = None,
     output: StrPath | None = None,
 ) -> InitResult:
-    """Draft a manifest, and write it to `output`, which must not exist. Warnings say what is left to do."""
-    root = None if directory is None else _existing_folder(directory)
+    """Draft a manifest from one folder of outputs or several, and write it to `output`, which must not exist.
+
+    Warnings say what is left to do.
+    """
+    roots = _roots([directory] if isinstance(directory, str | os.PathLike) else directory or [])
     target = None if output is None else _new_file(output)
     repo_id = _PLACEHOLDER_REPO if repo is None else normalize_repo_id(repo)
+    spelled = {name: _spelled_root(root, target) for name, root in roots.items()}
     header = Header(
         schema=schema_path(MANIFEST_SCHEMA).as_uri(),
-        round=_round_name(round, root, target),
-        root=_spelled_root(root, target) if root else "${OUT_ROOT:-out}",
+        round=_round_name(round, list(roots.values()), target),
+        root=spelled.get("") or spelled or "${OUT_ROOT:-out}",
         repo=repo_id,
         model_repo=f"{repo_id}-models" if model_repo is None else normalize_repo_id(model_repo),
     )
-    tree = _tree(root, target) if root else Tree()
-    in_raw_completions = root is not None and "raw_completions" in (*root.parts, *root.resolve().parts)
-    always_upload = built_in_always_upload([""] if in_raw_completions else [])
-    draft = draft_rules(tree, always_upload)
+    tree = _tree(roots, target)
+    tracked, git_failures = _tracked(roots)
+    in_raw_completions = [
+        name for name, root in roots.items() if "raw_completions" in (*root.parts, *root.resolve().parts)
+    ]
+    always_upload = built_in_always_upload(in_raw_completions)
+    draft = draft_rules(tree, always_upload, tracked)
     result = InitResult(
         text=draft_text(header, draft) if draft.artifacts else starter_text(header), path=target
     )
     manifest = Loader().parse(result.text, target or Path(MANIFEST_NAME))
     if repo is None:
         result.add(_warning("placeholder", f"{repo_id} is a placeholder; put your repo's id in its place"))
-    if root and not draft.artifacts:
-        result.add(
-            _warning("no-results", f"{one_line(str(root))} holds no results yet, so this is a starter")
-        )
-    result.add(*_left_to_do(manifest, tree, always_upload))
+    if roots and not draft.artifacts:
+        folders = one_line(" with ".join(map(str, roots.values())))
+        result.add(_warning("no-results", f"{folders} holds no results yet, so this is a starter"))
+    rules = Rules(manifest, roots_in_raw_completions=in_raw_completions)
+    result.add(*git_failures, *_left_to_do(rules, tree, always_upload))
     if target:
         _write(target, result.text)
     return result
@@ -82,6 +95,29 @@ def init(
 
 def _warning(kind: str, message: str) -> Problem:
     return Problem(kind, message, ExitCode.OK)
+
+
+def _roots(directories: Sequence[StrPath]) -> dict[str, Path]:
+    """Several folders are named after themselves, and after their parents too where two are called alike."""
+    folders = [_existing_folder(directory) for directory in directories]
+    if len(folders) == 1:
+        return {"": folders[0]}
+    for inner, outer in permutations(folders, 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise usage_error(one_line(f"{inner} is, or lies in, {outer}; leave one of them out"))
+    names = [_plain(folder.name) for folder in folders]
+    roots: dict[str, Path] = {}
+    for name, folder in zip(names, folders, strict=True):
+        if not name or names.count(name) > 1:
+            name = _plain(f"{folder.parent.name}_{name}") or "out"
+        while name in roots:
+            name += "_more"
+        roots[name] = folder
+    return roots
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name).strip("._")[:_LONGEST_NAME]
 
 
 def _existing_folder(directory: StrPath) -> Path:
@@ -99,16 +135,19 @@ def _new_file(output: StrPath) -> Path:
     return target
 
 
-def _round_name(given: str | None, root: Path | None, target: Path | None) -> str:
+def _round_name(given: str | None, roots: list[Path], target: Path | None) -> str:
     if given is not None:
         try:
             return parse_round(given, {})
         except HubPathError as error:
             raise usage_error(f"--round {error}") from None
+    root = Path(os.path.commonpath(roots)) if roots else None
     home = root.parent if root else Path.cwd()
     if target:
         home = Path(os.path.abspath(target)).parent
-    names = (re.sub(r"[^\w.-]+", "_", folder.name).strip("._") for folder in (root, home) if folder)
+    # Several roots may have no more in common than the machine's workspace.
+    folders = (home, root) if target and len(roots) > 1 else (root, home)
+    names = (_plain(folder.name) for folder in folders if folder)
     return next((name for name in names if name not in _SAYS_NOTHING_OF_THE_ROUND), "round_1")
 
 
@@ -124,22 +163,49 @@ def _spelled_root(root: Path, target: Path | None) -> str:
     return spelled.replace("$", "$$")
 
 
-def _tree(root: Path, target: Path | None) -> Tree:
-    own = os.path.relpath(target.resolve().with_suffix(".resolved.json"), root.resolve()) if target else None
-    rules = WalkRules(
-        ignores_link=is_junk_link, may_leave_root=lambda _: True, is_own=lambda path: path == own
-    )
-    tree = walk(root, rules)
+def _tree(roots: dict[str, Path], target: Path | None) -> Tree:
+    resolved = target.resolve().with_suffix(".resolved.json") if target else None
+    own = {join(name, os.path.relpath(resolved, root.resolve())) for name, root in roots.items() if resolved}
+    rules = WalkRules(ignores_link=is_junk_link, may_leave_root=lambda _: True, is_own=own.__contains__)
+    tree = walk(Roots({name: from_os(str(root)) for name, root in roots.items()}), rules) if roots else Tree()
     if target is None:
         # `uploader init . > artifacts.yaml` has made the file already.
         tree.files[:] = [file for file in tree.files if file.size or name_of(file.path) != MANIFEST_NAME]
     return tree
 
 
-def _left_to_do(manifest: Manifest, tree: Tree, always_upload: GlobSet) -> list[Problem]:
+def _tracked(roots: dict[str, Path]) -> tuple[set[str], list[Problem]]:
+    """The files that git knows, and a warning for each root of which it would not tell."""
+    tracked: set[str] = set()
+    warnings = []
+    for name, root in roots.items():
+        try:
+            tracked.update(join(name, path) for path in _tracked_below(root))
+        except (OSError, subprocess.SubprocessError) as error:
+            message = (
+                f"git did not list the tracked files in {root} ({error}), so the draft uploads them too; "
+                "name them under `in_git` if that is not meant"
+            )
+            warnings.append(_warning("git", one_line(message)))
+    return tracked, warnings
+
+
+def _tracked_below(root: Path) -> list[str]:
+    if git_root(root.resolve()) is None:
+        return []
+    in_english = os.environ | {"LC_ALL": "C"}
+    listing = subprocess.run(
+        ["git", "ls-files", "-z"], cwd=root, env=in_english, capture_output=True, timeout=_GIT_SECONDS
+    )
+    if listing.returncode and b"not a git repository" not in listing.stderr:
+        raise subprocess.SubprocessError(listing.stderr.decode(errors="replace").partition("\n")[0])
+    return listing.stdout.decode(errors="surrogateescape").split("\0")[:-1]
+
+
+def _left_to_do(rules: Rules, tree: Tree, always_upload: GlobSet) -> list[Problem]:
     """What `plan` will still refuse, because the only rule that passes it would give up a result."""
-    found = resolve(Rules(manifest), tree, Scope(), has_binary_name)
-    problems = [*found.problems, *layout_problems(manifest, found.declared)]
+    found = resolve(rules, tree, Scope(), has_binary_name)
+    problems = [*found.problems, *layout_problems(rules.manifest, found.declared)]
     warnings = [replace(problem, exit_code=ExitCode.OK) for problem in problems]
     if outside := [item.path for item in found.declared if item.file.via is Via.OUTSIDE_LINK]:
         message = (
