@@ -151,6 +151,7 @@ def test_errors_come_all_at_once_with_place_and_fix(errors):
         ("artifacts", artifact('strip: "{cell}", prefix: "x/{cel}"'), "did you mean `{cell}`?"),
         ("artifacts", artifact('strip: "{cell}", prefix: "{cell}/_uploader"'), "is uploader's"),
         ("artifacts", artifact('prefix: "{a,b}"'), "holds braces"),
+        ("artifacts", artifact('strip: {cell}/x, prefix: "{cell}"'), 'write "{cell}/x"'),
         ("round", '"s{seed}"', "declare it under `params`"),
         ("round", "{seed}", "in double quotes"),
         ("params", "[seed]", "make it a mapping"),

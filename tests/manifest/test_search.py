@@ -50,6 +50,12 @@ def test_an_unknown_name_gets_the_nearest_first_and_what_could_not_be_read():
     assert "may hold it: `../m/broken/artifacts.yaml`" in problem.message
 
 
+def test_a_broken_manifest_of_that_very_round_gives_its_errors(write):
+    write(file="m/twin/artifacts.yaml", round="job_a_1", ignor="[]")
+    assert refusal("job_a_1").kind == "unknown-key"
+    assert load_manifest("job_a_2").round == "job_a_2"
+
+
 def test_two_manifests_that_fit_are_both_named(write):
     write(file="m/twin/artifacts.yaml", round="job_a_1")
     problem = refusal("job_a_1")

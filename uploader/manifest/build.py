@@ -201,6 +201,8 @@ class RuleBuilder:
     def _destination(self, node: Node) -> tuple[str, str, Captures | None]:
         """An artifact's prefix, its strip, and their captures."""
         written_strip, written_prefix = node.text("strip") or "", node.text("prefix")
+        if "strip" in node.fields and not node.fields["strip"].valid:
+            written_strip = written_prefix or ""  # It has its error, and may be meant to capture these.
         captured = stand_ins(name for name in names_in(written_strip) if name not in self._values)
         values = {**self._values, **captured}
         prefix = read_hub_path(node, "prefix", lambda t: parse_prefix(t, values, self._round), self._problems)

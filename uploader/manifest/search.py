@@ -96,18 +96,24 @@ def is_round_name(text: str) -> bool:
 def find_round(
     name: str, given: Mapping[str, str], load: Callable[[str], Manifest]
 ) -> tuple[str, dict[str, str]]:
-    """The file of the one manifest that can name a round, and the values with which it does."""
+    """The file of the one manifest that can name a round, and the values with which it does.
+
+    A manifest that does not load is passed over, unless it plainly names this round.
+    """
     folders = search_folders()
     found = find_manifests(folders)
     unread = [problem for problem in found.problems if problem.kind != "no-manifest"]
     manifests: dict[str, Manifest] = {}
-    likely = dict.fromkeys(file for file in found.manifests if _may_name(file, name))
+    written = {file: _round_at_a_glance(file) for file in found.manifests}
+    likely = [file for file in written if written[file] in (name, None)]
     # The others are loaded only where these do not fit, as a rule just for the message.
-    for files in (likely, [file for file in found.manifests if file not in likely]):
+    for files in (likely, [file for file in written if written[file] not in (name, None)]):
         for file in files:
             try:
                 manifests[file] = load(file)
             except UploaderError as error:
+                if written[file] == name:
+                    raise
                 unread.append(error.problems[0])
         fits = [(file, values) for file, each in manifests.items() for values in each.values_that_fit(name)]
         if fits:
@@ -130,14 +136,14 @@ def find_round(
     raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name), *warnings)
 
 
-def _may_name(file: str, name: str) -> bool:
-    """False where a glance shows another round: loading hundreds of manifests would take a second."""
+def _round_at_a_glance(file: str) -> str | None:
+    """The round, where it is written plainly. Loading hundreds of manifests would take a second."""
     try:
         content = read_bytes(Path(file))
     except OSError:
-        return True  # Loading it will say why.
+        return None  # Loading it will say why.
     written = _PLAIN_ROUND.search(content)
-    return written is None or written[1].decode() == name
+    return written[1].decode() if written else None
 
 
 def _no_round(name: str, folders: list[str], manifests: Mapping[str, Manifest]) -> str:
