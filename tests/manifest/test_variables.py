@@ -64,13 +64,12 @@ SEVERAL = '{models: m, evals: "${UNSET}"}'
 @pytest.mark.parametrize(
     ("root", "override", "expected"),
     [
-        (SEVERAL, ["evals=a=b"], {"models": "m", "evals": "a=b"}),
-        (SEVERAL, "evals=~/e", {"models": "m", "evals": "home/e"}),
+        (SEVERAL, {"evals": "a=b"}, {"models": "m", "evals": "a=b"}),
+        (SEVERAL, {"evals": "~/e"}, {"models": "m", "evals": "home/e"}),
         (SEVERAL, {"evals": Path("e"), "models": "n"}, {"models": "n", "evals": "e"}),
-        ("out", (), {"": "out"}),
-        ("out", "a=b", {"": "a=b"}),
-        ("out", ["first", "last"], {"": "last"}),
-        (None, Path("x"), {"": "x"}),
+        ("out", {}, {"": "out"}),
+        ("out", {"": "a=b"}, {"": "a=b"}),
+        (None, {"": Path("x")}, {"": "x"}),
     ],
 )
 def test_an_override_replaces_just_its_root(load, environment, tmp_path, root, override, expected):
@@ -81,11 +80,10 @@ def test_an_override_replaces_just_its_root(load, environment, tmp_path, root, o
     ("root", "override", "exit_code", "cause"),
     [
         (SEVERAL, None, 3, "pass --root evals=DIR"),
-        (SEVERAL, "e", 2, "write --root NAME=DIR, with one of `models`, `evals`"),
-        (SEVERAL, "eval=e", 2, "did you mean `evals`"),
-        (SEVERAL, "evals=", 2, "is empty"),
-        (SEVERAL, "evals=" + "x" * 5000, 2, "too long"),
-        (SEVERAL, "evals=m/e", 2, "`evals` is, or lies in, the root `models`"),
+        (SEVERAL, {"eval": "e"}, 2, "did you mean `evals`"),
+        (SEVERAL, {"evals": ""}, 2, "is empty"),
+        (SEVERAL, {"evals": "x" * 5000}, 2, "too long"),
+        (SEVERAL, {"evals": "m/e"}, 2, "`evals` is, or lies in, the root `models`"),
         ("{a: m, b: link/x}", None, 3, "`b` is, or lies in, the root `a`"),
         ("out", {"a": "x"}, 2, "has one root"),
     ],

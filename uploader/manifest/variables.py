@@ -13,6 +13,7 @@ from uploader.manifest.spelling import choose_from, listed, quoted
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 
+# What `root=` takes: a folder, the texts of `--root`, or folders by name.
 RootOverride = StrPath | Sequence[StrPath] | Mapping[str, StrPath] | None
 
 _MAX_NESTING = 10
@@ -31,12 +32,12 @@ class _Variable:
     default: "list[str | _Variable] | None"
 
 
-def resolve_roots(manifest: Manifest, override: RootOverride = None) -> dict[str, Path]:
+def resolve_roots(manifest: Manifest, overrides: Mapping[str, StrPath] | None = None) -> dict[str, Path]:
     """The absolute folder of each root by its name, which is "" for an only root. They need not exist.
 
-    `override` is what `--root` or `root=` gave.
+    `overrides` has the folders that `--root` or `root=` gave, by name too.
     """
-    given = _overrides(manifest, override)
+    given = _given_folders(manifest.root_names, overrides or {})
     if not manifest.roots and not given:
         message = "the manifest has no `root`; set it to the folder that holds the outputs, or pass --root"
         position = replace(manifest.trees[0].position, line=1, column=1)
@@ -74,18 +75,12 @@ def _folder(manifest: Manifest, root: Root) -> Path:
         raise UploaderError.of(manifest.problem("variable", message, root.position)) from None
 
 
-def _overrides(manifest: Manifest, override: RootOverride) -> dict[str, Path]:
-    names = manifest.root_names
-    if isinstance(override, str | os.PathLike):
-        override = [override]
-    if not isinstance(override, Mapping):
-        # With one root, `a=b` is a folder like any other.
-        override = dict(_named(os.fspath(text), names) if names else ("", text) for text in override or ())
-    for name in override:
+def _given_folders(names: Sequence[str], overrides: Mapping[str, StrPath]) -> dict[str, Path]:
+    for name in overrides:
         if name not in (names or [""]):
             fix = choose_from(name, names) if names else "the manifest has one root, so give just its folder"
             raise usage_error(f"--root: no root is named {quoted(name)}; {fix}")
-    return {name: path_argument("--root", folder) for name, folder in override.items()}
+    return {name: path_argument("--root", folder) for name, folder in overrides.items()}
 
 
 def path_argument(flag: str, given: StrPath) -> Path:
@@ -100,13 +95,6 @@ def path_argument(flag: str, given: StrPath) -> Path:
     if len(raw) > _LONGEST_PATH_BYTES or b"\0" in raw:
         raise usage_error(f"{flag} is too long for a path, or holds a NUL. Check how it is put together.")
     return path
-
-
-def _named(text: str, names: Sequence[str]) -> tuple[str, StrPath]:
-    name, equals, folder = text.partition("=")
-    if not equals:
-        raise usage_error(f"the manifest names its roots; write --root NAME=DIR, with one of {listed(names)}")
-    return name, folder
 
 
 def expand_path(text: str, folder: Path, manifest_folder: Path, params: Mapping[str, str]) -> Path:
