@@ -104,7 +104,7 @@ def test_another_inode_costs_a_reading_and_is_no_change(pod):
     first = Pass(machine)
     (machine.root / "swapped").write_bytes(b"3")
     renumbered = [item.file._replace(inode=item.file.inode + 1000) for item in first.disk.declared]
-    assert [first.hasher.is_unchanged(file, OpenFiles()) for file in renumbered] == [True, False]
+    assert [first.hasher.is_unchanged(file, set()) for file in renumbered] == [True, False]
     assert first.hasher.recall(renumbered) == renumbered
     assert first.hasher.read(renumbered) == []
 

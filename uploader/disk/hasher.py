@@ -84,14 +84,14 @@ class Hasher:
     def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
         """Start a pass over these files. Take what the cache knows, and return those still to be read."""
         self._start_pass()
-        open_files, unknown = self.look_at_processes(), []
+        open_paths, unknown = self.open_among(files), []
         by_folder = _by_folder(files)
         for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
             for folder, remembered in self._remembered(folders).items():
                 for file in by_folder[folder]:
                     fields = remembered.get(name_of(file.path))
                     is_same = fields and (fields["stamp"], fields["inode"]) == (file.stamp, file.inode)
-                    if fields and is_same and not self._is_in(open_files, file):
+                    if fields and is_same and file.path not in open_paths:
                         self.digests[file.path] = _digest_of(fields, file)
                     else:
                         unknown.append(file)
@@ -104,8 +104,7 @@ class Hasher:
         if not files:
             return []
         _outwait_clock_tick(files)
-        open_files = self.look_at_processes()
-        self._unvouched.update(file.path for file in files if self._is_in(open_files, file))
+        self._unvouched |= self.open_among(files)
 
         def on_chunk(chunk: bytes) -> None:
             self.watchdog.step()
@@ -161,23 +160,20 @@ class Hasher:
 
         self.watchdog.run("files were scanned", read_all)
 
-    def search_again(self, files: Sequence[DiskFile]) -> list[Problem]:
-        """Read those clean files again that were not searched for the credentials known by now."""
+    def not_searched(self) -> set[str]:
+        """The clean files that were read before all the credentials known by now were."""
         wanted = fingerprint(self._known)
+        return {
+            path
+            for path, digest in self.digests.items()
+            if digest.searched_for != wanted and not digest.secrets and is_searched(path, digest.is_binary)
+        }
 
-        def is_due(file: DiskFile) -> bool:
-            digest = self.digests.get(file.path)
-            if not digest or digest.secrets or digest.searched_for == wanted:
-                return False
-            return is_searched(file.path, digest.is_binary)
-
-        return self.read(list(filter(is_due, files)))
-
-    def is_unchanged(self, file: DiskFile, open_files: OpenFiles) -> bool:
+    def is_unchanged(self, file: DiskFile, open_paths: set[str]) -> bool:
         """Whether a file of a later walk still has the bytes that were hashed."""
         digest = self.digests[file.path]
         is_same = (file.stamp, file.inode) == (digest.stamp, digest.inode)
-        if is_same and file.path not in self._unvouched and not self._is_in(open_files, file):
+        if is_same and file.path not in self._unvouched and file.path not in open_paths:
             return True
         return self.has_hashed_bytes(file.path)
 
@@ -203,8 +199,11 @@ class Hasher:
     def look_at_processes(self) -> OpenFiles:
         return self.watchdog.run("open files were listed", lambda: OpenFiles.look(self.watchdog.step))
 
-    def _is_in(self, open_files: OpenFiles, file: DiskFile) -> bool:
-        return open_files.has(self.local_path(file.path), file.inode)
+    def open_among(self, files: Sequence[DiskFile]) -> set[str]:
+        """The paths of those files that some process has open for writing."""
+        return self.watchdog.run(
+            "open files were listed", lambda: self.look_at_processes().among(files, self.roots)
+        )
 
     def _step(self, chunk: bytes) -> None:
         self.watchdog.step()

@@ -7,10 +7,12 @@ not of files.
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from uploader.paths import to_os
+from uploader.disk.roots import Roots
+from uploader.disk.walk import DiskFile
+from uploader.paths import from_os, to_os
 
 _PROC = "/proc"
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
@@ -60,6 +62,12 @@ class OpenFiles:
             return False
         own = _identity(to_os(local))
         return own is not None and (own in self._mapped or own in map(_identity, self._ways[inode]))
+
+    def among(self, files: Iterable[DiskFile], roots: Roots) -> set[str]:
+        """The paths of those files of a walk that are open."""
+        named = {roots.path_of(from_os(local)) for local in self._paths}
+        suspects = (file for file in files if file.path in named or file.inode in self._ways)
+        return {file.path for file in suspects if self.has(roots.local_path(file.path), file.inode)}
 
     def _add_descriptors(self, process: str) -> None:
         for number in os.listdir(f"{process}/fd"):

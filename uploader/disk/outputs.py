@@ -138,13 +138,13 @@ class Outputs:
         accounted = {file.path for file in before.undeclared} | {oddity.path for oddity in before.oddities}
         others = Tree(oddities=[oddity for oddity in now.oddities if oddity.path not in accounted])
         discarded = {file.path for file, _ in before.discarded}
-        open_files = hasher.look_at_processes()
+        open_paths = hasher.open_among(now.files)
         for file in now.files:
             watchdog.step()
             if file.path in unseen:
                 unseen.remove(file.path)
                 try:
-                    if file.path in hasher.digests and not hasher.is_unchanged(file, open_files):
+                    if file.path in hasher.digests and not hasher.is_unchanged(file, open_paths):
                         yield changed(file.path)
                 except (OSError, FileChanged) as error:
                     yield unreadable(file.path, error)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from uploader import limits
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
-from uploader.disk.secrets import Secret
 from uploader.problems import ExitCode, Problem
 
 
@@ -20,21 +19,23 @@ def secret_problems(
     unread = [item.file for item in later if item.file.path not in hasher.digests]
     # One that cannot be read gets no digest, so its own turn reads it again and names it.
     hasher.read([file for file in unread if file.size < limits.LFS_FROM_BYTES])
-    hasher.learn_credentials(item.file for item in (*items, *later) if _secrets_of(item, hasher))
-    screened = [item for item in items if not item.artifact.allow_secrets.matches(item.file.path)]
-    yield from hasher.search_again([item.file for item in screened])
-    for item in screened:
-        if secrets := _secrets_of(item, hasher):
-            found = ", ".join(f"line {secret.line}: {secret.kind} ({secret.masked})" for secret in secrets)
-            message = (
-                f"holds a credential at {found}. "
-                "Remove it, or name the file in the artifact's `allow_secrets`."
-            )
-            yield Problem("secret", message, ExitCode.DISK, item.path)
+    hasher.learn_credentials(item.file for item in _not_allowed([*items, *later], _with_secrets(hasher)))
+    yield from hasher.read([item.file for item in _not_allowed(items, hasher.not_searched())])
+    for item in _not_allowed(items, _with_secrets(hasher)):
+        secrets = hasher.digests[item.path].secrets
+        found = ", ".join(f"line {secret.line}: {secret.kind} ({secret.masked})" for secret in secrets)
+        message = (
+            f"holds a credential at {found}. Remove it, or name the file in the artifact's `allow_secrets`."
+        )
+        yield Problem("secret", message, ExitCode.DISK, item.path)
 
 
-def _secrets_of(item: LocalFile, hasher: Hasher) -> tuple[Secret, ...]:
-    digest = hasher.digests.get(item.file.path)
-    if not digest or not digest.secrets or item.artifact.allow_secrets.matches(item.file.path):
-        return ()
-    return digest.secrets
+def _with_secrets(hasher: Hasher) -> set[str]:
+    return {path for path, digest in hasher.digests.items() if digest.secrets}
+
+
+def _not_allowed(items: Sequence[LocalFile], paths: set[str]) -> list[LocalFile]:
+    """The items with one of these paths that `allow_secrets` does not name."""
+    if not paths:
+        return []
+    return [i for i in items if i.file.path in paths and not i.artifact.allow_secrets.matches(i.file.path)]
