@@ -10,6 +10,7 @@ from tests.support import everything
 from uploader import UploaderError
 from uploader.commands.common import root_of, root_spellings
 from uploader.disk.cache import state_folder
+from uploader.disk.classify import BLOCKING_KINDS
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.listing import read_listing
 from uploader.disk.outputs import Outputs
@@ -66,6 +67,7 @@ def test_an_absent_root_passes_only_where_it_is_not_asked_for(machine, scope, pa
     if passes:
         done = Pass(machine, **scope)
         assert (absent, done.changes(), [p.is_warning for p in done.disk.problems]) == (None, [], [True])
+        assert done.disk.problems[0].kind not in BLOCKING_KINDS
         machine.write({"e/late.json": b"1"})
         assert done.changes() == [("changed", "evals/late.json")] * ("partial" in scope)
         shutil.rmtree(machine.root)
@@ -109,7 +111,7 @@ def test_a_listing_may_spell_each_root_in_any_way(machine, monkeypatch, lines):
     assert [file.path for file in tree.files] == ["evals/b", "models/a"]
     assert outputs_of(machine).of_listing(tree).problems == []
     del tree.files[0]
-    assert kinds(outputs_of(machine).of_listing(tree).problems) == [("root", None)]
+    assert kinds(outputs_of(machine).of_listing(tree).problems) == [("absent-root", None)]
     Path("listing").write_text(lines.format(machine.root) + "\nout/beside")
     with pytest.raises(UploaderError, match="out/beside, which is not under"):
         read_listing("listing", spellings)

@@ -96,7 +96,7 @@ class Outputs:
         for name in self.rules.manifest.root_names:
             if listed and name not in listed:
                 message = f"the listing names no file of the root `{name}`, so nothing of it is judged."
-                disk.problems.append(Problem("root", message, ExitCode.OK))
+                disk.problems.append(Problem("absent-root", message, ExitCode.OK))
         return disk
 
     def is_binary(self, path: str) -> bool:
@@ -191,7 +191,7 @@ class Outputs:
             folder, the_root = self.roots.folders[name], f"the root `{name}`" if name else "the root"
             if cause == _DOES_NOT_EXIST and self._may_lack(name) and not all(causes.values()):
                 message = f"{the_root} {cause}, so nothing of it is judged here."
-                problems.append(Problem("root", message, ExitCode.OK, folder))
+                problems.append(Problem("absent-root", message, ExitCode.OK, folder))
             elif cause:
                 message = f"{the_root} {cause}. Correct --root, or `root` in the manifest."
                 if cause == _DOES_NOT_EXIST and not all(causes.values()):
