@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,9 @@ from uploader.sandbox import Sandbox
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """No test sees the machine's token, cache, alerts or Hub."""
+    # A script that starts the suite with `&` has SIGINT ignored, which every child would inherit.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "TELEGRAM_", "UPLOADER_")):

@@ -16,6 +16,7 @@ import yaml
 
 from tests.support import PROJECT, leave_room, tensor
 from uploader.disk.sources import Upload
+from uploader.errors import Result
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
@@ -68,7 +69,10 @@ def scratch(request, monkeypatch):
             monkeypatch.setenv(name, value)
     else:
         request.getfixturevalue("hub")
-    with Progress() as progress, open_session(HubOptions(None, 600, 300), progress) as session:
+    with (
+        Progress() as progress,
+        open_session(HubOptions(None, 600, 300), progress, Result()) as session,
+    ):
         place = Scratch(session.hub, Repo(LIVE_REPO or "lab/data", "dataset"))
         session.hub.ensure(place.repo, private=True)
         yield place

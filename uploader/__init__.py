@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uploader.commands.apply import ApplyResult, apply
     from uploader.commands.check import CheckResult, check
+    from uploader.commands.close import CloseResult, close
     from uploader.commands.consolidate import ConsolidateResult, consolidate
     from uploader.commands.fetch import FetchResult, fetch, fetch_file, read_file
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
     from uploader.commands.plan import PlanResult, plan
     from uploader.commands.preflight import PreflightResult, preflight
+    from uploader.commands.remove import RemoveResult, remove
     from uploader.commands.report import ReportResult, report
     from uploader.commands.unpack import UnpackResult, unpack
     from uploader.commands.verify import VerifyResult, verify
@@ -26,6 +28,7 @@ from uploader.problems import ExitCode, Problem
 __all__ = [
     "ApplyResult",
     "CheckResult",
+    "CloseResult",
     "ConsolidateResult",
     "ExitCode",
     "FetchResult",
@@ -35,6 +38,7 @@ __all__ = [
     "PlanResult",
     "PreflightResult",
     "Problem",
+    "RemoveResult",
     "ReportResult",
     "Result",
     "UnpackResult",
@@ -43,6 +47,7 @@ __all__ = [
     "WatchResult",
     "apply",
     "check",
+    "close",
     "consolidate",
     "fetch",
     "fetch_file",
@@ -51,6 +56,7 @@ __all__ = [
     "plan",
     "preflight",
     "read_file",
+    "remove",
     "report",
     "unpack",
     "verify",

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -9,15 +10,7 @@ from tests.values import HOME, OTHER, entry
 from uploader.formats import census, resolved
 from uploader.formats.ledger import Ledger, merged
 from uploader.formats.pack import decode_index
-from uploader.formats.record import (
-    DamagedRecord,
-    Record,
-    Reroute,
-    decode_record,
-    encode_record,
-    entry_bytes,
-    record_path,
-)
+from uploader.formats.record import DamagedRecord, Record, Reroute, decode_record, encode_record, entry_bytes
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150)
 RELEASED = Path(__file__).parent / "version_1"
@@ -76,8 +69,8 @@ def test_two_local_paths_contend_for_one_path_in_the_repo():
 @given(st.lists(ENTRIES, max_size=8))
 def test_a_record_reads_back_whole_and_is_no_larger_than_planned(entries):
     record = Record(entries, {"o.pt": 5}, [Reroute("lab/data", "lab/data-2", "dataset", "file-cap")])
-    content = encode_record(record, HOME)
-    decoded = decode_record(record_path("r", content), content, HOME)
+    path, content = encode_record("r", record, HOME)
+    decoded = decode_record(path, content, HOME)
     assert (set(decoded.entries), decoded.discards, decoded.reroutes) == (
         set(entries),
         record.discards,
@@ -97,7 +90,7 @@ def test_a_record_reads_back_whole_and_is_no_larger_than_planned(entries):
 )
 def test_what_is_not_a_record_is_refused(content):
     with pytest.raises(DamagedRecord):
-        decode_record(record_path("r", content), content, HOME)
+        decode_record(f"v1-{hashlib.sha256(content).hexdigest()[:20]}.json", content, HOME)
 
 
 def test_the_resolved_manifest_has_one_sorted_file_a_line_and_reads_back():

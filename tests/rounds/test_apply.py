@@ -101,10 +101,10 @@ def test_other_bytes_are_a_conflict_until_overwrite_and_keep_going_stores_them_a
     assert machine.statuses() == {"x.txt": "failed", "y.txt": "uploaded"}
     machine.apply(expect=6, keep_going=True)
     machine.apply(expect=6, keep_going=True)
-    assert len(requests(hub, "commit")) == 2
+    assert len(requests(hub, "commit")) == 3  # y.txt, the failure, and the copy
     assert hub.read("lab/data", f"r/_conflicts/{hashlib.sha256(b'ours').hexdigest()}/x.txt") == b"ours"
     assert hub.read("lab/data", "r/x.txt") == b"theirs"
-    assert [(warning.kind, warning.path) for warning in pod().verify().warnings] == [
+    assert [(warning.kind, warning.path) for warning in pod().verify(expect=7).warnings] == [
         ("stored-aside", "x.txt")
     ]
     machine.apply(overwrite=True)
@@ -122,7 +122,7 @@ def test_a_file_against_a_folder_is_named_without_a_refused_commit(hub, pod):
     hub.put("lab/data", {"r/a": b"file", "r/b/c": b"in a folder"})
     machine = pod({"a/x": b"1", "b": b"2", "fine": b"3"})
     assert named(machine.apply(expect=6), "conflict") == ["a/x", "b"]
-    assert [request.status for request in requests(hub, "commit")] == [200]
+    assert [request.status for request in requests(hub, "commit")] == [200, 200]
 
 
 def test_keep_going_sends_what_is_declared_but_no_secret_or_unsafe_name(hub, pod):
@@ -202,7 +202,7 @@ def test_a_hub_with_sha256_blob_ids_is_compared_by_content(hub, pod):
 
 
 def test_many_small_commits_merge_their_records_and_keep_their_pins(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.upload.repos._MERGE_FROM_RECORDS", 2)
+    monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 2)
     machine, files = pod(), texts(3)
     for path, content in files.items():
         machine.write({path: content})
@@ -249,7 +249,7 @@ def test_an_unchanged_round_reads_no_file_and_asks_about_no_unchanged_folder(hub
     monkeypatch.setattr("uploader.disk.hasher.digest_file", None)
     hub.requests.clear()
     assert machine.apply().matched == 1400
-    assert len(hub.requests) <= 8
+    assert len(hub.requests) <= 11  # three of them look past a missing overflow repo
     assert sum(request.reply_size for request in hub.requests) < 10_000
 
 
@@ -269,7 +269,7 @@ def test_names_that_are_not_utf8_are_named_or_discarded(hub, pod):
     machine = pod({"a": b"1", "\udcff/optimizer.pt": tensor(1), "\udcfe": b"2"}, discard=DISCARD)
     assert (
         named(machine.apply(expect=4), "unsafe-name")
-        == named(machine.verify(expect=4), "unsafe-name")
+        == named(machine.verify(expect=7), "unsafe-name")
         == ["\udcfe"]
     )
     assert machine.statuses() == {"a": "uploaded", "\udcfe": "failed", "\udcff/optimizer.pt": "discarded"}

@@ -278,7 +278,7 @@ def test_a_merged_record_that_is_too_large_is_not_sent_again_and_again(hub, pod,
     for folder in "abc":
         machine.write(texts(20, folder))
         machine.apply()
-    monkeypatch.setattr("uploader.upload.repos._MERGE_FROM_RECORDS", 2)
+    monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 2)
     leave_room(hub, 1)
     machine.write(texts(5, "d"))
     refused = refuse(

@@ -103,7 +103,7 @@ def test_of_two_pods_that_race_one_fails_and_neither_version_is_lost(hub, pod, l
     reader = pod(**keys)
     versions = [file.to_json() for file, _ in reader.run("locate", "x", expect=6).files]
     assert {stored_bytes(hub, row, row["revision"]) for row in versions} == {b"slow", b"quick"}
-    reader.verify(expect=6)
+    assert named(reader.verify(expect=7), "conflict") == ["x"]
     slow.apply(overwrite=True)
     assert reader.fetched() == {"x": b"slow"}
     quick.write({"x": b"quick"})
@@ -178,7 +178,8 @@ def test_a_checkpoint_loop_leaves_a_round_that_passes(hub, pod):
     machine.plan()
     machine.forget()
     result = machine.apply()
-    assert (result.matched, result.commits, result.complete) == (4, 0, True)
+    assert (result.matched, result.commits, result.complete) == (4, 1, True)
+    assert machine.apply().commits == 0
 
 
 @pytest.mark.parametrize("hub_refuses", [False, True])
@@ -221,7 +222,8 @@ def test_apply_escalates_while_gpus_idle_and_notifies_when_it_fails(hub, pod, tm
     machine.apply(
         expect=4, keep_going=True, interval=0.05, idle_after=0.1, gpu_price=44, notify_cmd="notifier"
     )
-    assert [request.status for request in requests(hub, "commit")] == [200] == [200] * len(waited)
+    assert [request.status for request in requests(hub, "commit")] == [200, 200]
+    assert len(waited) == 1
     assert any(line.startswith("[gpu-idle-escalation]") for line in machine.said)
     assert "Do not delete the pod" in (tmp_path / "sent").read_text()
 
@@ -250,13 +252,10 @@ def test_deleted_files_whose_record_was_lost_are_recorded_again(hub, pod):
     assert pod(artifacts=artifacts).fetched() == files
 
 
-def test_a_deleted_file_is_replaced_neither_by_a_mutable_rival_nor_under_another_prefix(hub, pod):
+def test_a_deleted_file_is_not_replaced_by_a_mutable_rival(hub, pod):
     artifacts = [{"name": name, "files": f"{name}/", "strip": name, "mutable": name == "b"} for name in "ab"]
     machine = pod({"a/x": b"first"}, artifacts=artifacts)
     machine.apply(artifact="a", delete=True)
     machine.write({"b/x": b"second"})
-    assert named(machine.apply(expect=6), "conflict") == ["b/x"]
-    assert named(
-        pod({"a/x": b"third"}, artifacts=everything(prefix="other")).apply(expect=6), "conflict"
-    ) == ["a/x"]
+    assert named(machine.apply(expect=4), "collision") == ["a/x", "b/x"]
     assert machine.fetched() == {"a/x": b"first"}

@@ -8,12 +8,7 @@ import pytest
 import uploader
 from tests.support import everything, leave_room, named, on, record_files, refuse, requests, tensor, texts
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import (
-    Entry,
-    Record,
-    encode_record,
-    record_path,
-)
+from uploader.formats.record import Entry, Record, encode_record
 from uploader.sandbox import Reply
 
 pytestmark = pytest.mark.hub
@@ -106,10 +101,10 @@ def test_fetch_is_pinned_resumes_and_replaces_nothing_unasked(hub, pod, uploaded
 def test_fetch_writes_nothing_outside_its_folder(hub, pod, tmp_path):
     repo, blob = Repo("lab/data", "dataset"), Blob.of("r/x", b"x")
     paths = ["../x", f"{tmp_path}/x", "linked/x", ".git/hooks/x", "fine/x"]
-    content = encode_record(
-        Record([Entry(path, "r/x", "all", 1, 1, blob.sha256, repo, "", (blob,)) for path in paths]), repo
+    name, content = encode_record(
+        "r", Record([Entry(path, "r/x", "all", 1, 1, blob.sha256, repo, "", (blob,)) for path in paths]), repo
     )
-    hub.put("lab/data", {"r/x": b"x", record_path("r", content): content})
+    hub.put("lab/data", {"r/x": b"x", name: content})
     reader = pod()
     (reader.folder / "fetched").mkdir()
     (reader.folder / "fetched/linked").symlink_to(reader.folder)
@@ -133,7 +128,7 @@ def test_a_damaged_or_newer_record_is_never_passed_over(hub, pod, uploaded):
     hub.put("lab/data", {record_files(hub)[0]: b"{}"})
     assert uploaded.verify(expect=7).problems[0].kind == "damaged-record"
     assert uploaded.apply(expect=7).matched == 3
-    hub.put("lab/data", {f"r/_uploader/v2-{'0' * 20}.json": b"{}"})
+    hub.put("lab/data", {f"r/_uploader/v3-{'0' * 20}.json": b"{}"})
     assert "Upgrade" in uploaded.apply(expect=3).problems[0].message
 
 

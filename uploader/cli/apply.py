@@ -7,7 +7,7 @@ import click
 
 from uploader.cli import options
 from uploader.cli.output import say, say_table
-from uploader.cli.results import for_each, say_ending, show_and_exit
+from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
 from uploader.commands.apply import ApplyResult, apply
 from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
@@ -21,6 +21,7 @@ from uploader.text import counted, human_size, one_line
     ),
 )
 @options.manifests
+@options.params
 @options.root
 @options.resolved
 @options.selection
@@ -61,6 +62,8 @@ def _show(result: ApplyResult) -> None:
         sent = f"{counted(result.sent_files, 'file')} ({human_size(result.sent_bytes)})"
         say(f"sent: {sent} in {counted(result.commits, 'commit')}" if result.commits else "sent: nothing")
         say(f"resolved manifest: {one_line(str(result.resolved))}")
+    if result.removed:
+        say(removal_summary(len(result.removed), result.slots_freed))
     if result.deleted:
         say(f"deleted from this disk: {counted(len(result.deleted), 'file')}")
     say_ending(result)

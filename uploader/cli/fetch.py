@@ -11,6 +11,7 @@ from uploader.commands.fetch import RestoreResult, fetch
 
 @click.command("fetch", epilog=options.example("uploader fetch artifacts.yaml --to out --artifact adapters"))
 @options.manifest
+@options.params
 @options.destination
 @options.selection
 @options.resolved

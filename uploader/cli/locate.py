@@ -14,7 +14,8 @@ from uploader.text import counted, one_line, printable
 
 @click.command("locate", epilog=options.example("uploader locate artifacts.yaml '*/adapter/*.safetensors'"))
 @options.manifest
-@click.argument("glob")
+@options.params
+@click.argument("glob", type=options.NAME)
 @options.resolved
 @options.hub
 @options.as_json

@@ -33,6 +33,8 @@ _COMMANDS = (
     "locate",
     "report",
     "fetch",
+    "close",
+    "remove",
     "consolidate",
     "unpack",
 )

@@ -8,6 +8,7 @@ import click
 
 from uploader.cli.results import unusable_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.errors import UploaderError
 from uploader.idle.spell import IDLE_PERCENT, IdleSettings
 from uploader.paths import from_os, is_utf8
 from uploader.text import printable
@@ -33,6 +34,15 @@ def _path_on_the_hub(value: str) -> str:
     if not is_utf8(path := from_os(value)):
         raise click.BadParameter("it is not valid UTF-8, as every path on the Hub is. Check its spelling.")
     return path
+
+
+def _parsed_settings(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> Any:
+    from uploader.manifest.params import parse_settings  # slow to import, and `watch` needs no manifest
+
+    try:
+        return parse_settings(settings)
+    except UploaderError as error:
+        raise click.UsageError(str(error)) from error
 
 
 FILE = _Path(readable=False)
@@ -67,6 +77,15 @@ def _setting(name: str, kind: type, default: object, metavar: str, description: 
 
 manifest = click.argument("manifest", type=MANIFEST)
 manifests = click.argument("manifests", nargs=-1, required=True, type=MANIFEST, metavar="MANIFEST...")
+params = click.option(
+    "--set",
+    "params",
+    type=NAME,
+    multiple=True,
+    callback=_parsed_settings,
+    metavar="NAME=VALUE",
+    help="Give one of the manifest's `params` its value. Repeatable.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, on failure too.")
 root = click.option(
     "--root", type=FILE, metavar="DIR", help="Take the outputs from here, not from the manifest's root."
@@ -103,6 +122,9 @@ partial = _together(
 destination = _together(
     click.option("--to", required=True, type=FILE, metavar="DIR", help="Where to restore the files."),
     click.option("--overwrite", is_flag=True, help="Replace local files that have other bytes."),
+)
+reason = click.option(
+    "--reason", type=NAME, required=True, metavar="TEXT", help="Why. It goes into the records on the Hub."
 )
 prefix = _together(
     click.argument("repo"),

@@ -15,11 +15,18 @@ from uploader.text import counted, human_size, one_line
     "plan", epilog=options.example("uploader plan artifacts.yaml --explain cell_3/adapter/README.md")
 )
 @options.manifests
+@options.params
 @options.root
 @options.resolved
 @options.selection
 @options.partial
-@click.option("--explain", multiple=True, metavar="PATH", help="Name the rule behind this file. Repeatable.")
+@click.option(
+    "--explain",
+    type=options.NAME,
+    multiple=True,
+    metavar="PATH",
+    help="Name the rule behind this file. Repeatable.",
+)
 @options.listing
 @options.as_json
 def command(manifests: tuple[str, ...], as_json: bool, **given: Any) -> None:

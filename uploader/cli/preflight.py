@@ -18,6 +18,7 @@ from uploader.text import counted
     epilog=options.example("uploader preflight artifacts.yaml --files 30000 --census census.json"),
 )
 @options.manifest
+@options.params
 @click.option(
     "--files",
     type=int,

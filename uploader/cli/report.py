@@ -12,6 +12,7 @@ from uploader.commands.report import ReportResult, report
 
 @click.command("report", epilog=options.example("uploader report artifacts.yaml >> results.md"))
 @options.manifest
+@options.params
 @options.resolved
 @options.hub
 @options.as_json

@@ -11,7 +11,7 @@ import click
 from uploader.cli.output import say, say_json, say_problems
 from uploader.errors import Interrupted, Result, UploaderError
 from uploader.problems import ExitCode, Problem, worst
-from uploader.text import one_line
+from uploader.text import counted, one_line
 
 R = TypeVar("R", bound=Result)
 
@@ -81,7 +81,11 @@ def for_each(
 
 def say_ending(result: Result, summary: str = "") -> None:
     """The problems, and last the line with the verdict, which scripts look for."""
-    from uploader.commands.common import HubResult, Verdict  # slow to import, and `check` needs neither
+    from uploader.commands.common import (  # slow to import, and `check` needs neither
+        HubResult,
+        RoundResult,
+        Verdict,
+    )
 
     say_problems([*result.problems, *result.warnings])
     if isinstance(result, Verdict):
@@ -89,6 +93,17 @@ def say_ending(result: Result, summary: str = "") -> None:
         if result.suggested_rule:
             say("\nTo declare the undeclared files, add this to the manifest's `artifacts`:\n")
             say(result.suggested_rule + "\n")
+    if isinstance(result, RoundResult) and result.state:
+        from uploader.verdict.state import in_words
+
+        say(f"state: {in_words(result.state)}")
     if isinstance(result, HubResult) and result.rehearsal:
         say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
     say(f"verdict: {result.verdict} {summary}".rstrip(), color="red" if result.problems else "green")
+
+
+def removal_summary(files: int, slots: int, *, dry_run: bool = False) -> str:
+    return (
+        f"{'dry run: to remove' if dry_run else 'removed'} from the round: {counted(files, 'file')}. "
+        f"That frees {counted(slots, 'file slot')}, but no storage, since the repo's history keeps the bytes."
+    )

@@ -16,6 +16,7 @@ from uploader.commands.verify import verify
     ),
 )
 @options.manifest
+@options.params
 @options.root
 @options.resolved
 @options.selection

@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from uploader.commands.common import Verdict, collecting, resolved_path, root_of
+from uploader.commands.common import (
+    Verdict,
+    collecting,
+    resolved_file_of,
+    root_of,
+    take_literally,
+)
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.cache import state_folder
 from uploader.disk.lock import RoundLock
@@ -20,7 +26,8 @@ from uploader.formats.resolved import FileRow, NewerResolved, Resolved
 from uploader.idle.alerts import notify
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings
-from uploader.manifest.load import load_manifest
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode
@@ -30,6 +37,7 @@ from uploader.text import counted
 from uploader.upload.run import ApplyOptions, run_pass
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog, resolved_after
+from uploader.verdict.tree import recorded_files
 
 
 @dataclass(kw_only=True)
@@ -45,6 +53,8 @@ class ApplyResult(Verdict):
     created: list[Repo] = field(default_factory=list)
     reroutes: list[Reroute] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list, repr=False)
+    removed: list[str] = field(default_factory=list, repr=False)
+    slots_freed: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -56,12 +66,15 @@ class ApplyResult(Verdict):
             "created": [repo._asdict() for repo in self.created],
             "reroutes": [reroute.to_json() for reroute in self.reroutes],
             "deleted": self.deleted,
+            "removed": self.removed,
+            "slots_freed": self.slots_freed,
         }
 
 
 def apply(
-    manifest: StrPath,
+    manifest: ManifestSource,
     *,
+    params: Params | None = None,
     root: StrPath | None = None,
     resolved: StrPath | None = None,
     only: Names = (),
@@ -82,23 +95,32 @@ def apply(
     say: Say | None = None,
 ) -> ApplyResult:
     """Upload a round and prove that it is on the Hub. If this returns, every file in scope is safe."""
-    result = ApplyResult(manifest=str(manifest), rehearsal=sandbox is not None)
+    result = ApplyResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         idle = IdleSettings(interval, idle_after, min_gpus, gpu_price, notify_cmd)
         with collecting(result), ExitStack() as stack:
             options = HubOptions(sandbox, retry_budget, stall_timeout)
             if delete and sandbox is not None:
                 raise usage_error("a rehearsal deletes nothing. Drop --delete, or drop --sandbox.")
-            loaded = load_manifest(manifest)
+            loaded = load_manifest(manifest, params)
             scope = Scope.of(loaded, only, artifact, partial, require)
             result.round, result.scope = loaded.round, scope.name
-            path = resolved_path(loaded, resolved, options.sandbox_folder)
-            outputs = Outputs(loaded, root_of(loaded, root), scope, path, options.sandbox_folder)
-            resolved_file = ResolvedFile(path, loaded.round, options.endpoint)
+            resolved_file = resolved_file_of(loaded, resolved, options, options.endpoint)
+            outputs = Outputs(
+                loaded,
+                root_of(loaded, root),
+                scope,
+                resolved_file.path,
+                options.sandbox_folder,
+                stall_timeout,
+            )
+            take_literally(outputs, lambda: recorded_files(outputs.rules, None, resolved_file.load()))
             stack.enter_context(
                 IdleMonitor(idle, phase=lambda: "upload", remaining=progress.left_to_upload, say=progress.say)
             )
-            session = stack.enter_context(open_session(options, progress, loaded, state_folder(outputs.root)))
+            session = stack.enter_context(
+                open_session(options, progress, result, loaded, state_folder(outputs.roots))
+            )
             make_pass(result, session, outputs, resolved_file, ApplyOptions(keep_going, overwrite, delete))
         if result.problems and result.exit_code is not ExitCode.USAGE:
             notify(_failure_message(result), notify_cmd, say=progress.say)
@@ -127,7 +149,7 @@ def make_pass(
     finally:
         result.add(*fates.problems(was_cut_short=bool(result.problems)))
         progress.stage("writing the resolved manifest")
-        with RoundLock(state_folder(outputs.root), str(resolved_file.path), 0, progress.say).held():
+        with RoundLock(state_folder(outputs.roots), str(resolved_file.path), 0, progress.say).held():
             _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
 
 
@@ -148,6 +170,8 @@ def _write_down(
 
     result.add(*resolved_file.update(change))
     result.resolved, result.complete = resolved_file.path, result.complete and not result.problems
+    result.state = log.standing.state.value if log.standing else None
+    result.removed, result.slots_freed = sorted(log.removed), log.slots_freed
     result.disk, result.matched = fates.counts()
     result.sent_files, result.sent_bytes = len(fates.sent), sum(list(fates.sent.values()))
     result.commits, result.created = len(log.commits), log.created

@@ -1,15 +1,14 @@
 """A round's records, each pinned to its commit: what `locate`, `report` and `fetch` work from."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from uploader.commands.common import RoundResult, resolved_path
+from uploader.commands.common import RoundResult, resolved_file_of
 from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Reroute
 from uploader.formats.resolved import DISCARDED, FileRow, Resolved
 from uploader.hub.failures import HubFailure
@@ -22,7 +21,8 @@ from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.verdict.rows import recorded_discard_rows
-from uploader.verdict.tree import NO_RECORDS, RoundTree
+from uploader.verdict.state import RoundState, standing_of
+from uploader.verdict.tree import NO_RECORDS, RoundTree, is_among, recorded_files
 
 # With a resolved manifest to fall back on, the Hub gets this long.
 _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
@@ -30,16 +30,18 @@ _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
 
 @dataclass
 class Catalog:
-    """`resolved` is the local resolved manifest, where there is one for this Hub."""
+    """`resolved` is the local resolved manifest, if there is one for this Hub. Offline, `remote` is None."""
 
     rules: Rules
     endpoint: str
     resolved: Resolved | None
-    ledger: Ledger | None = None
-    damage: list[Problem] = field(default_factory=list)
+    remote: RemoteRound | None = None
 
     def __post_init__(self) -> None:
-        self.entries = self.tree().recorded
+        self.ledger = self.remote.ledger if self.remote else None
+        self.standing = standing_of(self.remote, self.rules) if self.remote else None
+        self.damage = self.remote.damage() if self.remote else []
+        self.entries = recorded_files(self.rules, self.ledger, self.resolved)
         self.ties = self.ledger.ties if self.ledger else {}
 
     def discards(self) -> list[FileRow]:
@@ -60,7 +62,8 @@ class Catalog:
         )
 
     def tree(self, scope: Scope | None = None) -> RoundTree:
-        return RoundTree(self.rules, scope or Scope(), ClassifiedTree(), self.ledger, self.resolved)
+        scope = (scope or Scope()).taking_literally(lambda path: is_among(path, self.entries))
+        return RoundTree(self.rules, scope, ClassifiedTree(), self.ledger, self.resolved)
 
     def url(self, repo: Repo, verb: str, revision: str, path: str) -> str:
         base = "sandbox:" if self.endpoint == SANDBOX_ENDPOINT else self.endpoint
@@ -71,31 +74,40 @@ def local_resolved(
     result: RoundResult, manifest: Manifest, resolved: StrPath | None, options: HubOptions
 ) -> Resolved | None:
     """Of whichever Hub. A damaged one is a warning here, since the Hub has the records."""
-    file = ResolvedFile(resolved_path(manifest, resolved, options.sandbox_folder), manifest.round, None)
+    file = resolved_file_of(manifest, resolved, options, None)
     loaded = file.load()
     if file.damage:
         result.add(file.damage_problem(ExitCode.OK))
     return loaded
 
 
-def read_catalog(session: Session, manifest: Manifest, local: Resolved | None) -> tuple[Catalog, RemoteRound]:
+def read_catalog(
+    result: RoundResult, session: Session, manifest: Manifest, local: Resolved | None
+) -> Catalog:
     session.progress.stage("reading the round's records")
-    hub, remote = session.hub, session.round(manifest)
+    remote, ours = (
+        session.round(manifest),
+        local if local and local.endpoint == session.hub.endpoint else None,
+    )
+    remote.read_also(ours)
     remote.refresh()
     remote.pin()
-    ours = local if local and local.endpoint == hub.endpoint else None
-    catalog = Catalog(
-        Rules(manifest), hub.endpoint, ours, remote.ledger, remote.records.damage(ExitCode.HUB_MISMATCH)
-    )
-    if not catalog.entries:
+    catalog = Catalog(Rules(manifest), session.hub.endpoint, ours, remote)
+    result.state = catalog.standing.state.value if catalog.standing else None
+    if not catalog.entries and result.state != RoundState.FAILED:
         raise UploaderError.of(NO_RECORDS, *catalog.damage)
-    return catalog, remote
+    return catalog
 
 
-def catalog_even_offline(
-    result: RoundResult, manifest: Manifest, resolved: StrPath | None, options: HubOptions, progress: Progress
-) -> Catalog:
-    """The Hub's records, or the local resolved manifest if they cannot be had."""
+def with_catalog(
+    result: RoundResult,
+    manifest: Manifest,
+    resolved: StrPath | None,
+    options: HubOptions,
+    progress: Progress,
+    use: Callable[[Catalog], None],
+) -> None:
+    """Call `use` with the Hub's records, or with the local resolved manifest if they cannot be had."""
     local = local_resolved(result, manifest, resolved, options)
     if local:
         budget, stall = (
@@ -104,11 +116,11 @@ def catalog_even_offline(
         )
         options = replace(options, retry_budget=budget, stall_timeout=stall)
     try:
-        with open_session(options, progress, manifest, state_folder()) as session:
-            return read_catalog(session, manifest, local)[0]
+        with open_session(options, progress, result, manifest, state_folder()) as session:
+            use(read_catalog(result, session, manifest, local))
     except (HubFailure, UploaderError) as error:
         if not local or (isinstance(error, UploaderError) and error.problems != [NO_RECORDS]):
             raise
         cause = str(error).partition(". ")[0]
         result.add(Problem("offline", f"only the local resolved manifest was read: {cause}.", ExitCode.OK))
-        return Catalog(Rules(manifest), local.endpoint, local)
+        use(Catalog(Rules(manifest), local.endpoint, local))

@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
 from uploader.errors import Interrupted, Result, UploaderError, usage_error
 from uploader.hub.failures import HubFailure
@@ -15,6 +17,8 @@ from uploader.manifest.model import Manifest
 from uploader.manifest.variables import RootOverride, path_argument, resolve_roots
 from uploader.paths import StrPath, from_os, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.remote.session import HubOptions
+from uploader.verdict.tree import is_among
 
 
 @dataclass(kw_only=True)
@@ -29,11 +33,14 @@ class HubResult(Result):
 
 @dataclass(kw_only=True)
 class RoundResult(HubResult):
+    """`state` is the round's on the Hub, and None where the command did not get to read it."""
+
     manifest: str
     round: str | None = None
+    state: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"manifest": self.manifest, "round": self.round}
+        return super().to_json() | {"manifest": self.manifest, "round": self.round, "state": self.state}
 
 
 @dataclass(kw_only=True)
@@ -67,6 +74,29 @@ def collecting(result: Result) -> Iterator[None]:
         if result.exit_code != code:
             result.add(Problem("interrupted", "interrupted. Run the same command again to finish.", code))
         raise Interrupted(code, result) from None
+
+
+def resolved_file_of(
+    manifest: Manifest, override: StrPath | None, options: HubOptions, endpoint: str | None
+) -> ResolvedFile:
+    """`endpoint` is the Hub whose rows count; None takes those of any."""
+    path = resolved_path(manifest, override, options.sandbox_folder)
+    return ResolvedFile(path, manifest.round, endpoint, options.stall_timeout)
+
+
+def take_literally(outputs: Outputs, recorded: Callable[[], Iterable[str]]) -> None:
+    """Narrow each --only that names a path on the disk or in the records to that very path."""
+
+    def exists(path: str) -> bool:
+        is_on_disk = outputs.watchdog.run("a path was looked for", lambda: _is_on_disk(outputs, path))
+        return is_on_disk or is_among(path, recorded())
+
+    outputs.scope = outputs.scope.taking_literally(exists)
+
+
+def _is_on_disk(outputs: Outputs, path: str) -> bool:
+    root_name = "" if "" in outputs.roots.folders else path.partition("/")[0]
+    return root_name in outputs.roots.folders and os.path.lexists(to_os(outputs.local_path(path)))
 
 
 def folder_argument(flag: str, given: StrPath) -> Path:

@@ -52,7 +52,7 @@ def consolidate(
         place = Prefix.of(repo, type, prefix)
         if commits_per_hour < 1:
             raise usage_error("--commits-per-hour has to be at least 1.")
-        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress) as session:
+        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress, result) as session:
             hub = session.hub
             snapshot, files = place.read(hub, progress)
             packable, left = sort_files(files)

@@ -1,20 +1,20 @@
 """`locate`: the repo, commit and URL of each file."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from uploader.commands.catalog import catalog_even_offline
+from uploader.commands.catalog import Catalog, with_catalog
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
 from uploader.formats.resolved import UPLOADED, FileRow
-from uploader.manifest.load import load_manifest
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.params import Params
 from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions
-from uploader.verdict.conflicts import race
 
 CONFLICTING = "conflict"
 
@@ -35,9 +35,10 @@ class LocateResult(RoundResult):
 
 
 def locate(
-    manifest: StrPath,
+    manifest: ManifestSource,
     glob: str = "**",
     *,
+    params: Params | None = None,
     resolved: StrPath | None = None,
     sandbox: StrPath | None = None,
     retry_budget: float = RETRY_BUDGET,
@@ -45,25 +46,30 @@ def locate(
     say: Say | None = None,
 ) -> LocateResult:
     """Say where the records place the files that match a glob. A file in conflict shows every version."""
-    result = LocateResult(manifest=str(manifest), rehearsal=sandbox is not None)
+    result = LocateResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
-        loaded = load_manifest(manifest)
+        loaded = load_manifest(manifest, params)
         result.round, scope = loaded.round, Scope.of(loaded, only=glob)
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        catalog = catalog_even_offline(result, loaded, resolved, options, progress)
-        current = [entry for path, entry in catalog.entries.items() if path not in catalog.ties]
-        rivals = [entry for path, tied in catalog.ties.items() for entry in tied if entry.path == path]
-        rivals += catalog.ledger.rivals_aside() if catalog.ledger else []
-        for entries, status in ((current, UPLOADED), (rivals, CONFLICTING)):
-            for entry in (entry for entry in entries if scope.has_path(entry.path)):
-                url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
-                result.files.append(Location(FileRow.uploaded(entry)._replace(status=status), url))
-        result.files += [Location(row, None) for row in catalog.discards() if scope.has_path(row.path)]
-        result.files.sort(key=lambda location: location.file.path)
-        result.add(
-            *catalog.damage, *(replace(race(t), path=p) for p, t in catalog.ties.items() if scope.has_path(p))
+        with_catalog(
+            result, loaded, resolved, options, progress, lambda catalog: _find(result, catalog, scope)
         )
         if not result.files:
             message = f"no recorded file matches {glob}. Globs are relative to the root, as in `**/*.json`."
             result.add(Problem("no-match", message, ExitCode.DISK))
     return passed(result)
+
+
+def _find(result: LocateResult, catalog: Catalog, scope: Scope) -> None:
+    tree = catalog.tree(scope)
+    scope, ties = tree.scope, {path: tied for path, tied in catalog.ties.items() if path in tree.recorded}
+    current = [entry for path, entry in tree.recorded.items() if path not in ties]
+    rivals = [entry for path, tied in ties.items() for entry in tied if entry.path == path]
+    rivals += catalog.ledger.rivals_aside() if catalog.ledger else []
+    for entries, status in ((current, UPLOADED), (rivals, CONFLICTING)):
+        for entry in (entry for entry in entries if scope.has_path(entry.path)):
+            url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
+            result.files.append(Location(FileRow.uploaded(entry)._replace(status=status), url))
+    result.files += [Location(row, None) for row in catalog.discards() if scope.has_path(row.path)]
+    result.files.sort(key=lambda location: location.file.path)
+    result.add(*catalog.damage, *tree.races())

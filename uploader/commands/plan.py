@@ -12,6 +12,7 @@ from uploader.commands.common import (
     root_if_known,
     root_of,
     root_spellings,
+    take_literally,
 )
 from uploader.commands.defaults import STALL_TIMEOUT
 from uploader.disk.classify import ClassifiedTree
@@ -22,15 +23,17 @@ from uploader.disk.suggestion import near_misses, suggested_rule
 from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.filetypes import has_binary_name
-from uploader.manifest.load import load_manifest
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Artifact, Discard, Ignore, Manifest, Rule
+from uploader.manifest.params import Params
 from uploader.manifest.rules import describe
 from uploader.manifest.scope import Names, Scope, listed
 from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
-from uploader.verdict.tree import RoundTree
+from uploader.verdict.state import RoundState
+from uploader.verdict.tree import RoundTree, recorded_files
 
 
 class RuleTotal(NamedTuple):
@@ -82,8 +85,9 @@ class PlanResult(Verdict):
 
 
 def plan(
-    manifest: StrPath,
+    manifest: ManifestSource,
     *,
+    params: Params | None = None,
     root: StrPath | None = None,
     resolved: StrPath | None = None,
     only: Names = (),
@@ -95,9 +99,9 @@ def plan(
     say: Say | None = None,
 ) -> PlanResult:
     """Show what `apply` would send. Files that the resolved manifest has as uploaded count as present."""
-    result = PlanResult(manifest=str(manifest))
+    result = PlanResult(manifest=source_name(manifest))
     with collecting(result), Progress(say) as progress:
-        loaded = load_manifest(manifest)
+        loaded = load_manifest(manifest, params)
         scope = Scope.of(loaded, only, artifact, partial, require)
         result.round, result.scope = loaded.round, scope.name if outroot_listing is None else "names"
         folder = root_of(loaded, root) if outroot_listing is None else root_if_known(loaded, root)[0]
@@ -105,18 +109,29 @@ def plan(
         outputs = Outputs(loaded, folder, scope, resolved_file.path)
         for path in listed(explain):
             result.explanations[path] = _explanation(outputs, path)
+        previous = resolved_file.load() if outroot_listing is None else None
+        listed_tree = (
+            None
+            if outroot_listing is None
+            else read_listing(outroot_listing, root_spellings(folder, root)).tree
+        )
+        if listed_tree:
+            take_literally(outputs, lambda: (file.path for file in listed_tree.files))
+        else:
+            take_literally(outputs, lambda: recorded_files(outputs.rules, None, previous))
         progress.stage("listing the root")
-        if outroot_listing is not None:
-            disk = outputs.of_listing(read_listing(outroot_listing, root_spellings(folder, root)).tree)
+        if listed_tree:
+            disk = outputs.of_listing(listed_tree)
         elif absent := outputs.absent_root():
             raise UploaderError.of(absent)
         else:
             disk = outputs.of_disk(Watchdog(STALL_TIMEOUT))
-        previous = resolved_file.load() if outroot_listing is None else None
         if resolved_file.damage:
             result.add(resolved_file.damage_problem(ExitCode.OK))
-        tree = RoundTree(outputs.rules, scope, disk, None, previous)
-        result.add(*disk.problems, *tree.missing(), *tree.unmatched(), *packing_advice(disk.declared))
+        tree = RoundTree(outputs.rules, outputs.scope, disk, None, previous)
+        disk, is_closed = tree.disk, previous is not None and previous.state == RoundState.CLOSED
+        result.add(*disk.problems, *tree.missing(is_closed=is_closed), *tree.collisions(), *tree.unmatched())
+        result.add(*tree.departure_warnings(), *packing_advice(disk.declared))
         if not scope.is_narrow:
             result.add(
                 *(w for w in near_misses(loaded, disk, among_declared=True) if w not in result.warnings)
@@ -135,6 +150,7 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> 
     for item in disk.declared:
         sizes[item.artifact].append(item.file.size)
     rules: list[Artifact | Discard | Ignore] = [*manifest.artifacts, *manifest.discards, *manifest.ignores]
+    rules += [rule for rule in sizes if isinstance(rule, Discard) and rule not in rules]
     for each in rules:
         where = f"{each.chain.repos[0].id}:{each.prefix}/" if isinstance(each, Artifact) else each.reason
         result.rules.append(

@@ -16,8 +16,9 @@ from uploader.formats.census import Tally
 from uploader.hub.client import Hub
 from uploader.hub.counting import Counter
 from uploader.hub.failures import HubFailure, Kind
-from uploader.manifest.load import load_manifest
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
+from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, listed
 from uploader.paths import StrPath
 from uploader.progress import Progress, Say
@@ -48,8 +49,9 @@ class PreflightResult(RoundResult):
 
 
 def preflight(
-    manifest: StrPath,
+    manifest: ManifestSource,
     *,
+    params: Params | None = None,
     files: int | None = None,
     repo: Names = (),
     count: bool = False,
@@ -62,21 +64,21 @@ def preflight(
     say: Say | None = None,
 ) -> PreflightResult:
     """Check that a round can be uploaded. `files` holds for the chains named in `repo`, or else for each."""
-    result = PreflightResult(manifest=str(manifest), rehearsal=sandbox is not None)
+    result = PreflightResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         if (files or 0) < 0 or not 0 < time_limit < math.inf:
             raise usage_error("--files takes a number from 0 up, and --time-limit seconds above 0.")
-        loaded = load_manifest(manifest)
+        loaded = load_manifest(manifest, params)
         result.round, result.needed = loaded.round, _needs(loaded, files, listed(repo))
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        with open_session(options, progress, loaded, state_folder()) as session:
+        with open_session(options, progress, result, loaded, state_folder()) as session:
             hub = session.hub
             store = CensusStore(session.cache, None if census is None else Path(census).expanduser())
             progress.stage("checking the token and the repos")
             identity = hub.identity()
             result.user = identity.name
             chains = [
-                Headroom(hub, c, None if result.rehearsal else identity)
+                Headroom(hub, c, None if result.rehearsal else identity, session.cache)
                 for c in loaded.chains
                 if c.key in result.needed
             ]
@@ -92,7 +94,9 @@ def preflight(
             for chain in [] if result.problems else chains:
                 result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
             for chain in chains if probe and not result.problems else ():
-                result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
+                result.probed.append(
+                    probe_chain(hub, loaded.round, chain.usable, session.cache, progress.say).id
+                )
     return passed(result)
 
 

@@ -7,18 +7,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from uploader.commands.catalog import Catalog, catalog_even_offline
+from uploader.commands.catalog import Catalog, with_catalog
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
-from uploader.formats.resolved import DISCARDED, UPLOADED
-from uploader.manifest.load import load_manifest
+from uploader.formats.resolved import DISCARDED, UPLOADED, FileRow
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.params import Params
 from uploader.paths import StrPath, folder_of
 from uploader.progress import Progress, Say
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.text import counted, human_size, one_line
+from uploader.verdict.state import RoundState, Standing, in_words
+from uploader.verdict.tree import RoundTree
 
 _MOST_LINKS = 4
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -36,8 +39,9 @@ class ReportResult(RoundResult):
 
 
 def report(
-    manifest: StrPath,
+    manifest: ManifestSource,
     *,
+    params: Params | None = None,
     resolved: StrPath | None = None,
     sandbox: StrPath | None = None,
     retry_budget: float = RETRY_BUDGET,
@@ -45,28 +49,35 @@ def report(
     say: Say | None = None,
 ) -> ReportResult:
     """Summarize a round from its records."""
-    result = ReportResult(manifest=str(manifest), rehearsal=sandbox is not None)
+    result = ReportResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
-        loaded = load_manifest(manifest)
+        loaded = load_manifest(manifest, params)
         result.round = loaded.round
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        catalog = catalog_even_offline(result, loaded, resolved, options, progress)
-        faults = list(_faults(catalog))
-        sections = [
-            f"## Artifacts of {_text(loaded.round)}",
-            "**Rehearsal in a sandbox: none of this is on the real Hub.**"
-            * (catalog.endpoint == SANDBOX_ENDPOINT),
-            _table(("Artifact", "Files", "Size", "Where"), _artifacts(catalog)),
-            _table(("Discarded", "Files", "Size", "To regenerate"), _discards(catalog)),
-            _table(
-                ("Rerouted from", "To", "Reason"),
-                (map(_text, (r.source, r.destination, r.reason)) for r in catalog.reroutes()),
-            ),
-            _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
-            _verdict(catalog, faults),
-        ]
-        result.markdown, result.complete = "\n\n".join(filter(None, sections)) + "\n", not faults
+        with_catalog(result, loaded, resolved, options, progress, lambda catalog: _write(result, catalog))
     return passed(result)
+
+
+def _write(result: ReportResult, catalog: Catalog) -> None:
+    tree = catalog.tree()
+    faults = list(_faults(catalog, tree))
+    sections = [
+        f"## Artifacts of {_text(catalog.rules.manifest.round)}",
+        "**Rehearsal in a sandbox: none of this is on the real Hub.**"
+        * (catalog.endpoint == SANDBOX_ENDPOINT),
+        _table(("Artifact", "Files", "Size", "Where"), _artifacts(catalog, tree)),
+        _table(("Discarded", "Files", "Size", "To regenerate"), _discards(catalog)),
+        _table(("Removed", "Files"), _removed(catalog)),
+        _table(
+            ("Rerouted from", "To", "Reason"),
+            (map(_text, (r.source, r.destination, r.reason)) for r in catalog.reroutes()),
+        ),
+        _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
+        _state(catalog.standing) if catalog.standing else "",
+        _verdict(catalog, faults),
+    ]
+    result.markdown = "\n\n".join(filter(None, sections)) + "\n"
+    result.complete = not faults and catalog.remote is not None
 
 
 def _text(text: str) -> str:
@@ -79,10 +90,12 @@ def _table(head: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join([f"| {' | '.join(head)} |", "|" + " --- |" * len(head), *lines]) if lines else ""
 
 
-def _artifacts(catalog: Catalog) -> Iterator[tuple[str, ...]]:
+def _artifacts(catalog: Catalog, tree: RoundTree) -> Iterator[tuple[str, ...]]:
     by_artifact: dict[str, list[Entry]] = {artifact.name: [] for artifact in catalog.rules.manifest.artifacts}
-    for entry in catalog.entries.values():
-        by_artifact.setdefault(entry.artifact, []).append(entry)
+    for path, entry in tree.recorded.items():
+        by_artifact.setdefault(
+            "(no longer declared)" if path in tree.undeclared else entry.artifact, []
+        ).append(entry)
     for name, entries in by_artifact.items():
         by_repo: dict[Repo, list[Entry]] = defaultdict(list)
         for entry in entries:
@@ -118,27 +131,60 @@ def _aside(catalog: Catalog) -> Iterator[tuple[str, ...]]:
         yield _text(entry.path), f"[{_text(entry.repo.id)}]({url})"
 
 
-def _faults(catalog: Catalog) -> Iterator[str]:
-    rows = catalog.resolved.files.values() if catalog.resolved else ()
-    for status, number in Counter(
-        row.status for row in rows if row.status not in (UPLOADED, DISCARDED)
-    ).items():
-        yield f"{counted(number, 'file')} {status}"
-    if missing := catalog.tree().missing():
+def _removed(catalog: Catalog) -> Iterator[tuple[str, ...]]:
+    ledger = catalog.ledger
+    reasons = (
+        Counter(t.reason for path, t in ledger.removed.items() if ledger.has_removed(path)) if ledger else {}
+    )
+    return ((_text(reason), f"{number:,}") for reason, number in sorted(reasons.items()))
+
+
+def _state(standing: Standing) -> str:
+    reason = (
+        f" Reason: {_text(standing.closing.reason)}" if standing.closing and not standing.failures else ""
+    )
+    return f"State: {in_words(standing.state.value)}.{reason}"
+
+
+def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
+    standing, resolved = catalog.standing, catalog.resolved
+    is_closed = standing is not None and standing.state is RoundState.CLOSED
+    if standing and not standing.passes:
+        yield f"its state is {standing.state.value}"
+    if missing := tree.missing(is_closed=is_closed):
         yield f"{len(missing):,} missing"
-    if catalog.ties:
-        yield f"{counted(len(catalog.ties), 'file')} in conflict"
+    if clashes := [p for p in (*tree.races(), *tree.collisions()) if not p.is_warning]:
+        yield f"{counted(len(clashes), 'file')} in conflict"
+    if divided := tree.divided_folders():
+        yield f"{counted(len(divided), 'model folder')} in two repos"
     if catalog.damage:
         yield counted(len(catalog.damage), "damaged record")
-    if catalog.resolved and not catalog.resolved.complete:
+    declared = (entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared)
+    if lost := sum(not held for _, held in catalog.remote.check(declared)) if catalog.remote else 0:
+        yield f"{counted(lost, 'file')} no longer on the Hub as recorded"
+    # A pass that was refused made no commit, so only this machine knows of it.
+    rows = [
+        row for row in (resolved.files.values() if resolved and not is_closed else ()) if _is_left(row, tree)
+    ]
+    for status, number in Counter(row.status for row in rows).items():
+        yield f"{counted(number, 'file')} {status}"
+    if resolved and not resolved.complete and (not standing or standing.state is RoundState.UNKNOWN):
         yield "the last `apply` on this machine was partial or failed"
+
+
+def _is_left(row: FileRow, tree: RoundTree) -> bool:
+    if row.status in (UPLOADED, DISCARDED) or row.path in tree.undeclared:
+        return False
+    recorded = tree.recorded.get(row.path)
+    return not recorded or recorded.size != row.size or row.sha256 not in (None, recorded.sha256)
 
 
 def _verdict(catalog: Catalog, faults: list[str]) -> str:
     if faults:
         return f"**Verdict: FAIL.** The round is incomplete: {'; '.join(faults)}."
-    if catalog.resolved:
-        return "**Verdict: PASS.** The round is complete: `apply` verified every file."
-    return (
-        "**Verdict: PASS.** The records hold all that the manifest promises; no disk was compared with them."
-    )
+    if not catalog.remote:
+        return (
+            "**Verdict: UNCHECKED.** The last `apply` here verified every file, "
+            "but the Hub could not be asked."
+        )
+    return "**Verdict: PASS.** The Hub holds every recorded file."

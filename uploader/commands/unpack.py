@@ -44,7 +44,7 @@ def unpack(
     with collecting(result), Progress(say) as progress:
         place, destination = Prefix.of(repo, type, prefix), destination_at(to, overwrite)
         result.to = destination.folder
-        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress) as session:
+        with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress, result) as session:
             hub = session.hub
             snapshot, files = place.read(hub, progress)
             for path, error in snapshot.packs.damaged.items():

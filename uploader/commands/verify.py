@@ -1,20 +1,28 @@
 """`verify`: hold the records against the Hub's head, and the disk against both. It writes nothing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from uploader.commands.common import Verdict, collecting, resolved_path, root_if_known, root_spellings
+from uploader.commands.common import (
+    Verdict,
+    collecting,
+    resolved_file_of,
+    root_if_known,
+    root_spellings,
+    take_literally,
+)
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.hasher import Hasher
 from uploader.disk.listing import Listing, read_listing
+from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
-from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
 from uploader.errors import UploaderError, passed
 from uploader.formats.blobs import Blob
-from uploader.formats.resolved import Resolved
-from uploader.manifest.load import load_manifest
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
@@ -22,12 +30,13 @@ from uploader.progress import Progress, Say
 from uploader.remote.chains import exposure
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
-from uploader.remote.session import HubOptions, Session, open_session
+from uploader.remote.session import HubOptions, open_session
 from uploader.text import counted
 from uploader.upload.run import closing_watchdog
-from uploader.verdict.audit import check_claims, check_disk, divided_models
+from uploader.verdict.audit import check_claims, check_disk
 from uploader.verdict.fates import Fates
-from uploader.verdict.tree import NO_RECORDS, RoundTree
+from uploader.verdict.state import Standing, standing_of
+from uploader.verdict.tree import NO_RECORDS, RoundTree, recorded_files
 
 
 @dataclass(kw_only=True)
@@ -36,8 +45,9 @@ class VerifyResult(Verdict):
 
 
 def verify(
-    manifest: StrPath,
+    manifest: ManifestSource,
     *,
+    params: Params | None = None,
     root: StrPath | None = None,
     resolved: StrPath | None = None,
     only: Names = (),
@@ -52,16 +62,14 @@ def verify(
     say: Say | None = None,
 ) -> VerifyResult:
     """Prove that the Hub holds a round, trusting no cache."""
-    result = VerifyResult(manifest=str(manifest), rehearsal=sandbox is not None)
+    result = VerifyResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
-        options, loaded = HubOptions(sandbox, retry_budget, stall_timeout), load_manifest(manifest)
+        options, loaded = HubOptions(sandbox, retry_budget, stall_timeout), load_manifest(manifest, params)
         scope = Scope.of(loaded, only, artifact, partial, require)
         result.round, result.scope = loaded.round, scope.name
         folder, why_not = root_if_known(loaded, root)
-        resolved_file = ResolvedFile(
-            resolved_path(loaded, resolved, options.sandbox_folder), loaded.round, options.endpoint
-        )
-        outputs = Outputs(loaded, folder, scope, resolved_file.path, options.sandbox_folder)
+        resolved_file = resolved_file_of(loaded, resolved, options, options.endpoint)
+        outputs = Outputs(loaded, folder, scope, resolved_file.path, options.sandbox_folder, stall_timeout)
         listing = (
             None if outroot_listing is None else read_listing(outroot_listing, root_spellings(folder, root))
         )
@@ -75,59 +83,78 @@ def verify(
                 raise UploaderError.of(*filter(None, [outputs.absent_root()]))
             result.scope = "records"
             progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
-        with open_session(options, progress, loaded) as session, closing_watchdog(stall_timeout) as watchdog:
+        with (
+            open_session(options, progress, result, loaded) as session,
+            closing_watchdog(stall_timeout) as watchdog,
+        ):
             previous = resolved_file.load()
             if resolved_file.damage:
                 raise UploaderError.of(resolved_file.damage_problem())
-            fates = Fates()
-            if has_disk:
-                fates.declare(outputs.of_disk(watchdog))
-            else:
-                fates.declare(outputs.of_listing(listing.tree if listing else Tree()))
-            result.suggested_rule = suggested_rule(loaded, fates.disk)
-            hasher = Hasher(outputs.root, session.cache, watchdog, scan=False) if has_disk else None
+            progress.stage("reading the round's records")
+            remote = session.round(loaded)
+            remote.read_also(previous)
+            remote.refresh()
+            listed_tree = listing.tree if listing else Tree()
+            recorded = recorded_files(outputs.rules, remote.ledger, previous)
+            take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
+            disk = outputs.of_disk(watchdog) if has_disk else outputs.of_listing(listed_tree)
+            tree, fates = RoundTree(outputs.rules, outputs.scope, disk, remote.ledger, previous), Fates()
+            fates.declare(tree.disk)
+            result.suggested_rule = suggested_rule(loaded, disk)
+            standing = standing_of(remote, outputs.rules)
+            result.state = standing.state.value
             with collecting(result):
-                known = _hashes(hasher, fates, progress) if hasher else _listed(fates.disk, listing)
-                _compare(session, outputs, previous, known, hasher, fates, deep=deep)
+                hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if has_disk else None
+                known = _hashes(hasher, fates, progress) if hasher else _listed(tree.disk, listing)
+                progress.stage("comparing with the Hub")
+                check_disk(remote, tree, known, hasher, fates)
+                check_claims(remote, tree, fates)
+                is_compared = bool(disk.file_count) or (
+                    has_disk and _has_uploaded(outputs, remote, progress.say)
+                )
+                fates.report(_judged(remote, tree, standing, fates, is_compared=is_compared))
+                if deep:
+                    held = [
+                        f.entry
+                        for p, f in fates.items()
+                        if f.is_safe and f.entry and p not in tree.undeclared
+                    ]
+                    fates.report(Restorer(remote.hub, progress).check(held))
                 if hasher:
-                    fates.report(outputs.changes_since(fates.disk, hasher, watchdog))
+                    changes = outputs.changes_since(tree.disk, hasher, watchdog)
+                    fates.report(problem for problem in changes if not tree.is_retired(problem.path or ""))
                 fates.conclude()
             result.add(*fates.problems(was_cut_short=bool(result.problems)))
             result.disk, result.matched = fates.counts()
     return passed(result)
 
 
-def _compare(
-    session: Session,
-    outputs: Outputs,
-    previous: Resolved | None,
-    known: dict[str, Blob],
-    hasher: Hasher | None,
-    fates: Fates,
-    *,
-    deep: bool,
-) -> None:
-    rules, scope, remote = outputs.rules, outputs.scope, session.round(outputs.rules.manifest)
-    session.progress.stage("comparing with the Hub")
-    remote.refresh()
-    tree = RoundTree(rules, scope, fates.disk, remote.ledger, previous)
-    check_disk(remote, tree, known, hasher, fates)
-    check_claims(remote, rules, tree.elsewhere.values(), fates)
-    held = [fate.entry for _, fate in fates.items() if fate.is_safe and fate.entry]
-    fates.report([*divided_models(held), *remote.records.damage(ExitCode.HUB_MISMATCH), *_exposures(remote)])
-    if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path)]:
+def _has_uploaded(outputs: Outputs, remote: RemoteRound, say: Say) -> bool:
+    """An empty root says something of the round only on a machine that has emptied it."""
+    machine = machine_id(remote.name, outputs.roots, say)
+    return any(entry.by == machine for entry in remote.ledger.current.values())
+
+
+def _judged(
+    remote: RemoteRound, tree: RoundTree, standing: Standing, fates: Fates, *, is_compared: bool
+) -> Iterator[Problem]:
+    """What concerns the round as a whole. `is_compared` says that a disk or a listing was held against it."""
+    yield from (*tree.collisions(fates.sha256_of), *tree.divided(), *remote.damage(), *_exposures(remote))
+    yield from (*tree.aside_warnings(), *tree.departure_warnings())
+    stranded = {entry.path for entry in remote.stranded().entries}
+    if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
         message = (
-            f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record on the Hub. "
+            f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record in the "
+            "manifest's repos. "
             "Run `uploader apply` here."
         )
-        fates.report([Problem("unrecorded", message, ExitCode.OK)])
-    fates.report([*tree.aside_warnings(), *tree.unmatched()])
-    if tree.recorded or fates.disk.file_count:
-        fates.report(tree.missing())
-    elif not scope.is_narrow:
-        fates.report([NO_RECORDS])
-    if deep:
-        fates.report(Restorer(remote.hub, session.progress).check(held))
+        yield Problem("unrecorded", message, ExitCode.OK)
+    if tree.recorded or tree.disk.file_count:
+        yield from tree.missing(is_closed=standing.closing is not None)
+    elif not tree.scope.is_narrow and not standing.failures:
+        yield NO_RECORDS
+    gravity = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
+    yield from standing.findings(failed=gravity, open=ExitCode.OK if is_compared else gravity)
 
 
 def _exposures(remote: RemoteRound) -> list[Problem]:

@@ -3,18 +3,22 @@
 The outcome depends on version numbers alone: never on the order of the records, and never on a clock.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 from uploader.formats.blobs import Repo
-from uploader.formats.record import ASIDE, Entry, Record, Reroute
+from uploader.formats.record import ASIDE, Entry, FileSet, Record, Reroute, Tombstone
 
 
 class Ledger:
     """The round as its records tell it.
 
     `current` has each path's highest version, unless a higher one took its place in the repo. `ties` has,
-    for each path in conflict, the versions that share the highest number.
+    for each path in conflict, the versions that share the highest number. `removed` has the last tombstone of
+    each path, and `forged` the tombstones that fit no recorded file and therefore remove nothing.
     """
 
     def __init__(self, records: Sequence[Record], family_of: Callable[[Repo], str]) -> None:
@@ -27,7 +31,26 @@ class Ledger:
         self._family_of = family_of
         self._at_target: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._displaced: dict[str, int] = {}
-        self._merge(entry for record in records for entry in record.entries)
+        self.seals = [seal for record in records for seal in record.seals]
+        self.lifted = {each for record in records for each in record.lifted}
+        failures = {failure for record in records for failure in record.failures}
+        self.failures = sorted(failure for failure in failures if failure.id not in self.lifted)
+        self.removed: dict[str, Tombstone] = {}
+        self.forged: list[Tombstone] = []
+        self.dead: list[Entry] = []
+        self._merge(self._living(entry for record in records for entry in record.entries))
+
+    @cached_property
+    def file_sets(self) -> set[FileSet]:
+        return file_sets((path, entry.sha256, entry.by) for path, entry in sorted(self.current.items()))
+
+    def has_removed(self, path: str) -> bool:
+        return path in self.removed and path not in self.current
+
+    def version_of(self, path: str) -> int:
+        """The highest that the path has had, or 0."""
+        known = (self.current.get(path), self.removed.get(path))
+        return max(self._displaced.get(path, 0), *(each.version if each else 0 for each in known))
 
     def at_target(self, family: str, target: str) -> Entry | None:
         return self._at_target[family].get(target)
@@ -39,11 +62,32 @@ class Ledger:
         ]
 
     def knows(self, path: str) -> bool:
-        return path in self.current or path in self._displaced
+        return path in self.current or path in self._displaced or path in self.removed
 
     def next_version(self, path: str, family: str, target: str) -> int:
-        known = (self.current.get(path), self.at_target(family, target))
-        return 1 + max(self._displaced.get(path, 0), *(entry.version if entry else 0 for entry in known))
+        rival = self.at_target(family, target)
+        return 1 + max(self.version_of(path), rival.version if rival else 0)
+
+    def _living(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        tombstones: dict[str, set[Tombstone]] = defaultdict(set)
+        for tombstone in (tombstone for record in self.records for tombstone in record.removed):
+            tombstones[tombstone.path].add(tombstone)
+        doubtful: dict[str, list[Entry]] = {path: [] for path in tombstones}
+        for entry in entries:
+            if entry.path in doubtful:
+                doubtful[entry.path].append(entry)
+            else:
+                yield entry
+        for path, versions in doubtful.items():
+            true = sorted(tombstone for tombstone in tombstones[path] if _fits(tombstone, versions))
+            self.forged += sorted(tombstones[path].difference(true))
+            if true and true[-1].version != ASIDE:
+                self.removed[path] = true[-1]
+            for entry in versions:
+                if any(_removes(tombstone, entry) for tombstone in true):
+                    self.dead.append(entry)
+                else:
+                    yield entry
 
     def _merge(self, entries: Iterable[Entry]) -> None:
         contested: list[tuple[Entry, Entry]] = []
@@ -84,23 +128,63 @@ class Ledger:
             self._displaced[entry.path] = self.current.pop(entry.path).version
 
 
+def _removes(tombstone: Tombstone, entry: Entry) -> bool:
+    """Other bytes under the same version are another writer's, which the remover had not seen."""
+    is_named = (entry.version, entry.sha256) == (tombstone.version, tombstone.sha256)
+    return is_named or ASIDE < entry.version < tombstone.version
+
+
+def _fits(tombstone: Tombstone, versions: list[Entry]) -> bool:
+    """It names a recorded version, or could hide nothing: a merge drops versions that were replaced."""
+    return not versions or any(
+        entry.version > tombstone.version
+        or (entry.version, entry.sha256) == (tombstone.version, tombstone.sha256)
+        for entry in versions
+    )
+
+
+def file_sets(files: Iterable[tuple[str, str, str]]) -> set[FileSet]:
+    """From the path, the hash and the machine of each file, in the order of the paths."""
+    counts: Counter[str] = Counter()
+    digests: dict[str, Any] = defaultdict(hashlib.sha256)
+    for path, sha256, by in files:
+        counts[by] += 1
+        digests[by].update(f"{path}\0{sha256}\0".encode(errors="surrogatepass"))
+    return {FileSet(by, count, digests[by].hexdigest()[:24]) for by, count in counts.items()}
+
+
 def _rank(entry: Entry) -> tuple[object, ...]:
     """Among equal versions any order serves, so long as every reader takes the same."""
-    names = entry.path, entry.target, entry.artifact
+    names = entry.path, entry.target, entry.artifact, entry.by
     return entry.version, entry.sha256, entry.repo, entry.blobs, entry.span or (), names, entry.revision
 
 
 def merged(records: Iterable[Record]) -> Record:
-    """One record that tells what several did, less the plain versions that a later one replaced."""
+    """One record that tells what several did, less what later versions, seals and lifts have replaced."""
     whole = Record()
     for record in records:
         whole.entries += record.entries
         whole.discards |= record.discards
         whole.reroutes += record.reroutes
+        whole.removed += record.removed
+        whole.seals += record.seals
+        whole.failures += record.failures
+        whole.lifted += record.lifted
+        whole.params |= record.params
     newest: dict[tuple[str, str, Repo], int] = defaultdict(int)
     for entry in whole.entries:
         key = entry.path, entry.target, entry.repo
         newest[key] = max(newest[key], entry.version)
     # Packed entries all stay: together they are the index of their shard.
     kept = (e for e in whole.entries if e.span or e.version == newest[e.path, e.target, e.repo])
-    return Record(list(dict.fromkeys(kept)), whole.discards, sorted(set(whole.reroutes)))
+    lifted = set(whole.lifted)
+    return Record(
+        list(dict.fromkeys(kept)),
+        whole.discards,
+        sorted(set(whole.reroutes)),
+        sorted(set(whole.removed)),
+        list({seal.by: seal for seal in sorted(whole.seals)}.values()),
+        sorted({failure for failure in whole.failures if failure.id not in lifted}),
+        sorted(lifted),
+        whole.params,
+    )

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
 
     `blobs` is the file itself, or its shard (with `span`), or its
     parts list followed by its parts. `revision` is empty for the commit that added the record.
+    `by` stands for the machine that recorded it, and is empty where release 0.1.0 did.
     """
 
     path: str
@@ -52,6 +53,7 @@ class Entry(NamedTuple):
     revision: str
     blobs: tuple[Blob, ...]
     span: Span | None = None
+    by: str = ""
 
     @property
     def parts(self) -> tuple[Blob, ...]:
@@ -77,6 +79,7 @@ class Entry(NamedTuple):
             revision,
             blobs,
             span,
+            self.by,
         )
 
 
@@ -101,17 +104,79 @@ class Reroute(NamedTuple):
         }
 
 
+class Tombstone(NamedTuple):
+    """Says that one version of a file has left the round, and with it all earlier ones."""
+
+    path: str
+    version: int
+    sha256: str
+    reason: str
+
+
+class FileSet(NamedTuple):
+    """The files that one machine has recorded, as their number and a digest of their paths and hashes."""
+
+    by: str
+    files: int
+    digest: str
+
+
+class Seal(NamedTuple):
+    """Says that a pass over a whole disk saw these sets of files, and left nothing behind.
+
+    It holds for a set only while the records add up to just that set. So it can be written before all has
+    landed, and any later file breaks it. With a `reason`, a person has closed the round instead.
+    """
+
+    by: str
+    number: int
+    saw: tuple[FileSet, ...]
+    reason: str = ""
+
+
+class LeftFile(NamedTuple):
+    """A file that a failed pass left on its disk. `name` is its path or, if `is_hashed`, a hash of that.
+
+    `version` is the one that the round had then. `size` and `sha256` are given where just those bytes count.
+    """
+
+    name: str
+    is_hashed: bool
+    version: int
+    size: int = -1
+    sha256: str = ""
+    is_binary: bool = False
+
+
+class Failure(NamedTuple):
+    """Says that a pass over a whole disk failed. If `names_all`, the arrival of `left` makes up for it."""
+
+    id: str
+    by: str
+    cause: str
+    left: tuple[LeftFile, ...]
+    names_all: bool
+
+
 @dataclass
 class Record:
-    """The content of one record file. `discards` maps a path to its size."""
+    """The content of one record file.
+
+    `discards` maps a path to its size, and `lifted` has the ids of failures that no longer stand.
+    """
 
     entries: list[Entry] = field(default_factory=list)
     discards: dict[str, int] = field(default_factory=dict)
     reroutes: list[Reroute] = field(default_factory=list)
+    removed: list[Tombstone] = field(default_factory=list)
+    seals: list[Seal] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    lifted: list[str] = field(default_factory=list)
+    params: dict[str, str] = field(default_factory=dict)
 
 
-VERSION = 1
-RECORD_NAME = re.compile(r"v(\d+)-([0-9a-f]{20})\.json")
+VERSION = 2
+RECORD_NAME = re.compile(r"(?:failed-)?v(?P<version>\d+)-(?P<hash>[0-9a-f]{20})\.json")
 
 _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _REVISION = re.compile(r"[0-9a-f]*")
@@ -121,9 +186,57 @@ class DamagedRecord(ValueError):
     pass
 
 
-def record_path(round_name: str, content: bytes) -> str:
-    """Named by content, so that writers never collide and sending one twice changes nothing."""
-    return f"{records_folder(round_name)}/v{VERSION}-{_short_hash(content)}.json"
+class _GroupHead(NamedTuple):
+    """What the entries of a group share, in the names of its fields."""
+
+    artifact: str
+    strip: str
+    prefix: str
+    repo: str
+    repo_type: str
+    revision: str
+    shard: Blob | None
+    by: str
+
+
+def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, bytes]:
+    """Its path and content. It is named by its content, so that writers never collide."""
+    groups: dict[_GroupHead, list[list[Any]]] = defaultdict(list)
+    for entry in record.entries:
+        strip, prefix = _mapping(folder_of(entry.path), folder_of(entry.target))
+        head = _GroupHead(
+            entry.artifact,
+            strip,
+            prefix,
+            "" if entry.repo == holder else entry.repo.id,
+            "" if entry.repo.type == holder.type else entry.repo.type,
+            entry.revision,
+            entry.blobs[0] if entry.span else None,
+            entry.by,
+        )
+        groups[head].append(
+            [entry.path[len(strip) :], entry.version, entry.size, entry.sha256, _place(entry)]
+        )
+    # Release 0.1.0 refuses version 2, so that is written only for what it would misread.
+    version = 2 if record.removed or any(head.repo_type for head in groups) else 1
+    document = {
+        "version": version,
+        "params": record.params,
+        "reroutes": [reroute.to_json() for reroute in record.reroutes],
+        "discards": record.discards,
+        "seals": [_filled(seal._asdict()) for seal in record.seals],
+        "failures": [
+            failure._asdict() | {"left": [_changed_fields(file) for file in failure.left]}
+            for failure in record.failures
+        ],
+        "lifted": record.lifted,
+        "removed": record.removed,
+        "groups": [_filled(head._asdict()) | {"files": rows} for head, rows in groups.items()],
+    }
+    content = json.dumps(_filled(document), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    # Release 0.1.0 would drop a failure when it merges records. It leaves a file of this name alone.
+    mark = "failed-" if record.failures and not record.entries and version == 1 else ""
+    return f"{records_folder(round_name)}/{mark}v{version}-{_short_hash(content)}.json", content
 
 
 def entry_bytes(entry: Entry, packed: bool = False) -> int:
@@ -131,32 +244,12 @@ def entry_bytes(entry: Entry, packed: bool = False) -> int:
     own = len(entry.path.encode()) + entry.path.count('"') + 110
     if packed or entry.span:
         return own
-    return own + len(entry.artifact) + 220 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
-
-
-def encode_record(record: Record, holder: Repo) -> bytes:
-    groups: dict[tuple[str, str, str, str, str, Blob | None], list[list[Any]]] = defaultdict(list)
-    for entry in record.entries:
-        strip, prefix = _mapping(folder_of(entry.path), folder_of(entry.target))
-        repo = "" if entry.repo == holder else entry.repo.id
-        shard = entry.blobs[0] if entry.span else None
-        row = [entry.path[len(strip) :], entry.version, entry.size, entry.sha256, _place(entry)]
-        groups[entry.artifact, strip, prefix, repo, entry.revision, shard].append(row)
-    names = ("artifact", "strip", "prefix", "repo", "revision", "shard")
-    document = {
-        "version": VERSION,
-        "reroutes": [reroute.to_json() for reroute in record.reroutes],
-        "discards": record.discards,
-        "groups": [
-            _filled(dict(zip(names, key, strict=True))) | {"files": rows} for key, rows in groups.items()
-        ],
-    }
-    return json.dumps(_filled(document), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    return own + len(entry.artifact) + 245 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
 
 
 def decode_record(path: str, content: bytes, holder: Repo) -> Record:
     name = RECORD_NAME.fullmatch(name_of(path))
-    if not name or name[2] != _short_hash(content):
+    if not name or name["hash"] != _short_hash(content):
         raise DamagedRecord("its content does not match the hash in its name")
     try:
         document = json.loads(content)
@@ -164,6 +257,11 @@ def decode_record(path: str, content: bytes, holder: Repo) -> Record:
             entries=[entry for group in document.get("groups", ()) for entry in _entries(group, holder)],
             discards={path: int(size) for path, size in document.get("discards", {}).items()},
             reroutes=[Reroute.from_json(fields) for fields in document.get("reroutes", ())],
+            removed=[_tombstone(row) for row in document.get("removed", ())],
+            seals=[_seal(fields) for fields in document.get("seals", ())],
+            failures=[_failure(fields) for fields in document.get("failures", ())],
+            lifted=[string(each) for each in document.get("lifted", ())],
+            params={name: string(value) for name, value in document.get("params", {}).items()},
         )
     except MALFORMED as error:
         raise DamagedRecord(f"it is not a record ({error})") from error
@@ -191,6 +289,40 @@ def _place(entry: Entry) -> object:
     return entry.blobs if entry.parts else entry.blobs[0].git
 
 
+def _changed_fields(file: LeftFile) -> dict[str, Any]:
+    defaults = LeftFile._field_defaults
+    return {name: value for name, value in file._asdict().items() if value != defaults.get(name)}
+
+
+def _tombstone(row: list[Any]) -> Tombstone:
+    path, version, sha256, reason = row
+    return Tombstone(string(path), int(version), string(sha256), string(reason))
+
+
+def _seal(fields: dict[str, Any]) -> Seal:
+    saw = tuple(
+        FileSet(string(by), int(files), string(digest)) for by, files, digest in fields.get("saw", ())
+    )
+    return Seal(string(fields["by"]), int(fields["number"]), saw, string(fields.get("reason", "")))
+
+
+def _failure(fields: dict[str, Any]) -> Failure:
+    left = tuple(
+        LeftFile(
+            string(file["name"]),
+            file["is_hashed"] is True,
+            int(file["version"]),
+            int(file.get("size", -1)),
+            string(file.get("sha256", "")),
+            file.get("is_binary") is True,
+        )
+        for file in fields["left"]
+    )
+    return Failure(
+        string(fields["id"]), string(fields["by"]), string(fields["cause"]), left, fields["names_all"] is True
+    )
+
+
 def _blob(fields: list[Any]) -> Blob:
     path, size, sha256, git = fields
     return Blob(string(path), int(size), string(sha256), string(git))
@@ -198,7 +330,8 @@ def _blob(fields: list[Any]) -> Blob:
 
 def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     artifact, strip, prefix = string(group["artifact"]), group.get("strip", ""), group.get("prefix", "")
-    repo, revision = Repo(group.get("repo", holder.id), holder.type), group.get("revision", "")
+    repo = Repo(group.get("repo", holder.id), repo_type(group.get("repo_type", holder.type)))
+    revision, by = group.get("revision", ""), string(group.get("by", ""))
     if not _REPO_ID.fullmatch(repo.id) or not _REVISION.fullmatch(revision):
         raise ValueError("a repo or a commit is misspelt")
     shard = (_blob(group["shard"]),) if "shard" in group else None
@@ -216,5 +349,5 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         if len(string(sha256)) != 64:
             raise ValueError("a hash is misspelt")
         yield Entry(
-            strip + name, target, artifact, int(version), int(size), sha256, repo, revision, blobs, span
+            strip + name, target, artifact, int(version), int(size), sha256, repo, revision, blobs, span, by
         )

@@ -111,6 +111,12 @@ class Resolved:
     reroutes: list[Reroute] = field(default_factory=list)
     ignored: list[dict[str, Any]] = field(default_factory=list)
     files: dict[str, FileRow] = field(default_factory=dict)
+    state: str | None = None
+    params: dict[str, str] = field(default_factory=dict)
+
+    def repos(self) -> set[Repo]:
+        named = {(row.repo, row.repo_type) for row in self.claims()}
+        return {Repo(repo or "", repo_type(kind)) for repo, kind in named}
 
     def claims(self) -> Iterator[FileRow]:
         """The rows that place a file on the Hub. One that was lost there is `failed`, and says where."""
@@ -122,6 +128,8 @@ def render(resolved: Resolved) -> Iterator[bytes]:
         "version": VERSION,
         "round": resolved.round,
         "complete": resolved.complete,
+        **({"state": resolved.state} if resolved.state else {}),
+        **({"params": resolved.params} if resolved.params else {}),
         "endpoint": resolved.endpoint,
         "manifest_sha256": resolved.manifest_sha256,
         "reroutes": [reroute.to_json() for reroute in resolved.reroutes],
@@ -181,6 +189,8 @@ def parse(content: bytes) -> Resolved:
             reroutes=[Reroute.from_json(fields) for fields in document["reroutes"]],
             ignored=list(document["ignored"]),
             files={row.path: row for row in document["files"]},
+            state=string(document["state"]) if "state" in document else None,
+            params={name: string(value) for name, value in document.get("params", {}).items()},
         )
     except NewerResolved:
         raise
@@ -192,7 +202,8 @@ def parse(content: bytes) -> Resolved:
 
 def _row_or_fields(fields: dict[str, Any]) -> object:
     """`sys.intern` shares the strings that repeat, and rejects what is not a string."""
-    if "status" not in fields:
+    # A parameter may be named `status` too.
+    if "status" not in fields or "path" not in fields:
         return fields
     path, status = string(fields["path"]), sys.intern(fields["status"])
     if status not in _STATUSES:

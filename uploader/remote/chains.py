@@ -3,20 +3,31 @@
 import itertools
 from typing import NamedTuple
 
+from uploader.disk.cache import Cache
+from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
 from uploader.hub.messages import Head
 from uploader.manifest.model import Chain, RepoSpec
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Say
 from uploader.threads import in_parallel
+
+# A repo along `{n}` may have been deleted, so the search goes on past so many that are missing.
+_MISSING_TO_LOOK_PAST = 3
 
 
 class ChainRepo(NamedTuple):
-    """One repo of a chain. `head` is None where it is missing; `number` is what `{n}` stands for."""
+    """One repo of a chain. `head` is None where it is missing; `number` is what `{n}` stands for.
+
+    `was_made_private` says that this machine created it, and asked for a private one.
+    """
 
     repo: Repo
     spec: RepoSpec
     number: int | None
     head: Head | None
+    was_made_private: bool = False
 
     @property
     def is_private(self) -> bool:
@@ -27,25 +38,53 @@ def numbered(chain: Chain, spec: RepoSpec, number: int) -> ChainRepo:
     return ChainRepo(Repo(spec.id.replace("{n}", str(number)), chain.type), spec, number, None)
 
 
-def discover(hub: Hub, chain: Chain) -> list[ChainRepo]:
-    """Along `{n}`, the first repo that is missing is the last one listed."""
+def discover(hub: Hub, chain: Chain, cache: Cache) -> list[ChainRepo]:
+    """Along `{n}`, the list ends with the missing repo that follows the last one that exists."""
+    first = Repo(chain.repos[0].id, chain.type)
+
+    def looked_at(member: ChainRepo) -> ChainRepo:
+        head = hub.head(member.repo, overflow_of=None if member.repo == first else first)
+        was_made_private = bool(head and not head.private and cache.get(_key(hub, member.repo)))
+        return member._replace(head=head, was_made_private=was_made_private)
 
     def members_of(spec: RepoSpec) -> list[ChainRepo]:
         if not spec.is_numbered:
-            repo = Repo(spec.id, chain.type)
-            return [ChainRepo(repo, spec, None, hub.head(repo))]
+            return [looked_at(ChainRepo(Repo(spec.id, chain.type), spec, None, None))]
         members: list[ChainRepo] = []
-        for number in itertools.count(2):
-            member = numbered(chain, spec, number)
-            members.append(member._replace(head=hub.head(member.repo)))
-            if not members[-1].head:
-                break
-        return members
+        needed = 0
+        while len(members) <= needed + _MISSING_TO_LOOK_PAST:
+            numbers = range(len(members) + 2, needed + _MISSING_TO_LOOK_PAST + 3)
+            members += in_parallel(looked_at, [numbered(chain, spec, number) for number in numbers])
+            needed = max((index + 1 for index, member in enumerate(members) if member.head), default=0)
+        return members[: needed + 1]
 
     unique: dict[str, ChainRepo] = {}
     for member in itertools.chain.from_iterable(in_parallel(members_of, chain.repos)):
         unique.setdefault(member.repo.id.lower(), member)
     return list(unique.values())
+
+
+def create(hub: Hub, repo: Repo, cache: Cache, say: Say, *, private: bool) -> tuple[Head, bool]:
+    """The repo's head, and whether it is new. Some Hubs make a public repo when asked for a private one."""
+    head, is_new = hub.ensure(repo, private=private)
+    if is_new:
+        say(f"created the {'private' if head.private else 'public'} {repo.type} repo {repo.id}")
+    if private and not head.private:
+        # Or the next run would find an existing repo, which may be of either kind.
+        cache.put({_key(hub, repo): b"1"})
+        raise UploaderError.of(Problem("visibility", _came_back_public(repo), ExitCode.HUB_REFUSES))
+    return head, is_new
+
+
+def _key(hub: Hub, repo: Repo) -> str:
+    return f"made-private:{hub.endpoint}/{repo.url_path}"
+
+
+def _came_back_public(repo: Repo) -> str:
+    return (
+        f"{repo.id} was to be created private, but the Hub has made it public. "
+        "Make it private there, or mark it `private: false` in the manifest."
+    )
 
 
 def exposure(member: ChainRepo, first: ChainRepo) -> str | None:
@@ -57,6 +96,8 @@ def exposure(member: ChainRepo, first: ChainRepo) -> str | None:
             f"{member.repo.id} is marked `private: true`, but is public. Make it private, "
             "or correct the manifest."
         )
+    if member.was_made_private and member.spec.private is None:
+        return _came_back_public(member.repo)
     if member.repo == first.repo:
         return None
     if first.is_private or first.spec.private:

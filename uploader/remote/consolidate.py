@@ -53,7 +53,7 @@ def pack_files(files: list[Blob]) -> set[str]:
 def sort_files(files: list[Blob]) -> tuple[list[Blob], Counter[str]]:
     """The files that may be packed, and a count of those that stay, by reason."""
     paths = {blob.path for blob in files}
-    packs, models = pack_files(files), _model_folders(paths)
+    packs, models = pack_files(files), folders_with_a_model(paths)
     stems = {join(folder_of(path), part[1]) for path in paths if (part := PART_NAME.fullmatch(name_of(path)))}
 
     def reason_to_leave(blob: Blob) -> str | None:
@@ -74,7 +74,7 @@ def sort_files(files: list[Blob]) -> tuple[list[Blob], Counter[str]]:
     return (sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values())))
 
 
-def _model_folders(paths: set[str]) -> set[str]:
+def folders_with_a_model(paths: set[str]) -> set[str]:
     """Weights alone make no model: a folder of results may hold a tensor."""
     with_weights = {folder_of(path) for path in paths if _WEIGHTS.fullmatch(name_of(path))}
     marked = {folder_of(path) for path in paths if name_of(path) in _MODEL_FILES}

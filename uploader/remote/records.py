@@ -1,23 +1,32 @@
-"""The record files of a round, as the Hub holds them."""
+"""Reads the record files of a round from its repos, and chooses those that a commit merges into its own."""
 
+import itertools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
+from uploader.formats.ledger import merged
 from uploader.formats.record import (
     RECORD_NAME,
     VERSION,
     DamagedRecord,
     Record,
     decode_record,
+    encode_record,
     records_folder,
 )
 from uploader.hub.client import Hub
 from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
 from uploader.threads import in_parallel
+
+# Merging keeps a round of many small commits quick to read, and each of those commits small.
+_SMALL_RECORD_BYTES = 64_000
+_MERGE_FROM_RECORDS = 24
+_MERGED_BYTES = 400_000
+_SPARE_RECORD_BYTES = 1_400_000
 
 
 @dataclass(eq=False)
@@ -34,28 +43,70 @@ class RecordStore:
         self.files: dict[Repo, dict[str, RecordFile]] = defaultdict(dict)
         self.damaged: dict[tuple[Repo, str], DamagedRecord] = {}
         self._hub, self._round, self._cache = hub, round_name, cache
+        self._read_at: dict[Repo, str] = {}
 
     def read(self, repo: Repo, revision: str) -> None:
         listed = self._hub.listing(repo, revision, records_folder(self._round))
         blobs = [blob for blob in listed if isinstance(blob, Blob) and _is_record(repo, blob)]
         files = in_parallel(lambda blob: self._load(repo, revision, blob), blobs)
         self.files[repo] = {file.blob.path: file for file in files if file}
+        self._read_at[repo] = revision
+        present = {blob.path for blob in blobs} - self.files[repo].keys()
+        for damaged_in, path in list(self.damaged):
+            if damaged_in == repo and path not in present:
+                del self.damaged[repo, path]
 
-    def note_commit(self, repo: Repo, added: RecordFile, content: bytes, replaced: list[RecordFile]) -> None:
+    def has_spare(self, repo: Repo) -> bool:
+        """Whether a new record could replace an old one, and so need no free slot."""
+        return any(file.blob.size <= _SPARE_RECORD_BYTES for file in self.files[repo].values())
+
+    def to_merge(
+        self, repo: Repo, *, is_tight: bool, at_most: int = 2 * _MERGE_FROM_RECORDS
+    ) -> list[RecordFile]:
+        """The files that the next record replaces: many, once they pile up; or else one, in a tight repo."""
+        files = sorted(
+            self.files[repo].values(), key=lambda file: (bool(file.record.failures), file.blob.size)
+        )
+        lifted = {each for file in files for each in file.record.lifted}
+        small = [
+            file
+            for file in files
+            if file.blob.size <= _SMALL_RECORD_BYTES and all(f.id in lifted for f in file.record.failures)
+        ]
+        if len(small) >= _MERGE_FROM_RECORDS and at_most > 1:
+            sizes = itertools.accumulate(file.blob.size for file in small)
+            many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
+            return many[: min(at_most, 2 * _MERGE_FROM_RECORDS)]
+        return [file for file in files if file.blob.size <= _SPARE_RECORD_BYTES][:1] if is_tight else []
+
+    def compose(self, repo: Repo, record: Record, replaced: list[RecordFile]) -> tuple[RecordFile, bytes]:
+        """The file that holds a new record together with those that it replaces, and its content."""
+        if replaced:
+            record = merged([*self.pinned(repo, replaced, self._read_at[repo]), record])
+        path, content = encode_record(self._round, record, repo)
+        return RecordFile(Blob.of(path, content), record), content
+
+    def note_commit(
+        self, repo: Repo, commit: str, added: RecordFile, content: bytes, replaced: list[RecordFile]
+    ) -> None:
+        self._read_at[repo] = commit
         for file in replaced:
             self.files[repo].pop(file.blob.path, None)
         self.files[repo][added.blob.path] = added
         self._cache.put({_key(added.blob): content})
 
-    def pinned(self, repo: Repo, files: list[RecordFile], revision: str | None = None) -> list[Record]:
-        """The records with every entry's commit spelt out. A record cannot name the commit that adds it."""
+    def pinned(self, repo: Repo, files: list[RecordFile], revision: str) -> list[Record]:
+        """The records with every entry's commit spelt out. A record cannot name the commit that adds it.
+
+        Where the Hub does not tell that commit, `revision` stands in, at which the record was found.
+        """
         unknown = [
             file for file in files if not file.commit and not all(e.revision for e in file.record.entries)
         ]
-        commits = self._hub.last_commits(repo, revision or "main", [file.blob.path for file in unknown])
+        commits = self._hub.last_commits(repo, revision, [file.blob.path for file in unknown])
         for file in unknown:
             file.commit = commits.get(file.blob.path)
-        return [_pin(file.record, file.commit or revision or "") for file in files]
+        return [_pin(file.record, file.commit or revision) for file in files]
 
     def damage(self, exit_code: ExitCode) -> list[Problem]:
         fix = (
@@ -88,12 +139,12 @@ def _key(blob: Blob) -> str:
 
 def _pin(record: Record, commit: str) -> Record:
     entries = [entry if entry.revision else entry.at(entry.repo, commit) for entry in record.entries]
-    return Record(entries, record.discards, record.reroutes)
+    return replace(record, entries=entries)
 
 
 def _is_record(repo: Repo, blob: Blob) -> bool:
     name = RECORD_NAME.fullmatch(name_of(blob.path))
-    if name and int(name[1]) > VERSION:
+    if name and int(name["version"]) > VERSION:
         message = f"this record in {repo.id} was written by a newer uploader. Upgrade uploader."
         raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
     return name is not None

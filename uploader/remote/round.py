@@ -3,27 +3,34 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import compress, islice
 
 from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Record
+from uploader.formats.resolved import Resolved
 from uploader.hub.client import Hub
-from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
+from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Head
-from uploader.manifest.families import Families
+from uploader.manifest.families import Families, spec_of
 from uploader.manifest.model import Chain, Manifest
+from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover
 from uploader.remote.records import RecordStore
 from uploader.remote.snapshot import RepoSnapshot, paths_of
+from uploader.text import one_line
 from uploader.threads import in_parallel
 
 _COMMITS_TO_SAMPLE = 4
 
 
 class RemoteRound:
-    """`members` lists the repos of each chain, and `ledger` is the merge of their records."""
+    """`members` lists the repos of each chain, and `ledger` is the merge of their records.
+
+    `former` repos are read too: the manifest no longer names them, but this machine knows that it once did.
+    """
 
     def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
         self.hub, self.name, self.chains = hub, manifest.round, manifest.chains
@@ -32,7 +39,8 @@ class RemoteRound:
         self.members: dict[str, list[ChainRepo]] = {}
         self.heads: dict[Repo, Head | None] = {}
         self.ledger = Ledger([], self.families.of_repo)
-        self._cache = cache
+        self.former: set[Repo] = set()
+        self.cache = self._listings = cache
         self._snapshots: dict[Repo, RepoSnapshot] = {}
         self._refreshed_at = 0.0
         self._read_at: dict[Repo, str] = {}
@@ -45,9 +53,10 @@ class RemoteRound:
     def refresh(self) -> None:
         """Move to the present head of every repo, and read the records that are new."""
         chains, self._refreshed_at = self.chains, time.monotonic()
-        found = in_parallel(lambda chain: discover(self.hub, chain), chains)
+        found = in_parallel(lambda chain: discover(self.hub, chain, self.cache), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
+        self.heads |= {repo: self.hub.head(repo) for repo in sorted(self.former)}
         commits = {repo: head.commit for repo, head in self.heads.items() if head}
         moved = [repo for repo, commit in commits.items() if self._read_at.get(repo) != commit]
         in_parallel(lambda repo: self.records.read(repo, commits[repo]), moved)
@@ -61,6 +70,67 @@ class RemoteRound:
             self._merge([file.record for repo in commits for file in self.records.files[repo].values()])
             if self.ledger.ties:
                 self.pin()
+
+    def read_also(self, resolved: Resolved | None) -> None:
+        """From the next refresh on, read the repos in which the resolved manifest places files."""
+        self.former = {repo for repo in (resolved.repos() if resolved else ()) if not self.names(repo)}
+
+    def names(self, repo: Repo) -> bool:
+        return any(spec_of(chain, repo) for chain in self.chains)
+
+    def is_private(self, repo: Repo) -> bool:
+        """A repo that cannot be seen may be private."""
+        head = self.heads.get(repo)
+        return not head or head.private
+
+    def stranded(self) -> Record:
+        """What only the records of former repos say, which a machine with just the manifest cannot read."""
+        if not self.former:
+            return Record()
+        ours = [
+            f.record
+            for repo in self._read_at
+            if repo not in self.former
+            for f in self.records.files[repo].values()
+        ]
+        named = Ledger(ours, self.families.of_repo)
+
+        def is_known(entry: Entry) -> bool:
+            known = named.current.get(entry.path)
+            return bool(known and known.version >= entry.version and known.sha256 == entry.sha256)
+
+        entries = [entry for entry in self.ledger.current.values() if not is_known(entry)]
+        removed = [
+            t
+            for t in self.ledger.removed.values()
+            if t.path in named.current and t.path not in self.ledger.current
+        ]
+        failures = [failure for failure in self.ledger.failures if failure not in named.failures]
+        return Record(entries, removed=removed, failures=failures)
+
+    @contextmanager
+    def looking_anew(self) -> Iterator[None]:
+        """Ask the Hub itself about every path: before a deletion, no remembered listing may stand in."""
+        self._snapshots, self._listings = {}, Cache(None, lambda line: None)
+        try:
+            yield
+        finally:
+            self._listings = self.cache
+
+    def damage(self, exit_code: ExitCode = ExitCode.HUB_MISMATCH) -> list[Problem]:
+        forged = set(self.ledger.forged)
+        message = (
+            "this record in {} has a tombstone for {} that fits no recorded version of it, "
+            "so that file stays "
+            "in the round. Look into who wrote it; then restore the record from the repo's history, "
+            "or delete it."
+        )
+        return self.records.damage(exit_code) + [
+            Problem("damaged-record", message.format(repo.id, one_line(tombstone.path)), exit_code, path)
+            for repo in (self._read_at if forged else ())
+            for path, file in self.records.files[repo].items()
+            for tombstone in forged.intersection(file.record.removed)
+        ]
 
     def pin(self) -> None:
         """Give every entry of the ledger its commit, which takes a slow call that uploads can spare."""
@@ -76,7 +146,9 @@ class RemoteRound:
         if (head := self.heads[repo]) and repo not in self._snapshots:
             entries = (entry for record in self.ledger.records for entry in record.entries)
             packed = (entry for entry in entries if entry.span and entry.repo == repo)
-            self._snapshots[repo] = RepoSnapshot(self.hub, repo, head.commit, self._cache, packed)
+            self._snapshots[repo] = RepoSnapshot(
+                self.hub, repo, head.commit, self.cache, packed, self._listings
+            )
         return self._snapshots.get(repo)
 
     def snapshots(self, chain: Chain) -> list[RepoSnapshot]:
@@ -88,7 +160,9 @@ class RemoteRound:
         for claim in claims:
             by_repo[claim.repo].append(claim)
         for repo, entries in by_repo.items():
-            if snapshot := self.snapshot(repo):
+            if not (snapshot := self.snapshot(repo)):
+                self.hub.require_sight(repo)
+            else:
                 snapshot.look([path for entry in entries for path in paths_of(entry)])
                 snapshot.compare_ahead(blob for entry in entries if not entry.span for blob in entry.blobs)
             yield from ((entry, snapshot.holding(entry) if snapshot else None) for entry in entries)
@@ -117,7 +191,7 @@ class RemoteRound:
                 samples = list(islice(noted[repo].items(), _COMMITS_TO_SAMPLE))
                 return not all(in_parallel(lambda sample: holds(repo, *sample), samples))
             except HubFailure as failure:
-                if failure.kind in (*NOT_FOUND, Kind.REFUSED):
+                if failure.kind in (Kind.NO_REVISION, Kind.NO_ENTRY):
                     return True
                 raise
 

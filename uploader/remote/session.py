@@ -13,7 +13,8 @@ from pathlib import Path
 
 from uploader.disk.cache import Cache, state_folder
 from uploader.disk.lock import RoundLock
-from uploader.errors import usage_error
+from uploader.disk.roots import Roots
+from uploader.errors import Result, usage_error
 from uploader.formats.blobs import Repo, repo_type
 from uploader.hub.client import Hub
 from uploader.hub.connection import Connection
@@ -40,7 +41,7 @@ class HubOptions:
 
     @property
     def sandbox_folder(self) -> Path | None:
-        return None if self.sandbox is None else Path(self.sandbox).expanduser().absolute()
+        return None if self.sandbox is None else Path(os.path.expanduser(self.sandbox)).absolute()
 
     @property
     def endpoint(self) -> str:
@@ -62,7 +63,7 @@ class Session:
             known = self._rounds[manifest.round] = RemoteRound(self.hub, manifest, self.cache)
         return known
 
-    def lock(self, round_name: str, root: Path | None = None) -> RoundLock:
+    def lock(self, round_name: str, root: Roots | None = None) -> RoundLock:
         """So that one process on this machine commits to the round at a time."""
         name = f"{self.options.sandbox_folder or self.options.endpoint}/{round_name}"
         return RoundLock(state_folder(root), name, self.options.retry_budget, self.progress.say)
@@ -70,19 +71,28 @@ class Session:
 
 @contextmanager
 def open_session(
-    options: HubOptions, progress: Progress, manifest: Manifest | None = None, cache_in: Path | None = None
+    options: HubOptions,
+    progress: Progress,
+    result: Result,
+    manifest: Manifest | None = None,
+    cache_in: Path | None = None,
 ) -> Iterator[Session]:
-    """Without `cache_in`, the session trusts no cache. A rehearsal takes its caps from `manifest`."""
+    """Without `cache_in`, the session trusts no cache. A rehearsal takes its caps from `manifest`.
+
+    What the Hub has to say of the repos goes into the warnings of `result`.
+    """
     with ExitStack() as stack:
         environment = dict(os.environ)
         if folder := options.sandbox_folder:
             age = "" if folder.is_dir() else "the new, empty sandbox "
             environment = _rehearsing(stack.enter_context(_sandbox(folder, manifest)), folder)
             progress.say(f"REHEARSAL in {age}{folder}: nothing goes to the real Hub")
-        cache = stack.enter_context(closing(Cache(cache_in, progress.say)))
+        cache = stack.enter_context(closing(Cache(cache_in, progress.say, options.stall_timeout)))
         connection = Connection(environment, options.retry_budget, options.stall_timeout, progress)
         stack.callback(connection.close)
-        yield Session(Hub(connection, options.endpoint), cache, options, progress)
+        hub = Hub(connection, options.endpoint)
+        stack.callback(lambda: result.add(*hub.warnings))
+        yield Session(hub, cache, options, progress)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Records only claim that a file is somewhere. A snapshot is what such a claim is 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from uploader.disk.cache import Cache
@@ -38,10 +38,16 @@ class RepoSnapshot:
     """Call `look` with the paths first; the other methods then mostly need no request."""
 
     def __init__(
-        self, hub: Hub, repo: Repo, revision: str, cache: Cache, packed: Iterable[Entry] = ()
+        self,
+        hub: Hub,
+        repo: Repo,
+        revision: str,
+        cache: Cache,
+        packed: Iterable[Entry] = (),
+        listings: Cache | None = None,
     ) -> None:
         self.repo, self.revision = repo, revision
-        self.lookup = Lookup(hub, repo, revision, cache)
+        self.lookup = Lookup(hub, repo, revision, listings or cache)
         self.packs = Packs(hub, repo, revision, cache, packed)
         self._comparer = Comparer(hub)
 
@@ -88,6 +94,12 @@ def paths_of(entry: Entry) -> list[str]:
     return [blob.path for blob in entry.blobs] if entry.parts else [entry.target]
 
 
+class Shard(NamedTuple):
+    blob: Blob
+    index_file: Blob | None
+    members: Collection[Entry]
+
+
 class Packs:
     """What a repo's shards hold, learnt from the round's records, from an index, or by reading them.
 
@@ -100,6 +112,7 @@ class Packs:
         self.members: dict[str, Entry] = {}
         self.damaged: dict[str, DamagedPack] = {}
         self.next_number = 0
+        self.shards: dict[str, Shard] = {}
         self._hub, self._repo, self._revision, self._cache = hub, repo, revision, cache
         self._opened: set[str] = set()
         self._recorded: dict[Blob, dict[str, Entry]] = defaultdict(dict)
@@ -120,15 +133,19 @@ class Packs:
         by_path = {blob.path: blob for blob in files}
         numbers = {blob: number for blob in files if (number := shard_number(blob.path)) is not None}
         self.next_number = max(self.next_number, max(numbers.values(), default=-1) + 1)
-        for entries in in_parallel(
-            lambda s: self._entries(s, by_path.get(index_path(s.path))), list(numbers), 4
-        ):
-            for entry in entries:
+
+        def read(blob: Blob) -> Shard:
+            index = by_path.get(index_path(blob.path))
+            return Shard(blob, index, self._entries(blob, index))
+
+        for shard in in_parallel(read, list(numbers), 4):
+            self.shards[shard.blob.path] = shard
+            for entry in shard.members:
                 rival = self.members.setdefault(entry.target, entry)
                 if rival is not entry and name_of(entry.path_in_repo) >= name_of(rival.path_in_repo):
                     self.members[entry.target] = entry
 
-    def _entries(self, shard: Blob, index: Blob | None) -> Iterable[Entry]:
+    def _entries(self, shard: Blob, index: Blob | None) -> Collection[Entry]:
         known = self._recorded_at.get(shard.path)
         if known and shard.same_bytes(known):
             recorded = self._recorded[known].values()

@@ -87,9 +87,9 @@ class ChangeGroup:
         return bool(self.waiting) and self.waiting[0].discards is not None
 
     def text_of(self, changes: list[Change]) -> list[Change]:
-        """The changes that may go ahead of a large transfer. A parts list never precedes its parts."""
+        """What may go ahead of a large transfer. A model's config or a parts list is useless alone."""
         text = [change for change in changes if not change.is_lfs]
-        return [] if self.grouping is Grouping.SPLIT and len(text) < len(changes) else text
+        return [] if self.stays_whole and len(text) < len(changes) else text
 
     def needed_in(self, repo: Repo) -> list[Change]:
         strays = [change for change in self.settled if change.landed_in != repo]
@@ -104,6 +104,6 @@ class Work:
     to_pack: list[tuple[Members, Repo | None]] = field(default_factory=list)
     next_shard_number: int = 0
 
-    def sizes(self) -> Iterator[int]:
-        yield from (e.size for group in self.groups for change in group.waiting for e in change.entries)
-        yield from (entry.size for members, _ in self.to_pack for entry in members.entries)
+    def entries(self) -> Iterator[Entry]:
+        yield from (entry for group in self.groups for change in group.waiting for entry in change.entries)
+        yield from (entry for members, _ in self.to_pack for entry in members.entries)

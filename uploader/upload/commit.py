@@ -6,22 +6,17 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from uploader.disk.sources import HubFile, Source, Upload, WholeFile
 from uploader.formats.blobs import Blob
-from uploader.formats.ledger import merged
-from uploader.formats.record import (
-    Entry,
-    Record,
-    Reroute,
-    encode_record,
-    record_path,
-)
+from uploader.formats.record import Entry, Record
 from uploader.hub.client import Prepared
 from uploader.hub.compare import Comparer
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
+from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
@@ -39,7 +34,7 @@ class CommitAttempt:
         self,
         remote: RemoteRound,
         batch: Batch,
-        reroutes: list[Reroute],
+        notes: Record,
         absorbed: list[RecordFile],
         scratch: Path,
     ) -> None:
@@ -54,7 +49,7 @@ class CommitAttempt:
         self._downloaded: dict[Blob, WholeFile] = {}
         self._record: RecordFile | None = None
         self._record_text = b""
-        self.prepared: Future[Prepared] = spawn(self._prepare, reroutes)
+        self.prepared: Future[Prepared] = spawn(self._prepare, notes)
 
     @property
     def net_added(self) -> int:
@@ -113,15 +108,15 @@ class CommitAttempt:
     def await_landing(self, wait: Callable[[], None]) -> str | None:
         return self._comparer.await_landing(self.repo, self.uploads, self.deletes, wait)
 
-    def note_record(self, commit: str | None) -> None:
+    def note_record(self, commit: str, *, is_own: bool) -> None:
         if self._record:
             file = self._record
-            file.commit = commit
-            if commit and not self.absorbed:
+            file.commit = commit if is_own else None
+            if is_own and not self.absorbed:
                 file.record.entries = [
                     e for change in self.batch.changes for e in self.entries_of(change, commit)
                 ]
-            self._remote.records.note_commit(self.repo, file, self._record_text, self.absorbed)
+            self._remote.records.note_commit(self.repo, commit, file, self._record_text, self.absorbed)
 
     def prove(self, commit: str, fates: Fates) -> list[list[Entry]]:
         """Find each file of the batch at the commit, and return the entries of the changes that are there.
@@ -167,26 +162,23 @@ class CommitAttempt:
                 unproven[change] = path
         return unproven
 
-    def _prepare(self, reroutes: list[Reroute]) -> Prepared:
+    def _prepare(self, notes: Record) -> Prepared:
         entries = [entry for change in self.batch.changes for entry in self.entries_of(change)]
         discards = {
             path: size for change in self.batch.changes for path, size in (change.discards or {}).items()
         }
         self.uploads = [self._on_disk(upload) for upload in self.uploads]
         if self.batch.with_record and (entries or discards):
-            self._add_record(Record(entries, discards, reroutes))
+            self._add_record(replace(notes, entries=entries, discards=discards))
         files = counted(len(entries), "file") if entries else "bookkeeping"
         return self._hub.prepare(
             CommitRequest(self.repo, f"{self._remote.name}: {files}", self.uploads, self.deletes)
         )
 
     def _add_record(self, record: Record) -> None:
-        if self.absorbed:
-            record = merged([*self._remote.records.pinned(self.repo, self.absorbed), record])
-        content = encode_record(record, self.repo)
-        blob = Blob.of(record_path(self._remote.name, content), content)
-        self._record, self._record_text = RecordFile(blob, record), content
-        self.uploads.append(Upload(blob, content))
+        self._record, self._record_text = self._remote.records.compose(self.repo, record, self.absorbed)
+        blob = self._record.blob
+        self.uploads.append(Upload(blob, self._record_text))
         self.deletes += [file.blob.path for file in self.absorbed if file.blob.path != blob.path]
 
     def _on_disk(self, upload: Upload) -> Upload:
@@ -198,5 +190,5 @@ class CommitAttempt:
         except OSError as error:
             raise HubFailure(Kind.LOCAL_WRITE, f"cannot create {self._scratch} ({error.strerror})") from error
         self._hub.download(upload.source.repo, upload.source.revision, upload.blob, str(local))
-        self._downloaded[upload.blob] = WholeFile(str(local))
+        self._downloaded[upload.blob] = WholeFile(from_os(str(local)))
         return upload._replace(source=self._downloaded[upload.blob])

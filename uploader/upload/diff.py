@@ -11,10 +11,11 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.digest import Digest
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import Members, Upload, WholeFile
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import ASIDE, Entry, conflicts_folder
+from uploader.lists import grouped
 from uploader.manifest.model import Chain
+from uploader.manifest.rules import Rules
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
@@ -24,7 +25,7 @@ from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.model_folders import keep_together
 from uploader.upload.splitting import Splitter
-from uploader.verdict.conflicts import conflict, other_bytes, race
+from uploader.verdict.conflicts import collision, other_bytes, race
 from uploader.verdict.fates import Fates
 
 
@@ -66,16 +67,17 @@ def decide(
 
 def diff(
     remote: RemoteRound,
+    rules: Rules,
     items: list[LocalFile],
     hasher: Hasher,
-    watchdog: Watchdog,
     fates: Fates,
+    machine: str,
     *,
     overwrite: bool,
 ) -> dict[str, Work]:
     """The work for each chain, by its key."""
     return {
-        chain.key: _ChainDiff(remote, chain, hasher, watchdog, fates, overwrite).work(members)
+        chain.key: _ChainDiff(remote, rules, chain, hasher, fates, machine, overwrite).work(members)
         for chain, members in _by_chain(remote, items)
     }
 
@@ -90,7 +92,7 @@ def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fat
             digest = hasher.digests[item.path]
             target = f"{conflicts_folder(remote.name)}/{digest.sha256}/{item.path}"
             entry = _new_entry(
-                item._replace(target=target), digest, ASIDE, Repo(chain.repos[0].id, chain.type)
+                item._replace(target=target), digest, ASIDE, Repo(chain.repos[0].id, chain.type), ""
             )
             changes[target] = Change(
                 [entry], Upload(entry.blobs[0], WholeFile(hasher.local_path(item.path)), digest.is_lfs)
@@ -104,17 +106,24 @@ def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fat
 
 
 def _by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, list[LocalFile]]]:
-    grouped: dict[str, list[LocalFile]] = defaultdict(list)
-    for item in items:
-        grouped[item.artifact.chain.key].append(item)
-    return [(chain, grouped[chain.key]) for chain in remote.chains if chain.key in grouped]
+    by_key = grouped(items, lambda item: item.artifact.chain.key)
+    return [(chain, by_key[chain.key]) for chain in remote.chains if chain.key in by_key]
 
 
-def _new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo) -> Entry:
+def _new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, by: str) -> Entry:
     """Its repo and commit are not known yet."""
     blobs = (Blob(item.target, digest.size, digest.sha256, digest.git),)
     return Entry(
-        item.file.path, item.target, item.artifact.name, version, digest.size, digest.sha256, repo, "", blobs
+        item.file.path,
+        item.target,
+        item.artifact.name,
+        version,
+        digest.size,
+        digest.sha256,
+        repo,
+        "",
+        blobs,
+        by=by,
     )
 
 
@@ -122,19 +131,21 @@ class _ChainDiff:
     def __init__(
         self,
         remote: RemoteRound,
+        rules: Rules,
         chain: Chain,
         hasher: Hasher,
-        watchdog: Watchdog,
         fates: Fates,
+        machine: str,
         overwrite: bool,
     ) -> None:
         self._remote, self._chain, self._hasher, self._fates = remote, chain, hasher, fates
-        self._overwrite = overwrite
+        self._rules, self._machine, self._overwrite = rules, machine, overwrite
         self._ledger, self._snapshots = remote.ledger, remote.snapshots(chain)
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
         self._family = remote.families.of_chain(chain)
         self._first = Repo(chain.repos[0].id, chain.type)
-        self._splitter = Splitter(remote, chain, hasher, watchdog, fates)
+        self._removed = {(entry.target, entry.sha256) for entry in self._ledger.dead}
+        self._splitter = Splitter(remote, chain, hasher, hasher.watchdog, fates)
         self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
         self._to_pack: dict[tuple[str, Repo | None], list[Entry]] = defaultdict(list)
         self._to_record: list[Entry] = []
@@ -151,8 +162,10 @@ class _ChainDiff:
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
             for (folder, holder), changes in self._plain.items()
         ]
-        if self._chain.type == "model":
-            groups = keep_together(self._remote, self._family, self._hasher, items, groups, self._to_record)
+        if self._chain.type == "model" and groups:
+            groups = keep_together(
+                self._remote, self._rules, self._chain, self._hasher, groups, self._to_record
+            )
         groups += [
             *record_only(self._remote, self._to_record),
             *self._splits,
@@ -182,26 +195,34 @@ class _ChainDiff:
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
         version = self._ledger.next_version(path, self._family, target)
-        entry = _new_entry(item, digest, version, self._first)
+        entry = _new_entry(item, digest, version, self._first, self._machine)
         newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
+        if (
+            newest
+            and newest.path != path
+            and newest.sha256 != digest.sha256
+            and self._needs_its_place(newest)
+        ):
+            return collision(path, newest.path, f"both map to {target} in the repo")
         # `mutable` lets a file replace its own versions, never another file of the round.
         may_replace = self._overwrite or (item.artifact.mutable and (not newest or newest.path == path))
+        source, tied = WholeFile(self._hasher.local_path(path)), self._ledger.ties.get(path, [])
         if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
             if own.sha256 != digest.sha256 and not may_replace:
-                return conflict(
-                    f"the round records other bytes for this path, at {own.target} in {own.repo.id}"
-                )
-            own = None
-        source, tied = WholeFile(self._hasher.local_path(path)), self._ledger.ties.get(path, [])
-        copies = [copy for snapshot in self._snapshots if (copy := _copy(snapshot, entry, source, newest))]
+                self._fates.report([_superseding(own)])
+            # The manifest sends it to a new place, where the old versions are in nobody's way.
+            own, tied = None, []
+        copies = [
+            copy for snapshot in self._snapshots if (copy := self._copy(snapshot, entry, source, newest))
+        ]
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
         if need is Need.NOTHING and own and copy and copy.place:
-            self._fates.verified(copy.place._replace(version=own.version))
+            self._fates.verified(copy.place._replace(version=own.version, by=own.by))
         elif need is Need.RECORD and copy and copy.place:
             self._fates.to_record(path)
             self._to_record.append(copy.place)
         elif need is Need.CONFLICT:
-            return other_bytes(copy.repo, target) if copy and not tied else race(tied)
+            return other_bytes(copy.repo, target) if copy and not tied else race(path, tied)
         else:
             self._fates.to_send(path)
             change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), may_replace=may_replace)
@@ -223,10 +244,32 @@ class _ChainDiff:
             return problem
         elif item.may_pack and not change.overwrites_in and not change.stale:
             # Its blob is the shard, which is not known yet.
-            self._to_pack[item.artifact.prefix, holder].append(change.entries[0].stored(self._first, "", ()))
+            self._to_pack[item.artifact.prefix_of(item.path), holder].append(
+                change.entries[0].stored(self._first, "", ())
+            )
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None
+
+    def _needs_its_place(self, rival: Entry) -> bool:
+        """Whether another file of the round has no other home than this path in the repo."""
+        current = self._ledger.current.get(rival.path)
+        is_there = current is not None and current.target == rival.target
+        return is_there and not self._fates.get(rival.path) and self._rules.declaring(rival.path) is not None
+
+    def _copy(
+        self, snapshot: RepoSnapshot, entry: Entry, source: WholeFile, newest: Entry | None
+    ) -> Copy | None:
+        if newest and newest.parts and newest.repo == snapshot.repo and snapshot.holding(newest):
+            place = entry.stored(snapshot.repo, snapshot.revision, newest.blobs)
+            return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
+        copy = snapshot.copy(entry, source)
+        # A removed file stays in its shard until all the others have gone, and is in nobody's way.
+        member = None if snapshot.lookup.file(entry.target) else snapshot.packs.members.get(entry.target)
+        is_removed = (
+            member and member.sha256 != entry.sha256 and (entry.target, member.sha256) in self._removed
+        )
+        return None if is_removed else copy
 
     def _obstacle(self, item: LocalFile) -> Problem | None:
         for snapshot in () if item.may_pack else self._snapshots:
@@ -249,22 +292,24 @@ def record_only(remote: RemoteRound, entries: list[Entry]) -> list[ChangeGroup]:
     changes: dict[Repo, list[Change]] = defaultdict(list)
     for entry in entries:
         changes[entry.repo].append(Change([entry]))
-    private = {repo for repo, head in remote.heads.items() if head and head.private}
     return [
-        ChangeGroup(some, home=holder, private_only=holder in private) for holder, some in changes.items()
+        ChangeGroup(some, home=holder, private_only=remote.is_private(holder))
+        for holder, some in changes.items()
     ]
 
 
 def _in_the_way(cause: str) -> Problem:
     return Problem(
         "conflict",
-        f"{cause}. Rename one of them, or give the artifact another `prefix`.",
+        f"{cause}. Rename the file, or give the artifact another `prefix`; "
+        "`uploader remove` takes a file of this round out of the way.",
         ExitCode.HUB_REFUSES,
     )
 
 
-def _copy(snapshot: RepoSnapshot, entry: Entry, source: WholeFile, newest: Entry | None) -> Copy | None:
-    if newest and newest.parts and newest.repo == snapshot.repo and snapshot.holding(newest):
-        place = entry.stored(snapshot.repo, snapshot.revision, newest.blobs)
-        return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
-    return snapshot.copy(entry, source)
+def _superseding(earlier: Entry) -> Problem:
+    message = (
+        f"had other bytes in this round. They stay at {earlier.path_in_repo} in {earlier.repo.id}, "
+        "and the round now gives the new ones."
+    )
+    return Problem("superseded", message, ExitCode.OK, earlier.path)

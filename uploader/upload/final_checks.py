@@ -1,23 +1,25 @@
 """The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
-import os
 from collections import defaultdict
+from collections.abc import Iterator
 
+from uploader.disk.cache import Cache
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
+from uploader.disk.machine import deleted_in
 from uploader.disk.outputs import Outputs
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Repo
 from uploader.formats.ledger import Ledger
 from uploader.formats.resolved import FAILED, PENDING, Resolved
-from uploader.manifest.rules import Rules
-from uploader.manifest.scope import Scope
+from uploader.lists import grouped
+from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.verdict.audit import check_claims
 from uploader.verdict.conflicts import conflict, race
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog
+from uploader.verdict.state import standing_of
 from uploader.verdict.tree import RoundTree
 
 
@@ -27,7 +29,7 @@ def find_races(ledger: Ledger, fates: Fates) -> None:
             continue
         current = ledger.current.get(path)
         if path in ledger.ties:
-            fates.fail(path, race(ledger.ties[path]))
+            fates.fail(path, race(path, ledger.ties[path]))
         elif not ledger.knows(path):
             message = "its record was removed from the Hub during the run. Run the same command again."
             fates.fail(path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
@@ -42,13 +44,14 @@ def in_conflict(fates: Fates) -> list[LocalFile]:
     return [item for item in fates.files_in(State.FAILED) if item.path not in barred]
 
 
-def walk_again(outputs: Outputs, hasher: Hasher, watchdog: Watchdog, ledger: Ledger, fates: Fates) -> None:
+def walk_again(outputs: Outputs, tree: RoundTree, hasher: Hasher, ledger: Ledger, fates: Fates) -> None:
     """Fail each file that has changed, appeared or vanished since the first walk."""
     disk = fates.disk
-    for problem in outputs.changes_since(disk, hasher, watchdog):
+    for problem in outputs.changes_since(disk, hasher, hasher.watchdog):
         fate = fates.get(problem.path or "")
-        if not (fate and fate.problem):
+        if not (fate and fate.problem) and not tree.is_retired(problem.path or ""):
             fates.report([problem])
+    hasher.forget(path for path, fate in fates.items() if fate.problem and fate.problem.kind == "changed")
 
     def was_cleared_by_another(item: LocalFile) -> bool:
         """An `apply --delete` beside this one has uploaded the file and removed it."""
@@ -56,26 +59,43 @@ def walk_again(outputs: Outputs, hasher: Hasher, watchdog: Watchdog, ledger: Led
         if not (fate and fate.problem and fate.problem.kind == "changed" and recorded) or fate.hub_lacked_it:
             return False
         is_same = recorded.size == item.file.size and fate.sha256 in (None, recorded.sha256)
-        return is_same and not os.path.lexists(hasher.local_path(item.path))
+        return is_same and outputs.is_absent(item.path)
 
     if cleared := set(filter(was_cleared_by_another, fates.files_in(State.FAILED))):
         disk.declared = [item for item in disk.declared if item not in cleared]
 
 
 def judge_round(
-    remote: RemoteRound, rules: Rules, scope: Scope, previous: Resolved | None, fates: Fates, log: PassLog
+    remote: RemoteRound, tree: RoundTree, previous: Resolved | None, fates: Fates, log: PassLog
 ) -> None:
-    """After the last commit, and the last read of the records."""
-    tree = RoundTree(rules, scope, fates.disk, remote.ledger, previous)
-    check_claims(remote, rules, tree.elsewhere.values(), fates)
+    """After the last commit of files, and a read of the records that follows it."""
+    scope, is_closed = tree.scope, standing_of(remote, tree.rules).closing is not None
+    check_claims(remote, tree, fates)
     # What a damaged record held is unknown, so the round cannot be called whole.
-    fates.report(remote.records.damage(ExitCode.HUB_MISMATCH if scope.name == "round" else ExitCode.OK))
-    fates.report([*tree.unmatched(), *tree.missing()])
+    fates.report(remote.damage(ExitCode.HUB_MISMATCH if scope.name == "round" else ExitCode.OK))
+    fates.report([*tree.collisions(fates.sha256_of), *tree.missing(is_closed=is_closed)])
+    if not fates.has_errors():
+        fates.report(tree.divided())
     log.recorded_discards = {} if scope.is_narrow else remote.ledger.discards
     log.reroutes.update(remote.ledger.reroutes)
     if previous:
         log.rewritten = remote.rewritten(_noted_commits(previous, fates))
         fates.report(_vanished(previous, tree))
+
+
+def gone_warnings(tree: RoundTree, cache: Cache, machine: str) -> Iterator[Problem]:
+    """Files that this machine uploaded, and that have left their folder, but not by `--delete`."""
+    ours = [p for p, entry in tree.elsewhere.items() if entry.by == machine and p not in tree.undeclared]
+    in_use = {folder_of(item.file.path) for item in tree.disk.declared} if ours else set()
+    message = (
+        "is no longer on disk, but is still part of the round, so `fetch` would bring it back. "
+        "To let it leave, "
+        "set `mirror: true` or `keep_last` on its artifact, or run `uploader remove --only PATH`."
+    )
+    for folder, paths in grouped(ours, folder_of).items():
+        if folder in in_use:
+            deleted = deleted_in(cache, machine, folder)
+            yield from (Problem("gone", message, ExitCode.OK, p) for p in paths if name_of(p) not in deleted)
 
 
 def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
@@ -95,7 +115,7 @@ def _vanished(previous: Resolved, tree: RoundTree) -> list[Problem]:
     }
     if unfinished:
         unfinished -= {
-            *tree.elsewhere,
+            *tree.recorded,
             *tree.disk.judged_paths(),
             *(file.path for file, _ in tree.disk.ignored),
         }

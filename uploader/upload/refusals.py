@@ -10,6 +10,7 @@ from dataclasses import replace
 from uploader import limits
 from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Slice, WholeFile
+from uploader.formats.record import ASIDE
 from uploader.hub.failures import HubFailure, Kind
 from uploader.paths import folder_of, name_of, with_ancestors
 from uploader.problems import ExitCode, Problem
@@ -18,6 +19,7 @@ from uploader.text import counted
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Grouping
 from uploader.upload.commit import CommitAttempt
+from uploader.upload.model_folders import hold_back_broken_folders
 from uploader.upload.packing import Packer
 from uploader.upload.queue import Batch, CommitQueue
 from uploader.upload.repos import ChainRepos
@@ -92,10 +94,7 @@ class Refusals:
             self._say(f"cutting commits down to {counted(self.queue.limit.size.changes, 'file')}")
 
     def give_up(self, group: ChangeGroup, changes: list[Change], problem: Problem) -> None:
-        lost = set(group.waiting if group.grouping is Grouping.SPLIT else changes)
-        for change in group.waiting:
-            if change not in lost:
-                continue
+        for change in self._drop(group, changes):
             for entry in change.entries:
                 self._fates.fail(entry.path, problem)
             if change.discards:
@@ -103,9 +102,15 @@ class Refusals:
                 self._fates.report([Problem("discards", message, ExitCode.OK)])
             elif not change.entries and not change.upload:
                 self._fates.report(replace(problem, path=path) for _, path in change.stale)
+
+    def _drop(self, group: ChangeGroup, changes: list[Change]) -> list[Change]:
+        """Take the changes out of their group, and return them. A split file goes as a whole."""
+        lost = set(group.waiting if group.grouping is Grouping.SPLIT else changes)
+        dropped = [change for change in group.waiting if change in lost]
         group.waiting = [change for change in group.waiting if change not in lost]
         if not group.waiting:
             group.settled = []
+        return dropped
 
     def _file_cap(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         state = attempt.batch.state
@@ -158,6 +163,16 @@ class Refusals:
                     _swap(group, change, self._repack(source._replace(entries=kept)))
         if all(change in group.waiting for group, changes in attempt.batch.shares for change in changes):
             raise HubFailure(Kind.BUG, f"an upload does not match its hash: {', '.join(errors)}")
+        hold_back_broken_folders(self._fates, self._repos.remote.ledger)
+        groups = self.queue.drain()
+        for group in groups:
+            if held_back := list(filter(self._is_held_back, group.waiting)):
+                self._drop(group, held_back)
+        self.queue.add(groups)
+
+    def _is_held_back(self, change: Change) -> bool:
+        fates = [self._fates.get(entry.path) for entry in change.entries if entry.version != ASIDE]
+        return bool(fates) and all(fate and fate.problem and fate.problem.kind == "changed" for fate in fates)
 
     def _too_large(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         batch = attempt.batch

@@ -1,15 +1,15 @@
 """The repos of a chain as a sender needs them: created on first need, and never public by surprise."""
 
-import itertools
 import time
+from collections import defaultdict
 
 from uploader.formats.blobs import Repo
-from uploader.formats.record import Reroute, records_folder
+from uploader.formats.record import Record, Reroute, records_folder
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Head
 from uploader.manifest.model import Chain
 from uploader.progress import Say
-from uploader.remote.chains import ChainRepo, exposure, numbered
+from uploader.remote.chains import ChainRepo, create, exposure, numbered
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
 from uploader.upload import attributes
@@ -18,29 +18,31 @@ from uploader.upload.routing import FILE_CAP, RepoState, Router
 from uploader.verdict.rows import PassLog
 
 _VISIBILITY_HOLDS_SECONDS = 30.0
-# Merging keeps a round of many small commits quick to read, and each of those commits small.
-_SMALL_RECORD_BYTES = 64_000
-_MERGE_FROM_RECORDS = 24
-_MERGED_BYTES = 400_000
-_SPARE_RECORD_BYTES = 1_400_000
 
 
 class ChainRepos:
-    """`states` has what the pass knows of each repo of the chain, and `router` chooses among them."""
+    """`states` has what the pass knows of each repo of the chain, and `router` chooses among them.
+
+    `notes` go into the record of every commit.
+    """
 
     def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
         self.remote, self.chain = remote, chain
-        self.may_merge_many = True
+        self.may_merge_many, self.notes = True, Record()
         self._log, self._say = log, say
         self._first = remote.members[chain.key][0]
         self._seen_at: dict[Repo, float] = {}
+        self._began_at: dict[Repo, str] = {}
+        self._lfs_paths: dict[Repo, set[str]] = defaultdict(set)
         self.states = [self._state(member) for member in remote.members[chain.key]]
         self.router = Router(self.states, f"{records_folder(remote.name)}/new record")
 
     def create(self, state: RepoState) -> None:
         """Afterwards the repo exists, or is barred."""
         try:
-            head, is_new = self.remote.hub.ensure(state.repo, private=state.private)
+            head, is_new = create(
+                self.remote.hub, state.repo, self.remote.cache, self._say, private=state.private
+            )
         except HubFailure as failure:
             if (
                 failure.kind not in (Kind.TOKEN, Kind.REFUSED, Kind.NO_ENTRY, Kind.NO_REPO)
@@ -54,8 +56,6 @@ class ChainRepos:
         self._note_head(state, head)
         if is_new:
             self._log.created.append(state.repo)
-            visibility = "private" if head.private else "public"
-            self._say(f"created the {visibility} {state.repo.type} repo {state.repo.id}")
         if state.number:
             member = numbered(self.chain, state.spec, state.number + 1)
             if all(other.repo != member.repo for other in self.states):
@@ -89,32 +89,34 @@ class ChainRepos:
         self.note_records(state)
 
     def note_records(self, state: RepoState) -> None:
-        files = self.remote.records.files[state.repo].values()
-        state.has_spare_record = any(file.blob.size <= _SPARE_RECORD_BYTES for file in files)
+        state.has_spare_record = self.remote.records.has_spare(state.repo)
 
     def records_to_absorb(self, batch: Batch) -> list[RecordFile]:
-        """In a tight repo one, so that the new record needs no slot; or many, once they pile up."""
-        files = sorted(self.remote.records.files[batch.state.repo].values(), key=lambda file: file.blob.size)
         if not batch.with_record or not batch.size.record_bytes:
             return []
-        small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
-        sizes = itertools.accumulate(file.blob.size for file in small)
-        many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
-        spare_operations = FULL_SIZE.operations - batch.size.operations
-        if self.may_merge_many and len(small) >= _MERGE_FROM_RECORDS and spare_operations > 1:
-            return many[: min(spare_operations, 2 * _MERGE_FROM_RECORDS)]
-        return files[:1] if batch.state.is_tight and batch.state.has_spare_record else []
+        spare_operations = FULL_SIZE.operations - batch.size.operations if self.may_merge_many else 1
+        return self.remote.records.to_merge(
+            batch.state.repo, is_tight=batch.state.is_tight, at_most=spare_operations
+        )
 
     def bloating(self, state: RepoState, lfs_paths: list[str]) -> list[str]:
-        """Those of the paths that would swell the repo's `.gitattributes` beyond what is safe."""
+        """Those of the paths that would swell the repo's `.gitattributes` beyond what is safe.
+
+        The waves of a pass are judged together, against that file as it was before the first.
+        """
+        hub, began_at, earlier = self.remote.hub, self._began_at[state.repo], self._lfs_paths[state.repo]
         snapshot = self.remote.snapshot(state.repo) if self.remote.heads.get(state.repo) else None
         known = snapshot.lookup.file(attributes.PATH) if snapshot else None
-        if attributes.is_safe(known.size if known else 0, lfs_paths):
-            return []
-        exists = self.remote.hub.paths(state.repo, "main", [attributes.PATH])
-        content = self.remote.hub.read(state.repo, "main", attributes.PATH) if exists else b""
-        uncovered = attributes.uncovered(content.decode(errors="replace"), lfs_paths)
-        return [] if attributes.is_safe(len(content), uncovered) else uncovered
+        paths = [*earlier.difference(lfs_paths), *lfs_paths]
+        bloating: list[str] = []
+        if not attributes.is_safe(known.size if known else 0, paths):
+            exists = hub.paths(state.repo, began_at, [attributes.PATH])
+            content = hub.read(state.repo, began_at, attributes.PATH) if exists else b""
+            uncovered = attributes.uncovered(content.decode(errors="replace"), paths)
+            if not attributes.is_safe(len(content), uncovered):
+                bloating = [path for path in uncovered if path not in earlier]
+        earlier.update(set(lfs_paths).difference(bloating))
+        return bloating
 
     def _new_reroutes(self, batch: Batch) -> list[Reroute]:
         """Those that tell something new: why a repo was left, or that one was reached."""
@@ -133,11 +135,14 @@ class ChainRepos:
             member.repo, member.spec, member.number, bool(member.head), member.is_private, was_full
         )
         state.barred = exposure(member, self._first)
+        if member.head:
+            self._began_at[state.repo] = member.head.commit
         self._seen_at[state.repo] = time.monotonic()
         self.note_records(state)
         return state
 
     def _note_head(self, state: RepoState, head: Head) -> None:
         state.private, self._seen_at[state.repo] = head.private, time.monotonic()
+        self._began_at.setdefault(state.repo, head.commit)
         member = ChainRepo(state.repo, state.spec, state.number, head)
         state.barred = exposure(member, self._first)

@@ -3,32 +3,38 @@
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from uploader.disk.cache import state_folder
 from uploader.disk.classify import BLOCKING_KINDS
-from uploader.disk.delete import delete_if_unchanged
 from uploader.disk.hasher import Hasher
+from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
-from uploader.disk.walk import Via
+from uploader.disk.roots import Roots
 from uploader.disk.watchdog import Watchdog
-from uploader.progress import Say
+from uploader.formats.ledger import Ledger
+from uploader.problems import Problem
 from uploader.remote.session import Session
-from uploader.text import one_line
+from uploader.upload.deleting import deletable, delete, let_depart
 from uploader.upload.diff import diff, store_aside
-from uploader.upload.final_checks import find_races, in_conflict, judge_round, walk_again
-from uploader.upload.hashing import finish_hashing, start_hashing, waves
+from uploader.upload.final_checks import find_races, gone_warnings, in_conflict, judge_round, walk_again
+from uploader.upload.hashing import Hashing, waves
+from uploader.upload.model_folders import hold_back_broken_folders, reunite
+from uploader.upload.outcome import Outcome
 from uploader.upload.sending import Sending
+from uploader.verdict.audit import check_again
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog
+from uploader.verdict.state import standing_of
 from uploader.verdict.tree import RoundTree
 
 # A pass that made no commit has raced with nobody, so what it read this recently stands.
 _RECORDS_FRESH_SECONDS = 2.0
+# Two pods may move one folder at the same time, each to the other's repo.
+_TRIES_TO_REUNITE = 3
 
 
 @dataclass(frozen=True)
@@ -47,77 +53,101 @@ def run_pass(
     log: PassLog,
 ) -> None:
     """The outcome is in `fates` and `log`, also where an exception ends the pass."""
-    rules, scope, progress = outputs.rules, outputs.scope, session.progress
-    remote, lock = session.round(rules.manifest), session.lock(rules.manifest.round, outputs.root)
+    rules, scope, progress, say = outputs.rules, outputs.scope, session.progress, session.progress.say
+    remote, lock = session.round(rules.manifest), session.lock(rules.manifest.round, outputs.roots)
 
-    with closing_watchdog(session.options.stall_timeout) as watchdog:
+    def round_tree(ledger: Ledger | None) -> RoundTree:
+        return RoundTree(rules, scope, fates.disk, ledger, resolved_file.load())
+
+    def stops_for(problems: list[Problem]) -> bool:
+        """Such a pass is refused: it sends nothing, and makes no commit."""
+        is_refused = not options.keep_going and any(not problem.is_warning for problem in problems)
+        fates.report(problems if is_refused else ())
+        return is_refused
+
+    with ExitStack() as stack:
         # 1. Walk the root. An undeclared file stops the pass before the Hub is asked anything.
         if absent := outputs.absent_root():
             fates.report([absent])
             return
         progress.stage("listing the root")
-        disk = outputs.of_disk(watchdog)
-        fates.declare(disk)
-        if not options.keep_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
-            fates.report(RoundTree(rules, scope, disk, None, resolved_file.load()).missing())
+        watchdog = stack.enter_context(closing_watchdog(session.options.stall_timeout))
+        fates.declare(outputs.of_disk(watchdog))
+        if not options.keep_going and any(problem.kind in BLOCKING_KINDS for problem in fates.disk.problems):
+            fates.report(round_tree(None).missing())
             return
 
-        # 2. Hash in the background, while the records are read. A missing file stops the pass.
-        hasher = Hasher(outputs.root, session.cache, watchdog, scan=True)
+        # 2. Read the records, while the files are hashed. Together with the disk they are the round's tree.
         progress.stage("reading the round's records")
+        hasher = Hasher(outputs.roots, session.cache, watchdog, scan=True)
+        hashing = Hashing(hasher, session, remote, lock, fates)
+        machine = machine_id(remote.name, outputs.roots, say)
+        stack.enter_context(lock.held())
+        remote.read_also(resolved_file.load())
+        remote.refresh()
+        log.standing, tree = standing_of(remote, rules), round_tree(remote.ledger)
+        if tree.disk is not fates.disk:
+            fates.declare(tree.disk)
+        if stops_for(tree.missing(is_closed=log.standing.closing is not None)):
+            return
         first, *later = waves(fates.files_in(State.DECLARED), hasher)
-        hashing = start_hashing(first, hasher, session)
-        with lock.held(), scratch_folder(outputs.root) as scratch:
+        hashing.clear(first, later)
+        if stops_for(collisions := tree.collisions(fates.sha256_of)):
+            return
+        fates.report(collisions)
+
+        # 3. Compare each file with the Hub, and commit and verify what it lacks.
+        outcome, log.standing = Outcome(remote, outputs, machine, fates, log, say), None
+        stack.enter_context(outcome.recording_errors())
+        scratch = stack.enter_context(_scratch_folder(outputs.roots))
+        sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
+        sending.refuse_exposed_chains(keep_going=options.keep_going)
+        for wave in (first, *later):
+            if wave is not first:
+                hashing.clear(wave)
+            hold_back_broken_folders(fates, remote.ledger)
+            progress.stage("comparing with the Hub")
+            items = sending.admitted(fates.files_in(State.HASHED))
+            work = diff(remote, rules, items, hasher, fates, machine, overwrite=options.overwrite)
+            if wave is first:
+                sending.add_bookkeeping(work, tree, machine)
+            if not later or wave is not first:
+                outcome.foresee(tree, work.values())
+            sending.send(work, outcome.notes)
+
+        # 4. Read what others have recorded meanwhile: they may have raced for a path, or divided a folder.
+        progress.stage("checking the round")
+        if log.commits or options.delete or tree.departures or remote.age > _RECORDS_FRESH_SECONDS:
             remote.refresh()
-            tree = RoundTree(rules, scope, disk, remote.ledger, resolved_file.load())
-            if not options.keep_going and (missing := tree.missing()):
-                fates.report(missing)
-                return
+        for _ in range(_TRIES_TO_REUNITE):
+            commits = len(log.commits)
+            sending.send(reunite(remote, rules, scope, hasher), outcome.notes)
+            if len(log.commits) == commits:
+                break
+            remote.refresh()
+        find_races(remote.ledger, fates)
+        if options.keep_going and (rivals := in_conflict(fates)):
+            items = sending.admitted(hashing.clear(rivals))
+            sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
 
-            # 3. Compare each file with the Hub, and commit and verify what it lacks.
-            sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
-            sending.refuse_exposed_chains(keep_going=options.keep_going)
-            for wave in (first, *later):
-                if wave is not first:
-                    hashing = start_hashing(wave, hasher, session)
-                items = sending.admitted(finish_hashing(wave, hashing, hasher, remote, lock, fates))
-                progress.stage("comparing with the Hub")
-                work = diff(remote, items, hasher, watchdog, fates, overwrite=options.overwrite)
-                if wave is first:
-                    sending.add_bookkeeping(work, tree)
-                sending.send(work)
+        # 5. Walk the root again, verify the recorded files that are not on it, and judge the whole tree.
+        progress.stage("walking the root once more")
+        walk_again(outputs, tree, hasher, remote.ledger, fates)
+        tree = round_tree(remote.ledger)
+        judge_round(remote, tree, resolved_file.load(), fates, log)
+        fates.report(gone_warnings(tree, session.cache, machine))
 
-            # 4. Read what others recorded meanwhile: one of them may have raced for a path.
-            progress.stage("checking the round")
-            if log.commits or options.delete or remote.age > _RECORDS_FRESH_SECONDS:
-                remote.refresh()
-            find_races(remote.ledger, fates)
-            if options.keep_going and (rivals := in_conflict(fates)):
-                hashing = start_hashing(rivals, hasher, session)
-                items = finish_hashing(rivals, hashing, hasher, remote, lock, fates)
-                sending.send(store_aside(remote, sending.admitted(items), hasher, fates))
+        # 6. Let files leave the round whose replacements are verified, and record how the pass has ended.
+        let_depart(remote, outputs, tree, outcome.notes, fates, log, say)
+        to_delete = deletable(outputs, watchdog, fates, say) if options.delete else []
+        check_again(remote, to_delete, fates)
+        outcome.record(keep_going=options.keep_going)
+        fates.conclude()
 
-            # 5. Walk the root again, verify the recorded files that are not on it, and judge the whole.
-            progress.stage("walking the root once more")
-            walk_again(outputs, hasher, watchdog, remote.ledger, fates)
-            judge_round(remote, rules, scope, resolved_file.load(), fates, log)
-            fates.conclude()
-
-            # 6. Only now may a file leave the disk.
-            if options.delete:
-                progress.stage("deleting verified files")
-                _delete_verified(outputs, hasher, watchdog, fates, progress.say)
-
-
-def _delete_verified(outputs: Outputs, hasher: Hasher, watchdog: Watchdog, fates: Fates, say: Say) -> None:
-    linked = outputs.link_targets(watchdog)
-    for item in fates.files_in(State.VERIFIED):
-        if item.artifact.mutable or item.artifact.keep_local:
-            continue
-        if item.file.via is not Via.DIRECT or item.path in linked:
-            say(f"keeping {one_line(item.path)}: it is a link, or a link leads to it")
-        else:
-            fates.delete(item.path, partial(delete_if_unchanged, outputs.root, item.path, hasher))
+        # 7. Only now may a file leave the disk.
+        if to_delete:
+            progress.stage("deleting verified files")
+            delete(to_delete, outputs, hasher, session.cache, machine, fates)
 
 
 @contextmanager
@@ -130,7 +160,7 @@ def closing_watchdog(stall_timeout: float) -> Iterator[Watchdog]:
 
 
 @contextmanager
-def scratch_folder(root: Path) -> Iterator[Path]:
+def _scratch_folder(root: Roots) -> Iterator[Path]:
     """For files that have to be downloaded in order to move. It is created on first need."""
     folder = state_folder(root) / "scratch" / uuid.uuid4().hex
     try:

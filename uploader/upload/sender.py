@@ -85,8 +85,8 @@ class Sender:
             if state.exists and state in self._screened:
                 self._queue.note_begun()
                 absorbed = [] if behind else self._repos.records_to_absorb(batch)
-                reroutes = self._repos.reroutes_to_record(batch)
-                return CommitAttempt(self._remote, batch, reroutes, absorbed, self._scratch)
+                notes = replace(self._repos.notes, reroutes=self._repos.reroutes_to_record(batch))
+                return CommitAttempt(self._remote, batch, notes, absorbed, self._scratch)
             self._queue.put_back(batch)
             if state.exists:
                 self._refusals.hold_back_bloat(state)
@@ -227,7 +227,7 @@ class Sender:
     def _settle(self, attempt: CommitAttempt, commit: str, *, is_own: bool) -> None:
         batch = attempt.batch
         batch.state.note_landed(attempt.added, len(attempt.deletes))
-        attempt.note_record(commit if is_own else None)
+        attempt.note_record(commit, is_own=is_own)
         self._fates.committed(entry for change in batch.changes for entry in change.entries)
         self._repos.note_commit(batch, commit)
         self._budget.renew()

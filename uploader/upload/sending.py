@@ -8,8 +8,11 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.lock import RoundLock
 from uploader.disk.walk import DiskFile
 from uploader.disk.watchdog import Watchdog
+from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
+from uploader.lists import grouped
 from uploader.manifest.families import spec_of
+from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
@@ -59,24 +62,35 @@ class Sending:
     def admitted(self, items: list[LocalFile]) -> list[LocalFile]:
         return [item for item in items if item.artifact.chain.key not in self._refused]
 
-    def add_bookkeeping(self, work: dict[str, Work], tree: RoundTree) -> None:
-        """Add records of the discards, and of files that only this machine knows to be on the Hub."""
-        remote = self._remote
-        claims = [claim for path, claim in tree.elsewhere.items() if not remote.ledger.knows(path)]
-        unrecorded = [remote.with_hashes(held) for _, held in remote.check(claims) if held]
-        for key, repos in self._repos.items():
-            ours = [entry for entry in unrecorded if spec_of(repos.chain, entry.repo)]
-            if ours and key not in self._refused:
-                work.setdefault(key, Work()).groups += record_only(remote, ours)
-        if work and not tree.scope.is_narrow:
-            self._add_discards(work, [file for file, _ in tree.disk.discarded])
+    def add_bookkeeping(self, work: dict[str, Work], tree: RoundTree, machine: str) -> None:
+        """Add records of the discards, and of the files that a machine with only the manifest would not find.
 
-    def send(self, work: dict[str, Work]) -> None:
-        if sizes := [size for each in work.values() for size in each.sizes()]:
+        Those are known only to the resolved manifest, or to a repo that the manifest no longer names.
+        """
+        remote = self._remote
+        claims = [
+            c._replace(by=machine) for path, c in tree.elsewhere.items() if not remote.ledger.knows(path)
+        ]
+        claims += [entry for entry in remote.stranded().entries if not self._fates.get(entry.path)]
+        unrecorded = [remote.with_hashes(held) for _, held in remote.check(claims) if held]
+        for chain, entries in grouped(unrecorded, self._chain_for).items():
+            if chain.key not in self._refused:
+                work.setdefault(chain.key, Work()).groups += record_only(remote, entries)
+        if work and not tree.scope.is_narrow:
+            self._add_discards(
+                work, [file for file, _ in tree.disk.discarded if not tree.is_retired(file.path)]
+            )
+
+    def send(self, work: dict[str, Work], notes: Record) -> None:
+        for repos in self._repos.values():
+            repos.notes = notes
+        if sizes := [entry.size for each in work.values() for entry in each.entries()]:
             self._progress.stage("uploading", len(sizes), sum(sizes), is_upload=True)
         # Chains that share a repo go one after the other, since they share its room.
         families: dict[str, list[str]] = defaultdict(list)
-        for key in (key for key, each in work.items() if each.groups or each.to_pack):
+        for key in (
+            key for key, each in work.items() if (each.groups or each.to_pack) and key not in self._refused
+        ):
             families[self._remote.families.of_chain(self._repos[key].chain)].append(key)
 
         def send_family(keys: list[str]) -> None:
@@ -97,6 +111,11 @@ class Sending:
             self._fates.report([failure.problem()])
         if failures:
             raise failures[0]
+
+    def _chain_for(self, entry: Entry) -> Chain:
+        chains, artifact = self._remote.chains, self._rules.declaring(entry.path)
+        holding = (chain for chain in chains if spec_of(chain, entry.repo))
+        return next(holding, artifact.chain if artifact else chains[0])
 
     def _add_discards(self, work: dict[str, Work], discards: list[DiskFile]) -> None:
         """They go to a private repo if the round has one, and else without what may be meant for one."""

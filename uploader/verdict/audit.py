@@ -1,7 +1,6 @@
 """Holds files against what the Hub has at its head, and changes nothing there."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
@@ -9,8 +8,7 @@ from uploader.disk.sources import WholeFile
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.manifest.model import Chain
-from uploader.manifest.rules import Rules
-from uploader.paths import folder_of, is_utf8
+from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.verdict.conflicts import race
@@ -18,15 +16,30 @@ from uploader.verdict.fates import Fates
 from uploader.verdict.tree import RoundTree
 
 
-def check_claims(remote: RemoteRound, rules: Rules, claims: Iterable[Entry], fates: Fates) -> None:
-    """Verify recorded files that are not on this disk."""
-    for claim, held in remote.check(claims):
-        if held or claim.path in remote.ledger.ties or rules.declaring(claim.path):
+def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
+    """Verify the recorded files that are not on this disk, and judge the rules that concern them."""
+    warnings = {warning.path: warning for warning in tree.undeclared_warnings()}
+    for claim, held in remote.check(tree.elsewhere.values()):
+        if claim.path not in tree.undeclared or (held and claim.path not in remote.ledger.ties):
             fates.claim(claim)
             _settle(remote, claim, held, fates)
-        else:
+        elif not held:
             message = f"is gone from {claim.repo.id}, and no artifact declares it any more."
-            fates.report([Problem("not-on-hub", message, ExitCode.OK, claim.path)])
+            warnings[claim.path] = Problem("not-on-hub", message, ExitCode.OK, claim.path)
+    fates.report([*warnings.values(), *tree.unmatched()])
+
+
+def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> None:
+    """A file may have been verified hours ago, or by a listing that was remembered."""
+    entries = (fate.entry for item in items if (fate := fates.get(item.file.path)) and fate.entry)
+    with remote.looking_anew():
+        for entry, held in remote.check(entries):
+            if not held:
+                message = (
+                    f"was removed from {entry.repo.id}, or replaced, during the run. "
+                    "Run the same command again."
+                )
+                fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
 
 
 def check_disk(
@@ -56,29 +69,16 @@ def check_disk(
         _find_unrecorded(remote, chain, items, known, hasher, fates)
 
 
-def divided_models(held: Iterable[Entry]) -> Iterator[Problem]:
-    repos: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for entry in held:
-        if entry.repo.type == "model":
-            repos[entry.artifact, folder_of(entry.path)].add(entry.repo.id)
-    for (_, folder), ids in repos.items():
-        if len(ids) > 1:
-            message = (
-                f"this model folder is divided between {' and '.join(sorted(ids))}. Run `uploader apply`."
-            )
-            yield Problem("divided", message, ExitCode.HUB_MISMATCH, folder + "/")
-
-
 def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates) -> None:
     if tied := remote.ledger.ties.get(claim.path):
-        fates.fail(claim.path, race(tied))
+        fates.fail(claim.path, race(claim.path, tied))
     elif held:
         fates.verified(held)
     else:
         message = (
             f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
             "Run `apply` where it is on disk; `uploader fetch` can bring it back from the repo's history. "
-            "To give it up, take it out of its artifact with `except`."
+            "To give it up, run `uploader remove --only PATH`, or take it out of its artifact with `except`."
         )
         fates.fail(claim.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
 

@@ -105,9 +105,17 @@ class Fates:
         return len(self._fates) + not_declared, safe + len(self.disk.discarded)
 
     def declare(self, disk: ClassifiedTree) -> None:
-        self.disk = disk
+        """Start from a classified disk. A pass starts over if the records show that some of it is retired."""
+        self.disk, self._findings = disk, []
         self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
         self.report(disk.problems)
+
+    def sha256_of(self, path: str) -> str | None:
+        fate = self._fates.get(path)
+        return fate.sha256 if fate else None
+
+    def has_errors(self) -> bool:
+        return any(not problem.is_warning for problem in self._found())
 
     def hashed(self, path: str, sha256: str) -> None:
         """The hash is empty where a listing gives only the name."""
@@ -159,7 +167,7 @@ class Fates:
             if fate and not fate.problem:
                 self._step(path, State.FAILED)
                 fate.problem = located
-            elif not fate or fate.problem != located:
+            elif not fate or not fate.problem or fate.problem.kind != located.kind:
                 self._findings.append(located)
 
     def report(self, problems: Iterable[Problem]) -> None:
@@ -179,7 +187,7 @@ class Fates:
 
         `was_cut_short` says that an error which the caller reports has ended the pass.
         """
-        found = [*self._findings, *(fate.problem for fate in self._fates.values() if fate.problem)]
+        found = self._found()
         if was_cut_short or any(not problem.is_warning for problem in found):
             return found
         bug = "This is a bug in uploader; run the same command again."
@@ -197,6 +205,12 @@ class Fates:
             self._findings.append(problem)
         else:
             self._step(path, State.DELETED)
+
+    def _found(self) -> list[Problem]:
+        return [
+            *dict.fromkeys(self._findings),
+            *(fate.problem for fate in self._fates.values() if fate.problem),
+        ]
 
     def _store_aside(self, fate: Fate, entry: Entry) -> None:
         self._step(entry.path, State.STORED_ASIDE)

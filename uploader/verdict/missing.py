@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache
 
 from uploader.disk.classify import ClassifiedTree
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
@@ -16,35 +16,77 @@ from uploader.paths import folder_of, with_ancestors
 from uploader.problems import ExitCode, Position, Problem
 from uploader.text import counted
 
+_FEW_PATHS = 50
 _FIX = "Produce it, correct the manifest, or use --partial if another machine holds it."
 
 
 def missing_problems(
-    rules: Rules, scope: Scope, disk: ClassifiedTree, elsewhere: Iterable[str] = ()
+    rules: Rules,
+    scope: Scope,
+    disk: ClassifiedTree,
+    elsewhere: Iterable[tuple[str, Artifact]] = (),
+    is_retired: Callable[[str], bool] = lambda folder: False,
 ) -> list[Problem]:
-    """Judge the disk together with the paths that are recorded as uploaded but are not on it."""
-    judged = [artifact for artifact in rules.manifest.artifacts if scope.must_be_whole(artifact.name)]
-    if not judged:
+    """Judge the disk together with the recorded files that are not on it.
+
+    A narrow scope gets only warnings, for the folders that lie wholly in it.
+    """
+    artifacts = rules.manifest.artifacts
+    judged = [artifact for artifact in artifacts if scope.must_be_whole(artifact.name)]
+    sampled = [a for a in artifacts if scope.is_narrow and a.each and a.name in (scope.artifacts or [a.name])]
+    if not judged and not sampled:
         return []
-    held: dict[Artifact | None, list[str]] = defaultdict(list)
+    held: dict[Artifact, list[str]] = defaultdict(list)
     for item in disk.declared:
         held[item.artifact].append(item.file.path)
-    for path in elsewhere:
-        held[rules.declaring(path)].append(path)
-    declared = _Paths([path for artifact, paths in held.items() if artifact for path in paths])
+    for path, artifact in elsewhere:
+        held[artifact].append(path)
+    declared = _Paths([path for paths in held.values() for path in paths])
     given_up = [file.path for file, _ in (*disk.discarded, *disk.ignored)]
     problems: list[Problem] = []
+
+    def folders_of(artifact: Artifact, each: Each) -> list[str]:
+        return [
+            folder for folder in _folders(rules, artifact, each, declared, disk) if not is_retired(folder)
+        ]
+
+    for artifact, each in [(a, each) for a in sampled for each in a.each]:
+        folders = [
+            folder for folder in folders_of(artifact, each) if not scope.only or scope.only.covers(folder)
+        ]
+        for problem in _each(artifact, replace(each, count=None), declared, folders):
+            taker = rules.declaring(problem.path or "") or artifact
+            if scope.has(problem.path or "", taker.name):
+                problems.append(replace(problem, exit_code=ExitCode.OK))
     for artifact in judged:
         own = _Paths(held[artifact])
         problems += _expected(artifact, own)
         for each in artifact.each:
-            problems += _each(artifact, each, declared, _folders(rules, artifact, each, declared, disk))
+            problems += _each(artifact, each, declared, folders_of(artifact, each))
         problems += _swallowed(artifact, declared, given_up)
         if not artifact.count.holds(len(own.paths)):
             message = f"has {counted(len(own.paths), 'file')}, but its `count` is {artifact.count}."
             fix = _FIX if len(own.paths) < artifact.count.min else "Correct the count or the globs."
             problems.append(_missing(artifact, f"{message} {fix}", None, artifact.position))
     return problems
+
+
+def lacking(artifact: Artifact, folder: str, paths: list[str]) -> list[str]:
+    """What `each.has` asks of a folder that holds these paths, and does not find."""
+    held, below = _Paths(paths), with_ancestors({folder_of(path) for path in paths})
+    within = [other for other in below if f"{other}/".startswith(f"{folder}/")]
+    return [
+        problem.path or ""
+        for each in artifact.each
+        for problem in _each(
+            artifact, replace(each, count=None), held, list(filter(_globs(each.dir).matches, within))
+        )
+    ]
+
+
+@lru_cache(maxsize=64)
+def _globs(glob: str) -> GlobSet:
+    return GlobSet([glob])
 
 
 class _Paths:
@@ -57,14 +99,27 @@ class _Paths:
     def _sorted(self) -> list[str]:
         return sorted(self.paths)
 
+    @cached_property
+    def _reversed(self) -> list[str]:
+        return sorted(path[::-1] for path in self.paths)
+
     def match(self, glob: str) -> bool:
-        exact = literal(glob)
-        start = exact if exact is not None else re.split(r"[*?\[\\]", glob, maxsplit=1)[0]
-        first = bisect_left(self._sorted, start)
-        if exact is not None:
+        if (exact := literal(glob)) is not None:
+            first = bisect_left(self._sorted, exact)
             return self._sorted[first : first + 1] == [exact]
-        following = (self._sorted[index] for index in range(first, len(self._sorted)))
-        return any(map(GlobSet([glob]).matches, takewhile(lambda path: path.startswith(start), following)))
+        # Only paths that share the glob's fixed start can match, and only those that share its fixed end.
+        start, *_, end = re.split(r"[*?\[\]\\]", glob + "**" * glob.endswith("/"))
+        ahead = _starting_with(self._sorted, start)
+        candidates: Iterable[str] = (self._sorted[index] for index in ahead)
+        if len(ahead) > _FEW_PATHS and len(
+            behind := _starting_with(self._reversed, end.lstrip("/")[::-1])
+        ) < len(ahead):
+            candidates = (self._reversed[index][::-1] for index in behind)
+        return any(map(GlobSet([glob]).matches, candidates))
+
+
+def _starting_with(ordered: list[str], start: str) -> range:
+    return range(bisect_left(ordered, start), bisect_left(ordered, start + "\U0010ffff"))
 
 
 def _missing(artifact: Artifact, message: str, path: str | None, position: Position) -> Problem:
@@ -100,7 +155,10 @@ def _each(artifact: Artifact, each: Each, declared: _Paths, folders: list[str]) 
     for folder in folders:
         for name in names:
             if not declared.match(f"{escape(folder)}/{name}"):
-                message = f"needs this in every folder that matches {each.dir}. {_FIX}"
+                message = (
+                    f"needs this in every folder that matches {each.dir}. {_FIX} "
+                    "To give the folder up, delete it here and take it off the Hub with `uploader remove`."
+                )
                 yield _missing(artifact, message, f"{folder}/{name}", each.position)
     if each.count and not each.count.holds(len(folders)):
         message = f"needs {each.count} of these folders, and finds {len(folders):,}. {_FIX}"

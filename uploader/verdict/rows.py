@@ -14,6 +14,8 @@ from uploader.manifest.model import Discard, Ignore
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.verdict.fates import Fate, Fates
+from uploader.verdict.state import RoundState, Standing
+from uploader.verdict.tree import is_in_scope
 
 _MOST_IGNORED_NAMES = 1000
 
@@ -22,6 +24,7 @@ _MOST_IGNORED_NAMES = 1000
 class PassLog:
     """What a pass did and learnt, besides the fates of its files.
 
+    `standing` is None where the pass did not get to read the records after its last commit.
     In the `rewritten` repos, the commits that earlier passes noted are gone.
     """
 
@@ -30,6 +33,9 @@ class PassLog:
     reroutes: set[Reroute] = field(default_factory=set)
     recorded_discards: dict[str, int] = field(default_factory=dict)
     rewritten: set[Repo] = field(default_factory=set)
+    removed: list[str] = field(default_factory=list)
+    slots_freed: int = 0
+    standing: Standing | None = None
 
 
 def resolved_after(
@@ -45,7 +51,9 @@ def resolved_after(
     disk, before = fates.disk, previous.files if previous else {}
 
     def outlives_pass(row: FileRow) -> bool:
-        if disk.is_unseen or not scope.has(row.path, row.artifact):
+        if row.path_in_repo and log.standing and log.standing.ledger.has_removed(row.path):
+            return False
+        if disk.is_unseen or not is_in_scope(rules, scope, row.path):
             return True
         return not fates.is_concluded and (bool(row.path_in_repo) or row.status == DISCARDED)
 
@@ -61,8 +69,21 @@ def resolved_after(
         files.update((row.path, row) for row in rows)
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
     ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
+    manifest, state = rules.manifest, previous.state if previous else None
+    if log.standing:
+        # Release 0.1.0 wrote no state, and its file stays as it is for as long as its round does.
+        state = None if log.standing.state is RoundState.UNKNOWN else log.standing.state.value
+    is_complete = has_passed and log.standing is not None and log.standing.passes
     resolved = Resolved(
-        rules.manifest.round, endpoint, rules.manifest.sha256, has_passed, reroutes, ignored, files
+        manifest.round,
+        endpoint,
+        manifest.sha256,
+        is_complete,
+        reroutes,
+        ignored,
+        files,
+        state,
+        dict(manifest.params),
     )
     # A pass over a part of the round leaves it complete only by changing nothing.
     return resolved if scope.name == "round" or resolved == previous else replace(resolved, complete=False)

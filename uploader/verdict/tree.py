@@ -1,13 +1,27 @@
-"""A round as one tree: the files on this disk together with those that its records name."""
+"""A round as one tree: the files on this disk together with those that its records name.
 
-from collections.abc import Iterator
+Every rule about a round is judged here, on that union and by today's manifest, for all commands alike. The
+artifact's name in a record is history, and decides nothing.
+"""
 
-from uploader.disk.classify import ClassifiedTree
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.formats.ledger import Ledger
+from uploader.formats.record import Entry
 from uploader.formats.resolved import Resolved
+from uploader.manifest.families import Families
+from uploader.manifest.globs import GlobSet
+from uploader.manifest.model import Artifact, Chain, Discard
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
+from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.text import one_line
+from uploader.verdict.conflicts import collision, race
+from uploader.verdict.departures import Departure, mirrored, retired
 from uploader.verdict.missing import missing_problems
 
 NO_RECORDS = Problem(
@@ -17,10 +31,20 @@ NO_RECORDS = Problem(
 )
 
 
-class RoundTree:
-    """`recorded` has the files in scope that are recorded as uploaded, and `elsewhere` those not on disk.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Retiring(Discard):
+    """The rule under which the files of a retired folder count as discarded."""
 
-    The Hub's records come first; the resolved manifest speaks only of what they do not know.
+
+class RoundTree:
+    """The files of a round that are in scope, sorted by where they are and what becomes of them.
+
+    - `disk`: those on this disk. The folders that `keep_last` retires count as discarded.
+    - `recorded`: those that are recorded as uploaded. Where the Hub's records are silent, the resolved
+      manifest speaks.
+    - `elsewhere`: the recorded ones that are not on this disk, and are not about to leave the round.
+    - `undeclared`: the paths among those that no artifact takes any more. They never block the round.
+    - `departures`: what `mirror` and `keep_last` take out of it.
     """
 
     def __init__(
@@ -32,29 +56,236 @@ class RoundTree:
         resolved: Resolved | None,
     ) -> None:
         self.rules, self.scope, self.disk, self.ledger = rules, scope, disk, ledger
-        recorded = dict(ledger.current) if ledger else {}
-        artifacts = {artifact.name: artifact for artifact in rules.manifest.artifacts}
-        for row in resolved.claims() if resolved else ():
-            if not (ledger and ledger.knows(row.path)):
-                artifact = artifacts.get(row.artifact or "") or rules.declaring(row.path)
-                recorded[row.path] = row.as_claim(artifact.path_in_repo(row.path) if artifact else row.path)
-        if scope.is_narrow:
-            recorded = {path: entry for path, entry in recorded.items() if scope.has(path, entry.artifact)}
-        on_disk = disk.judged_paths() if recorded else set()
-        self.recorded = recorded
-        self.elsewhere = {path: entry for path, entry in recorded.items() if path not in on_disk}
+        self._artifacts = {artifact.name: artifact for artifact in rules.manifest.artifacts}
+        self._everything = recorded_files(rules, ledger, resolved)
+        self._on_disk = disk.judged_paths() if self._everything else set()
+        self.recorded: dict[str, Entry] = {}
+        self.elsewhere: dict[str, Entry] = {}
+        self.undeclared: set[str] = set()
+        for path, entry in self._everything.items():
+            if path in self._on_disk:
+                self.recorded[path] = entry
+            elif scope.has_path(path):
+                self._take_in(entry)
+        self.departures = list(self._departures())
+        self._retired = {folder: each.artifact for each in self.departures for folder in each.folders}
+        self._let_depart()
 
-    def missing(self) -> list[Problem]:
-        return missing_problems(self.rules, self.scope, self.disk, self.elsewhere)
+    def missing(self, *, is_closed: bool = False) -> list[Problem]:
+        """Nothing is missing from a closed round, unless this disk has something to add to it."""
+        known = ((item, self._everything.get(item.file.path)) for item in self.disk.declared)
+        if is_closed and all(entry and item.file.size in (0, entry.size) for item, entry in known):
+            return []
+        declared = (
+            (p, self._artifacts[e.artifact]) for p, e in self.elsewhere.items() if p not in self.undeclared
+        )
+        return missing_problems(
+            self.rules, self.scope, self.disk, declared, lambda folder: bool(self._retired_by(f"{folder}/"))
+        )
+
+    def is_retired(self, path: str) -> bool:
+        """Whether `keep_last` has no use for a file at this path."""
+        artifact = self._retired_by(path)
+        return (
+            artifact is not None
+            and artifact is self.rules.declaring(path)
+            and not self.rules.must_upload(path)
+        )
 
     def unmatched(self) -> list[Problem]:
-        return self.scope.unmatched(lambda: [*self.disk.judged_paths(), *self.elsewhere])
+        return self.scope.unmatched(lambda: [*self.disk.judged_paths(), *self.recorded])
+
+    def collisions(self, sha256_of: Callable[[str], str | None] = lambda path: None) -> list[Problem]:
+        """Files that cannot both be restored, of which at least one is known only from the records.
+
+        Two files may share a path in a repo if they have the same bytes, as far as `sha256_of` knows them.
+        """
+        absent = [entry for path, entry in self._everything.items() if path not in self._on_disk]
+        if not absent:
+            return []
+        families = Families(self.rules.manifest)
+        places: dict[str, dict[str, Entry | LocalFile]] = defaultdict(dict)
+        for entry in absent:
+            places[families.of_repo(entry.repo)][entry.target] = entry
+        pairs: list[tuple[str, str, str]] = []
+        for item in self.disk.declared:
+            rival = places[families.of_chain(item.artifact.chain)].setdefault(item.target, item)
+            # A listing gives no sizes.
+            is_other_size = (
+                isinstance(rival, Entry) and bool(item.file.stamp) and rival.size != item.file.size
+            )
+            if isinstance(rival, Entry) and (
+                is_other_size or sha256_of(item.path) not in (None, "", rival.sha256)
+            ):
+                pairs.append((item.path, rival.path, f"both map to {item.target} in the repo"))
+        local: dict[str, Entry | LocalFile] = {entry.path: entry for entry in absent}
+        local.update((item.file.path, item) for item in self.disk.declared)
+        for files in (local, *places.values()):
+            pairs += _files_against_folders(files)
+        problems: dict[str, Problem] = {}
+        for one, other, clash in pairs:
+            if all(map(self._is_declared, (one, other))) and any(map(self._is_in_scope, (one, other))):
+                problems.setdefault(one, collision(one, other, clash))
+                problems.setdefault(other, collision(other, one, clash))
+        return list(problems.values())
+
+    def races(self) -> list[Problem]:
+        """The files for which two runs recorded different bytes."""
+        ties = self.ledger.ties if self.ledger else {}
+        return self.excused(race(path, tied) for path, tied in ties.items() if path in self.recorded)
+
+    def excused(self, problems: Iterable[Problem]) -> list[Problem]:
+        """The problems, with those of a file that no artifact declares any more made warnings."""
+        return [replace(p, exit_code=ExitCode.OK) if p.path in self.undeclared else p for p in problems]
+
+    def model_folders(self) -> dict[tuple[Chain, str], list[Entry]]:
+        """The recorded files of each folder of a model repo, by its chain and its path there."""
+        folders: dict[tuple[Chain, str], list[Entry]] = defaultdict(list)
+        if any(chain.type == "model" for chain in self.rules.manifest.chains):
+            for path, entry in self._everything.items():
+                artifact = self.rules.declaring(path)
+                if (
+                    artifact
+                    and artifact.chain.type == "model"
+                    and not entry.span
+                    and not self.is_retired(path)
+                ):
+                    folders[artifact.chain, folder_of(entry.target)].append(entry)
+        return folders
+
+    def divided_folders(self) -> dict[tuple[Chain, str], list[Entry]]:
+        """The model folders in scope that lie in more than one repo."""
+        return {
+            key: entries
+            for key, entries in self.model_folders().items()
+            if len({entry.repo for entry in entries}) > 1
+            and any(entry.path in self.recorded for entry in entries)
+        }
+
+    def divided(self) -> Iterator[Problem]:
+        for entries in self.divided_folders().values():
+            examples = {entry.repo.id: entry.path for entry in sorted(entries, reverse=True)}
+            where = ", and ".join(f"{one_line(path)} is in {repo}" for repo, path in sorted(examples.items()))
+            message = f"this model folder is divided: {where}. Run `uploader apply`."
+            yield Problem("divided", message, ExitCode.HUB_MISMATCH, folder_of(entries[0].path) + "/")
+
+    def undeclared_warnings(self) -> Iterator[Problem]:
+        message = (
+            "is recorded, but no artifact declares it any more, so it is not judged. "
+            "Declare it again, or take it off the Hub with `uploader remove`."
+        )
+        return (Problem("no-longer-declared", message, ExitCode.OK, path) for path in sorted(self.undeclared))
+
+    def departure_warnings(self) -> Iterator[Problem]:
+        for departure in self.departures:
+            message = f"is still on the Hub, and leaves the round at the next `apply` ({departure.reason})."
+            yield from (
+                Problem("leaving", message, ExitCode.OK, p) for p in departure.paths if p in self.recorded
+            )
 
     def aside_warnings(self) -> Iterator[Problem]:
         for entry in self.ledger.rivals_aside() if self.ledger else ():
-            if self.scope.has(entry.path, entry.artifact):
+            if self._is_in_scope(entry.path):
                 message = (
                     f"a run had other bytes for it, which are kept at {entry.path_in_repo} in "
                     f"{entry.repo.id}."
                 )
                 yield Problem("stored-aside", message, ExitCode.OK, entry.path)
+
+    def _take_in(self, entry: Entry) -> None:
+        artifact = self.rules.declaring(entry.path)
+        if self.scope.artifacts and not (artifact and artifact.name in self.scope.artifacts):
+            return
+        if not artifact:
+            self.undeclared.add(entry.path)
+        elif artifact.name != entry.artifact:
+            entry = entry._replace(artifact=artifact.name)
+        self.recorded[entry.path] = self.elsewhere[entry.path] = entry
+
+    def _is_declared(self, path: str) -> bool:
+        return path in self._on_disk or self.rules.declaring(path) is not None
+
+    def _is_in_scope(self, path: str) -> bool:
+        return is_in_scope(self.rules, self.scope, path)
+
+    def _retired_by(self, path: str) -> Artifact | None:
+        folders = ancestors(path) if self._retired else ()
+        return next((self._retired[folder] for folder in folders if folder in self._retired), None)
+
+    def _departures(self) -> Iterator[Departure]:
+        artifacts = self.rules.manifest.artifacts
+        if any(artifact.keep_last for artifact in artifacts):
+            # Newer folders count wherever they are, also outside the scope.
+            absent = (path for path in self._everything if path not in self._on_disk)
+            files = {path: artifact for path in absent if (artifact := self.rules.declaring(path))}
+            files.update((item.file.path, item.artifact) for item in self.disk.declared)
+            # An earlier tree of this pass has discarded those that are on disk.
+            before = (file.path for file, rule in self.disk.discarded if isinstance(rule, _Retiring))
+            files.update((path, artifact) for path in before if (artifact := self.rules.declaring(path)))
+            for each in (
+                each for a in artifacts for each in retired(self.rules, a, files, self.disk.folders)
+            ):
+                yield each._replace(paths=list(filter(self._is_in_scope, each.paths)))
+        for artifact in (artifact for artifact in artifacts if artifact.mirror):
+            here = [item.file.path for item in self.disk.declared if item.artifact is artifact]
+            absent = (
+                p
+                for p, e in self.elsewhere.items()
+                if e.artifact == artifact.name and p not in self.undeclared
+            )
+            yield from mirrored(artifact, here, list(absent))
+
+    def _let_depart(self) -> None:
+        rules: dict[str, Discard] = {}
+        for each in self.departures:
+            rule = _Retiring(
+                name=each.artifact.name,
+                files=GlobSet(),
+                excepted=GlobSet(),
+                position=each.artifact.position,
+                reason=each.reason,
+                regen_recipe=None,
+            )
+            for path in each.paths:
+                self.elsewhere.pop(path, None)
+                rules[path] = rule
+        disk = self.disk
+        if older := [item for item in disk.declared if item.file.path in rules] if rules else []:
+            self.disk = replace(
+                disk,
+                declared=[item for item in disk.declared if item.file.path not in rules],
+                discarded=[*disk.discarded, *((item.file, rules[item.path]) for item in older)],
+                problems=[problem for problem in disk.problems if problem.path not in rules],
+            )
+
+
+def recorded_files(rules: Rules, ledger: Ledger | None, resolved: Resolved | None) -> dict[str, Entry]:
+    """All that is recorded, in any scope. The caller must not change it."""
+    files = ledger.current if ledger else {}
+    rows = [row for row in (resolved.claims() if resolved else ()) if not (ledger and ledger.knows(row.path))]
+
+    def target_of(path: str) -> str:
+        artifact = rules.declaring(path)
+        return artifact.path_in_repo(path) if artifact else path
+
+    return files | {row.path: row.as_claim(target_of(row.path)) for row in rows} if rows else files
+
+
+def is_in_scope(rules: Rules, scope: Scope, path: str) -> bool:
+    """For a recorded file, which belongs to the artifact that takes it today."""
+    artifact = rules.declaring(path) if scope.artifacts else None
+    return scope.has(path, artifact.name if artifact else None)
+
+
+def is_among(path: str, files: Iterable[str]) -> bool:
+    """Whether a path is one of the files, or a folder of one."""
+    return any(file == path or file.startswith(path + "/") for file in files)
+
+
+def _files_against_folders(files: dict[str, Entry | LocalFile]) -> Iterator[tuple[str, str, str]]:
+    """`files` go by their local paths, or by those in a repo. Two that are both on disk are `layout`'s."""
+    blocking = with_ancestors(set(map(folder_of, files))).intersection(files)
+    for place, below in files.items() if blocking else ():
+        for folder in blocking.intersection(ancestors(place)):
+            if isinstance(below, Entry) or isinstance(files[folder], Entry):
+                yield below.path, files[folder].path, f"{folder} would have to be both a file and a folder"

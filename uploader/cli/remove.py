@@ -1,0 +1,43 @@
+"""`uploader remove`."""
+
+from typing import Any
+
+import click
+
+from uploader.cli import options
+from uploader.cli.output import LISTED_PER_KIND, say
+from uploader.cli.results import removal_summary, say_ending, show_and_exit
+from uploader.commands.remove import RemoveResult, remove
+from uploader.text import one_line
+
+
+@click.command(
+    "remove",
+    epilog=options.example("uploader remove artifacts.yaml --only 'cell_3/' --reason 'wrong prompt' --yes"),
+)
+@options.manifest
+@options.params
+@options.reason
+@options.selection
+@click.option("--yes", is_flag=True, help="Really do it. Without this, nothing is changed.")
+@options.resolved
+@options.hub
+@options.as_json
+def command(as_json: bool, **given: Any) -> None:
+    """Take files, or a whole round, off the Hub.
+
+    It frees file slots, but no storage: history is not rewritten. Files on this disk stay.
+    """
+    show_and_exit([lambda: remove(**given)], _show, as_json)
+
+
+def _show(result: RemoveResult) -> None:
+    for path in result.removed[:LISTED_PER_KIND]:
+        say(f"    {one_line(path)}")
+    if (more := len(result.removed) - LISTED_PER_KIND) > 0:
+        say(f"    ... and {more:,} more; JSON output lists them all")
+    if result.removed or not result.problems:
+        say(removal_summary(len(result.removed), result.slots_freed, dry_run=result.dry_run))
+    if result.dry_run and result.removed:
+        say("Pass --yes to do it.")
+    say_ending(result)

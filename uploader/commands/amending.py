@@ -1,0 +1,70 @@
+"""What `close` and `remove` share: they change a round's records, and need no outputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from uploader.commands.common import RoundResult, resolved_file_of
+from uploader.disk.cache import state_folder
+from uploader.disk.classify import ClassifiedTree
+from uploader.disk.machine import machine_id
+from uploader.errors import UploaderError, usage_error
+from uploader.formats.resolved import Resolved
+from uploader.manifest.model import Manifest
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
+from uploader.paths import StrPath, is_utf8
+from uploader.progress import Progress
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import HubOptions, open_session
+from uploader.text import redact
+from uploader.verdict.state import standing_of
+from uploader.verdict.tree import RoundTree
+
+_LONGEST_REASON = 1000
+
+
+def checked_reason(reason: str) -> str:
+    if not reason.strip() or len(reason) > _LONGEST_REASON or not is_utf8(reason):
+        raise usage_error(f"--reason has to say why, in at most {_LONGEST_REASON:,} characters of UTF-8.")
+    return redact(reason.strip())
+
+
+@contextmanager
+def amending(
+    result: RoundResult,
+    manifest: Manifest,
+    resolved: StrPath | None,
+    options: HubOptions,
+    progress: Progress,
+    *,
+    is_dry_run: bool = False,
+) -> Iterator[tuple[RemoteRound, RoundTree, str]]:
+    """Gives the round, its tree and this machine's id. Then it updates the resolved manifest."""
+    rules, file = Rules(manifest), resolved_file_of(manifest, resolved, options, options.endpoint)
+    with (
+        open_session(options, progress, result, manifest, state_folder()) as session,
+        session.lock(manifest.round).held(),
+    ):
+        progress.stage("reading the round's records")
+        remote = session.round(manifest)
+        remote.read_also(file.load())
+        remote.refresh()
+        # What a damaged record holds is unknown, so nothing can be accepted or deleted on its word.
+        if damage := remote.damage():
+            raise UploaderError.of(*damage)
+        tree = RoundTree(rules, Scope(), ClassifiedTree(), remote.ledger, file.load())
+        yield remote, tree, machine_id(manifest.round, None, progress.say)
+        remote.refresh()
+    standing = standing_of(remote, rules)
+    result.state = standing.state.value
+
+    def change(previous: Resolved | None) -> Resolved:
+        assert previous
+        files = {path: row for path, row in previous.files.items() if not remote.ledger.has_removed(path)}
+        return replace(
+            previous, files=files, state=result.state, complete=previous.complete and standing.passes
+        )
+
+    if file.load() and not is_dry_run:
+        result.add(*file.update(change))

@@ -1,0 +1,69 @@
+"""`close`: accept a round as it is on the Hub."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from uploader.commands.amending import amending, checked_reason
+from uploader.commands.common import RoundResult, collecting
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.errors import UploaderError, passed
+from uploader.formats.record import Record
+from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.params import Params
+from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Progress, Say
+from uploader.remote.bookkeeping import commit_record, homes_for_records
+from uploader.remote.session import HubOptions
+from uploader.verdict.state import RoundState, standing_of
+from uploader.verdict.tree import NO_RECORDS
+
+
+@dataclass(kw_only=True)
+class CloseResult(RoundResult):
+    """`accepted` has the failures and the missing files that closing has put aside."""
+
+    accepted: list[Problem] = field(default_factory=list)
+    commits: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        accepted = [problem.to_json() for problem in self.accepted]
+        return super().to_json() | {"accepted": accepted, "commits": self.commits}
+
+
+def close(
+    manifest: ManifestSource,
+    reason: str,
+    *,
+    params: Params | None = None,
+    resolved: StrPath | None = None,
+    sandbox: StrPath | None = None,
+    retry_budget: float = RETRY_BUDGET,
+    stall_timeout: float = STALL_TIMEOUT,
+    say: Say | None = None,
+) -> CloseResult:
+    """Lift the round's failures, and stop judging what is missing, until another file is recorded."""
+    result = CloseResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
+    with collecting(result), Progress(say) as progress:
+        reason, loaded = checked_reason(reason), load_manifest(manifest, params)
+        result.round = loaded.round
+        with amending(
+            result, loaded, resolved, HubOptions(sandbox, retry_budget, stall_timeout), progress
+        ) as (remote, tree, machine):
+            standing = standing_of(remote, tree.rules)
+            if standing.state is RoundState.EMPTY:
+                raise UploaderError.of(NO_RECORDS)
+            if not standing.closing or standing.failures:
+                accepted = [*standing.findings(failed=ExitCode.OK, open=ExitCode.OK), *tree.missing()]
+                seal = standing.seal(machine, remote.ledger.file_sets, reason)
+                lifted = [failure.id for failure in remote.ledger.failures]
+                record = Record(seals=[seal], lifted=lifted, params=dict(loaded.params))
+                homes = homes_for_records(remote, loaded.chains)
+                commit_record(remote, homes, lambda member: record, "close", progress.say)
+                result.accepted, result.commits = accepted, 1
+        if result.state != RoundState.CLOSED:
+            message = (
+                "the round was written to while it was being closed. Look at it anew, and run this again."
+            )
+            result.add(Problem("unfinished", message, ExitCode.HUB_MISMATCH))
+    return passed(result)

@@ -1,0 +1,95 @@
+"""Commits that carry no file of the round: a record alone, or with the deletions that it explains."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from uploader.disk.sources import Upload
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import Record
+from uploader.hub.commit import try_commit
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import CommitRequest
+from uploader.hub.retry import RetryBudget
+from uploader.manifest.model import Chain
+from uploader.progress import Say
+from uploader.remote.chains import ChainRepo, create, exposure
+from uploader.remote.round import RemoteRound
+
+_NO_ROOM = (Kind.FILE_CAP, Kind.DIRECTORY_CAP)
+
+
+def homes_for_records(remote: RemoteRound, chains: Iterable[Chain]) -> list[ChainRepo]:
+    """The repos that may take a record, best first: those that exist, and among them the private ones."""
+    usable = [
+        member
+        for members in (remote.members[chain.key] for chain in chains)
+        for member in members
+        if not exposure(member, members[0])
+    ]
+    return sorted(usable, key=lambda member: (not member.head, not member.is_private))
+
+
+def commit_record(
+    remote: RemoteRound,
+    homes: list[ChainRepo],
+    record_for: Callable[[ChainRepo], Record],
+    summary: str,
+    say: Say,
+    budget: RetryBudget | None = None,
+) -> str:
+    """Commit a record to the first of the repos that has room for it, and return that commit."""
+    refusal = HubFailure(Kind.REFUSED, "no repo of the manifest may take a record of this")
+    for member in homes:
+        if not member.head:
+            create(remote.hub, member.repo, remote.cache, say, private=member.is_private)
+        try:
+            return commit_to(remote, member.repo, record_for(member), [], summary, budget)
+        except HubFailure as failure:
+            if failure.kind not in _NO_ROOM:
+                raise
+            refusal = failure
+    raise refusal
+
+
+def commit_to(
+    remote: RemoteRound,
+    repo: Repo,
+    record: Record | None,
+    deletes: list[Blob],
+    summary: str,
+    budget: RetryBudget | None = None,
+) -> str:
+    """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
+
+    A commit that deletes names its parent, so the Hub refuses it if anyone has written since the look.
+    """
+    hub, records = remote.hub, remote.records
+    budget, is_tight = budget or hub.connection.new_budget(), False
+    while True:
+        if not (head := hub.head(repo)):
+            raise HubFailure(Kind.NO_REPO, f"{repo.id} is gone")
+        found = hub.paths(repo, head.commit, [blob.path for blob in deletes])
+        paths = [blob.path for blob in deletes if found.get(blob.path) == blob]
+        parent, uploads = head.commit if paths else None, []
+        if record:
+            records.read(repo, head.commit)
+            replaced = records.to_merge(repo, is_tight=is_tight)
+            file, content = records.compose(repo, record, replaced)
+            if file.blob.path not in records.files[repo]:
+                uploads.append(Upload(file.blob, content))
+                paths += [old.blob.path for old in replaced]
+        if not uploads and not paths:
+            return head.commit
+        try:
+            if commit := try_commit(
+                hub, CommitRequest(repo, f"{remote.name}: {summary}", uploads, paths, parent), budget
+            ):
+                return commit
+        except HubFailure as failure:
+            if failure.kind in _NO_ROOM and not is_tight and records.has_spare(repo):
+                is_tight = True
+            elif failure.kind is Kind.NO_ENTRY and paths:
+                # Another writer has merged one of the records first.
+                budget.wait_out(replace(failure, kind=Kind.CONTENDED))
+            else:
+                raise
