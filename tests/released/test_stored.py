@@ -34,7 +34,8 @@ def keeps(released_rows, rows):
 def test_it_verifies_against_its_disk_until_a_part_is_lost(hub, manifest):
     assert hub.is_lfs("lab/data", "r/plain/tensor.npy")
     result = uploader.verify(manifest, deep=True)
-    assert (result.scope, result.matched, result.warnings) == ("round", len(UPLOADED) + 1, [])
+    assert (result.scope, result.matched, result.state) == ("round", len(UPLOADED) + 1, "unknown")
+    assert [warning.kind for warning in result.warnings] == ["unknown-state"]
     hub.put("lab/data", delete=["r/split/draw.shard01.jsonl"])
     result = outcome(uploader.verify, manifest)
     assert (result.exit_code, {problem.path for problem in result.problems}) == (7, {"split/draw.jsonl"})
@@ -99,7 +100,9 @@ def test_both_releases_can_work_on_one_round(hub, pod, released, tmp_path):
     machine.apply()
     machine.write(later := texts(1, "later"))
     assert json.loads(released("apply", machine.manifest, "--json").stdout)["sent_files"] == 1
-    assert machine.apply().commits == 0
+    assert pod().verify(expect=7).state == "open"
+    result = machine.apply()
+    assert (result.sent_files, result.commits, result.state) == (0, 1, "complete")
     assert_true_record(hub, machine, files | later)
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.hub
 
 FILES = texts(2, "fits") | texts(3, "spills") | {"spills/w.safetensors": tensor(1)}
 # What a clean run of FILES takes on any client; the last test keeps this honest.
-REQUESTS = 29
+REQUESTS = 35
 
 
 def kill(process, proceed):

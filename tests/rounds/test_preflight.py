@@ -23,8 +23,7 @@ def test_a_chain_that_can_grow_settles_it_without_a_count_or_a_write(hub, pod):
     assert counted(result) == [("lab/data", None, False, None), ("lab/data-2", 0, True, 999_999)]
     assert sorted(request.kind for request in hub.requests) == [
         "auth-check",
-        "repo-info",
-        "repo-info",
+        *["repo-info"] * 5,
         "whoami",
     ]
 

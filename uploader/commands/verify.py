@@ -114,11 +114,7 @@ def verify(
                 )
                 fates.report(_judged(remote, tree, standing, fates, is_compared=is_compared))
                 if deep:
-                    held = [
-                        f.entry
-                        for p, f in fates.items()
-                        if f.is_safe and f.entry and p not in tree.undeclared
-                    ]
+                    held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
                     fates.report(Restorer(remote.hub, progress).check(held))
                 if hasher:
                     changes = outputs.changes_since(tree.disk, hasher, watchdog)
@@ -139,7 +135,12 @@ def _judged(
     remote: RemoteRound, tree: RoundTree, standing: Standing, fates: Fates, *, is_compared: bool
 ) -> Iterator[Problem]:
     """What concerns the round as a whole. `is_compared` says that a disk or a listing was held against it."""
-    yield from (*tree.collisions(fates.sha256_of), *tree.divided(), *remote.damage(), *_exposures(remote))
+    yield from (
+        *tree.collisions(fates.sha256_of),
+        *tree.divided(fates.verified_entries()),
+        *remote.damage(),
+        *_exposures(remote),
+    )
     yield from (*tree.aside_warnings(), *tree.departure_warnings())
     stranded = {entry.path for entry in remote.stranded().entries}
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:

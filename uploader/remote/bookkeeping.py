@@ -13,6 +13,7 @@ from uploader.hub.retry import RetryBudget
 from uploader.manifest.model import Chain
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure
+from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
 
 _NO_ROOM = (Kind.FILE_CAP, Kind.DIRECTORY_CAP)
@@ -64,16 +65,17 @@ def commit_to(
     A commit that deletes names its parent, so the Hub refuses it if anyone has written since the look.
     """
     hub, records = remote.hub, remote.records
-    budget, is_tight = budget or hub.connection.new_budget(), False
+    budget = budget or hub.connection.new_budget()
     while True:
         if not (head := hub.head(repo)):
             raise HubFailure(Kind.NO_REPO, f"{repo.id} is gone")
         found = hub.paths(repo, head.commit, [blob.path for blob in deletes])
         paths = [blob.path for blob in deletes if found.get(blob.path) == blob]
+        replaced: list[RecordFile] = []
         parent, uploads = head.commit if paths else None, []
         if record:
             records.read(repo, head.commit)
-            replaced = records.to_merge(repo, is_tight=is_tight)
+            replaced = records.to_merge(repo, is_tight=repo in records.tight)
             file, content = records.compose(repo, record, replaced)
             if file.blob.path not in records.files[repo]:
                 uploads.append(Upload(file.blob, content))
@@ -86,8 +88,10 @@ def commit_to(
             ):
                 return commit
         except HubFailure as failure:
-            if failure.kind in _NO_ROOM and not is_tight and records.has_spare(repo):
-                is_tight = True
+            if failure.kind in _NO_ROOM and record and not replaced and records.has_spare(repo):
+                records.tight.add(repo)
+            elif failure.kind is Kind.TOO_LARGE and len(replaced) > 1:
+                records.may_merge_many = False
             elif failure.kind is Kind.NO_ENTRY and paths:
                 # Another writer has merged one of the records first.
                 budget.wait_out(replace(failure, kind=Kind.CONTENDED))

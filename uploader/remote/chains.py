@@ -69,7 +69,7 @@ def create(hub: Hub, repo: Repo, cache: Cache, say: Say, *, private: bool) -> tu
     head, is_new = hub.ensure(repo, private=private)
     if is_new:
         say(f"created the {'private' if head.private else 'public'} {repo.type} repo {repo.id}")
-    if private and not head.private:
+    if is_new and private and not head.private:
         # Or the next run would find an existing repo, which may be of either kind.
         cache.put({_key(hub, repo): b"1"})
         raise UploaderError.of(Problem("visibility", _came_back_public(repo), ExitCode.HUB_REFUSES))

@@ -39,10 +39,17 @@ class RecordFile:
 
 
 class RecordStore:
+    """`tight` has the repos that have refused a commit for lack of room.
+
+    `may_merge_many` goes false once the Hub has refused a merged record as too large.
+    """
+
     def __init__(self, hub: Hub, round_name: str, cache: Cache) -> None:
         self.files: dict[Repo, dict[str, RecordFile]] = defaultdict(dict)
         self.damaged: dict[tuple[Repo, str], DamagedRecord] = {}
         self._hub, self._round, self._cache = hub, round_name, cache
+        self.tight: set[Repo] = set()
+        self.may_merge_many = True
         self._read_at: dict[Repo, str] = {}
 
     def read(self, repo: Repo, revision: str) -> None:
@@ -73,7 +80,7 @@ class RecordStore:
             for file in files
             if file.blob.size <= _SMALL_RECORD_BYTES and all(f.id in lifted for f in file.record.failures)
         ]
-        if len(small) >= _MERGE_FROM_RECORDS and at_most > 1:
+        if len(small) >= _MERGE_FROM_RECORDS and at_most > 1 and self.may_merge_many:
             sizes = itertools.accumulate(file.blob.size for file in small)
             many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
             return many[: min(at_most, 2 * _MERGE_FROM_RECORDS)]

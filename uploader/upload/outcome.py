@@ -55,7 +55,7 @@ class Outcome:
         if self._scope.is_narrow:
             return
         ledger = self._before.ledger
-        new = {fate.entry.path: fate.entry for _, fate in self._fates.items() if fate.entry and fate.is_safe}
+        new = {entry.path: entry for entry in self._fates.verified_entries()}
         new.update((entry.path, entry) for each in work for entry in each.entries())
         leaving = {path for departure in tree.departures for path in departure.paths}
         files = sorted((ledger.current | new).items())

@@ -114,6 +114,7 @@ class Refusals:
 
     def _file_cap(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         state = attempt.batch.state
+        self._repos.remote.records.tight.add(state.repo)
         state.note_file_cap(*failure.file_counts(), attempt.net_added)
         self._say(
             f"{state.repo.id} has room for only {counted(max(state.room or 0, 0), 'more file')} under its cap"
@@ -181,7 +182,7 @@ class Refusals:
         if len(batch.changes) > 1:
             self._shrink(batch)
         elif len(attempt.absorbed) > 1:
-            self._repos.may_merge_many = False
+            self._repos.remote.records.may_merge_many = False
         elif self._halve_shard(group, change):
             return
         elif (

@@ -28,7 +28,7 @@ class ChainRepos:
 
     def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
         self.remote, self.chain = remote, chain
-        self.may_merge_many, self.notes = True, Record()
+        self.notes = Record()
         self._log, self._say = log, say
         self._first = remote.members[chain.key][0]
         self._seen_at: dict[Repo, float] = {}
@@ -94,7 +94,7 @@ class ChainRepos:
     def records_to_absorb(self, batch: Batch) -> list[RecordFile]:
         if not batch.with_record or not batch.size.record_bytes:
             return []
-        spare_operations = FULL_SIZE.operations - batch.size.operations if self.may_merge_many else 1
+        spare_operations = FULL_SIZE.operations - batch.size.operations
         return self.remote.records.to_merge(
             batch.state.repo, is_tight=batch.state.is_tight, at_most=spare_operations
         )

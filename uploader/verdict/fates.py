@@ -98,6 +98,9 @@ class Fates:
     def files_in(self, *states: State) -> list[LocalFile]:
         return [fate.file for fate in self._fates.values() if fate.file and fate.state in states]
 
+    def verified_entries(self) -> Iterator[Entry]:
+        return (fate.entry for fate in self._fates.values() if fate.entry and fate.state in _SAFE)
+
     def counts(self) -> tuple[int, int]:
         """The files that are not ignored, and those of them that are verified or discarded."""
         not_declared = self.disk.file_count - len(self.disk.declared)

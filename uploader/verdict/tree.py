@@ -138,11 +138,14 @@ class RoundTree:
         """The problems, with those of a file that no artifact declares any more made warnings."""
         return [replace(p, exit_code=ExitCode.OK) if p.path in self.undeclared else p for p in problems]
 
-    def model_folders(self) -> dict[tuple[Chain, str], list[Entry]]:
-        """The recorded files of each folder of a model repo, by its chain and its path there."""
+    def divided_folders(self, found: Iterable[Entry] = ()) -> dict[tuple[Chain, str], list[Entry]]:
+        """The files of each model folder in scope that lies in several repos, by its chain and path.
+
+        `found` are files on the Hub that may have no record.
+        """
         folders: dict[tuple[Chain, str], list[Entry]] = defaultdict(list)
         if any(chain.type == "model" for chain in self.rules.manifest.chains):
-            for path, entry in self._everything.items():
+            for path, entry in (self._everything | {entry.path: entry for entry in found}).items():
                 artifact = self.rules.declaring(path)
                 if (
                     artifact
@@ -151,19 +154,14 @@ class RoundTree:
                     and not self.is_retired(path)
                 ):
                     folders[artifact.chain, folder_of(entry.target)].append(entry)
-        return folders
-
-    def divided_folders(self) -> dict[tuple[Chain, str], list[Entry]]:
-        """The model folders in scope that lie in more than one repo."""
         return {
             key: entries
-            for key, entries in self.model_folders().items()
-            if len({entry.repo for entry in entries}) > 1
-            and any(entry.path in self.recorded for entry in entries)
+            for key, entries in folders.items()
+            if len({entry.repo for entry in entries}) > 1 and any(self._is_in_scope(e.path) for e in entries)
         }
 
-    def divided(self) -> Iterator[Problem]:
-        for entries in self.divided_folders().values():
+    def divided(self, found: Iterable[Entry] = ()) -> Iterator[Problem]:
+        for entries in self.divided_folders(found).values():
             examples = {entry.repo.id: entry.path for entry in sorted(entries, reverse=True)}
             where = ", and ".join(f"{one_line(path)} is in {repo}" for repo, path in sorted(examples.items()))
             message = f"this model folder is divided: {where}. Run `uploader apply`."
