@@ -3,7 +3,7 @@
 import os
 import stat
 
-from uploader.formats.resolved import read_head
+from uploader.formats.resolved import VERSION, read_head
 from uploader.manifest.model import Manifest
 from uploader.problems import ExitCode, Position, Problem
 
@@ -25,8 +25,10 @@ def _findings(manifest: Manifest) -> list[tuple[str, str, ExitCode]]:
         return []
     except (OSError, ValueError, RecursionError) as error:
         return [("resolved-damaged", f"cannot read it ({error}); {_REBUILD}", ExitCode.INVALID)]
-    if head["version"] != 1:
-        message = f"it has version {head['version']}, and this uploader reads only 1; upgrade uploader"
+    if not 1 <= head["version"] <= VERSION:
+        message = (
+            f"it has version {head['version']}, and this uploader reads up to {VERSION}; upgrade uploader"
+        )
         return [("resolved-version", message, ExitCode.INVALID)]
     findings = []
     if not head["complete"]:

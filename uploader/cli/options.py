@@ -88,7 +88,11 @@ params = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, on failure too.")
 root = click.option(
-    "--root", type=FILE, metavar="DIR", help="Take the outputs from here, not from the manifest's root."
+    "--root",
+    type=FILE,
+    multiple=True,
+    metavar="[NAME=]DIR",
+    help="Take the outputs from here, not from the manifest's root. Repeat it for several roots.",
 )
 resolved = click.option(
     "--resolved", type=FILE, metavar="FILE", help="The resolved manifest, if not beside the manifest."

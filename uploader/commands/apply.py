@@ -29,6 +29,7 @@ from uploader.idle.spell import IdleSettings
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
+from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
@@ -75,7 +76,7 @@ def apply(
     manifest: ManifestSource,
     *,
     params: Params | None = None,
-    root: StrPath | None = None,
+    root: RootOverride = None,
     resolved: StrPath | None = None,
     only: Names = (),
     artifact: Names = (),

@@ -167,7 +167,10 @@ def root_spellings(roots: Roots | None, override: RootOverride) -> dict[str, lis
     return spellings
 
 
-def resolved_path(manifest: Manifest, override: StrPath | None, sandbox: Path | None = None) -> Path:
+def resolved_path(manifest: Manifest, override: StrPath | None, sandbox: Path | None = None) -> Path | None:
+    """None for a manifest that is a mapping, unless a place is given."""
+    if override is None and not manifest.path:
+        return None
     if override is None:
         return sandbox / to_os(f"{manifest.round}.resolved.json") if sandbox else manifest.resolved_path
     path = path_argument("--resolved", override)

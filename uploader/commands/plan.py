@@ -19,16 +19,18 @@ from uploader.disk.classify import ClassifiedTree
 from uploader.disk.listing import read_listing
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.roots import real_path
 from uploader.disk.suggestion import near_misses, suggested_rule
 from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.filetypes import has_binary_name
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
-from uploader.manifest.model import Artifact, Discard, Ignore, Manifest, Rule
+from uploader.manifest.model import Artifact, Discard, Ignore, InGit, Manifest, Rule
 from uploader.manifest.params import Params
 from uploader.manifest.rules import describe
 from uploader.manifest.scope import Names, Scope, listed
-from uploader.paths import StrPath
+from uploader.manifest.variables import RootOverride
+from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
@@ -37,7 +39,7 @@ from uploader.verdict.tree import RoundTree, recorded_files
 
 
 class RuleTotal(NamedTuple):
-    """`kind` is artifact, discard or ignore; `destination` is the repo and prefix, or the reason."""
+    """`kind` is artifact, discard, ignore or in_git; `destination` is the repo and prefix, or the reason."""
 
     kind: str
     name: str | None
@@ -88,7 +90,7 @@ def plan(
     manifest: ManifestSource,
     *,
     params: Params | None = None,
-    root: StrPath | None = None,
+    root: RootOverride = None,
     resolved: StrPath | None = None,
     only: Names = (),
     artifact: Names = (),
@@ -142,20 +144,23 @@ def plan(
 
 
 def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> None:
-    result.disk, result.matched = disk.file_count, len(disk.declared) + len(disk.discarded)
+    result.disk, result.matched = disk.file_count, len(disk.declared) + len(disk.discarded) + len(disk.in_git)
     result.suggested_rule = suggested_rule(manifest, disk)
     sizes: dict[Rule, list[int]] = defaultdict(list)
-    for file, rule in (*disk.discarded, *disk.ignored):
+    for file, rule in (*disk.discarded, *disk.ignored, *disk.in_git):
         sizes[rule].append(file.size)
     for item in disk.declared:
         sizes[item.artifact].append(item.file.size)
-    rules: list[Artifact | Discard | Ignore] = [*manifest.artifacts, *manifest.discards, *manifest.ignores]
+    rules: list[Artifact | Discard | Ignore | InGit] = [
+        *manifest.artifacts,
+        *manifest.discards,
+        *manifest.ignores,
+        *manifest.in_git,
+    ]
     rules += [rule for rule in sizes if isinstance(rule, Discard) and rule not in rules]
     for each in rules:
         where = f"{each.chain.repos[0].id}:{each.prefix}/" if isinstance(each, Artifact) else each.reason
-        result.rules.append(
-            RuleTotal(type(each).__name__.lower(), each.name, len(sizes[each]), sum(sizes[each]), where)
-        )
+        result.rules.append(RuleTotal(each.kind, each.name, len(sizes[each]), sum(sizes[each]), where))
     for chain in manifest.chains:
         if items := [item for item in disk.declared if item.artifact.chain is chain]:
             result.repos.append(RepoCost(chain.repos[0].id, chain.type, *cost_of(chain, items)))
@@ -163,18 +168,14 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> 
 
 
 def _explanation(outputs: Outputs, given: str) -> str:
-    path = os.path.normpath(given)
-    if os.path.isabs(path) or (not os.path.lexists(outputs.root / path) and os.path.lexists(path)):
-        path = os.path.relpath(
-            os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), outputs.root
-        )
-    if path.split("/")[0] == "..":
-        return f"lies outside the root {outputs.root}"
+    if (path := _under_a_root(outputs, given)) is None:
+        return f"lies outside the root {outputs.roots}"
+    local = to_os(outputs.local_path(path))
     if outputs.is_own(path):
         return "is the manifest or one of uploader's own files, and exempt"
-    if (outputs.root / path).is_dir():
+    if os.path.isdir(local):
         return "is a folder; rules take files"
-    exists = (outputs.root / path).is_file()
+    exists = os.path.isfile(local)
     rule, passed_over = outputs.rules.rule_on(path, outputs.is_binary if exists else has_binary_name)
     if isinstance(rule, Artifact):
         verdict = (
@@ -187,3 +188,15 @@ def _explanation(outputs: Outputs, given: str) -> str:
             f"{describe(rule)} takes it: {rule.reason}" if rule else "no rule takes it, so it is undeclared"
         )
     return "; ".join(filter(None, (verdict, passed_over, "" if exists else "it is not on disk")))
+
+
+def _under_a_root(outputs: Outputs, given: str) -> str | None:
+    """A path may be given as the round spells it, or as the shell does."""
+    path, roots = os.path.normpath(given), outputs.roots
+    top = path.partition("/")[0]
+    is_of_the_round = top not in ("", "..") and ("" in roots.folders or top in roots.folders)
+    if is_of_the_round and (
+        os.path.lexists(to_os(roots.local_path(path))) or not os.path.lexists(to_os(path))
+    ):
+        return path
+    return roots.path_of(os.path.join(real_path(os.path.dirname(path)), os.path.basename(path)))

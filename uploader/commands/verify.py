@@ -24,6 +24,7 @@ from uploader.formats.blobs import Blob
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
+from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
@@ -33,7 +34,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
 from uploader.text import counted
 from uploader.upload.run import closing_watchdog
-from uploader.verdict.audit import check_claims, check_disk
+from uploader.verdict.audit import check_claims, check_disk, check_git
 from uploader.verdict.fates import Fates
 from uploader.verdict.state import Standing, standing_of
 from uploader.verdict.tree import NO_RECORDS, RoundTree, recorded_files
@@ -48,7 +49,7 @@ def verify(
     manifest: ManifestSource,
     *,
     params: Params | None = None,
-    root: StrPath | None = None,
+    root: RootOverride = None,
     resolved: StrPath | None = None,
     only: Names = (),
     artifact: Names = (),
@@ -79,7 +80,7 @@ def verify(
             message = "the listing proves names only: not that the Hub has the bytes that were on that disk."
             result.add(Problem("names-only", message, ExitCode.OK))
         elif not listing and not has_disk:
-            if root is not None:
+            if root:
                 raise UploaderError.of(*filter(None, [outputs.absent_root()]))
             result.scope = "records"
             progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
@@ -108,6 +109,10 @@ def verify(
                 known = _hashes(hasher, fates, progress) if hasher else _listed(tree.disk, listing)
                 progress.stage("comparing with the Hub")
                 check_disk(remote, tree, known, hasher, fates)
+                if hasher:
+                    check_git(hasher, fates, stall_timeout)
+                else:
+                    _leave_git_unproved(fates)
                 check_claims(remote, tree, fates)
                 is_compared = bool(disk.file_count) or (
                     has_disk and _has_uploaded(outputs, remote, progress.say)
@@ -123,6 +128,13 @@ def verify(
             result.add(*fates.problems(was_cut_short=bool(result.problems)))
             result.disk, result.matched = fates.counts()
     return passed(result)
+
+
+def _leave_git_unproved(fates: Fates) -> None:
+    message = (
+        "has its home in git, which a listing cannot prove. Run `uploader verify` on the machine itself."
+    )
+    fates.report(Problem("not-pushed", message, ExitCode.DISK, file.path) for file, _ in fates.disk.in_git)
 
 
 def _has_uploaded(outputs: Outputs, remote: RemoteRound, say: Say) -> bool:

@@ -74,10 +74,6 @@ class Hasher:
         self._learned_from: set[str] = set()
         self._open_files, self._looked_at = OpenFiles(), -math.inf
 
-    @property
-    def root(self) -> str:
-        return self.roots.folders[""]
-
     def local_path(self, path: str) -> str:
         return self.roots.local_path(path)
 

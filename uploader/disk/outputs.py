@@ -63,10 +63,6 @@ class Outputs:
         self._manifests = self._look(lambda: self._paths_of(manifest.sources))
         self.is_own = self._look(lambda: self._own_files(manifest, resolved, sandbox))
 
-    @property
-    def root(self) -> Path:
-        return Path(to_os(self.roots.folders[""]))
-
     def local_path(self, path: str) -> str:
         """Where a file of the round is on this machine. `os` wants it through `paths.to_os`."""
         return self.roots.local_path(path)

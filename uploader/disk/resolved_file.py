@@ -27,10 +27,17 @@ def original_name(name: str) -> str:
 
 
 class ResolvedFile:
-    """`endpoint` is the Hub whose rows count as claims; None takes those of any."""
+    """`endpoint` is the Hub whose rows count as claims; None takes those of any.
+
+    With no `path` there is no such file: nothing is read, and nothing is written.
+    """
 
     def __init__(
-        self, path: Path, round_name: str, endpoint: str | None, stall_timeout: float = DEFAULT_STALL_TIMEOUT
+        self,
+        path: Path | None,
+        round_name: str,
+        endpoint: str | None,
+        stall_timeout: float = DEFAULT_STALL_TIMEOUT,
     ) -> None:
         self.path = path
         self.damage: DamagedResolved | None = None
@@ -42,8 +49,12 @@ class ResolvedFile:
 
     def load(self) -> Resolved | None:
         """None where it is absent, damaged, or about another round or Hub. Read anew only if it changed."""
+        if not (path := self.path):
+            return None
         try:
-            content = self._watchdog.run("the resolved manifest was read", self._read_if_changed)
+            content = self._watchdog.run(
+                "the resolved manifest was read", lambda: self._read_if_changed(path)
+            )
             if content is not None:
                 self._loaded = self.damage = None
                 self._loaded = parse(content)
@@ -58,8 +69,8 @@ class ResolvedFile:
         is_ours = loaded and loaded.round == self._round and self._endpoint in (None, loaded.endpoint)
         return loaded if is_ours else None
 
-    def _read_if_changed(self) -> bytes | None:
-        with open(self.path, "rb") as file:
+    def _read_if_changed(self, path: Path) -> bytes | None:
+        with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             stamp = (stamp_of(status), status.st_ino)
             if stamp == self._stamp:
@@ -87,14 +98,14 @@ class ResolvedFile:
             change(None)  # The caller takes its result from this.
             return stall.problems
         resolved = change(previous)
-        if resolved == previous:
+        if not (path := self.path) or resolved == previous:
             return []
         notes = []
 
         def write() -> None:
-            if previous is None and self.path.is_file():
-                notes.append(self._set_aside())
-            write_atomically(self.path, render(resolved), self._watchdog.step)
+            if previous is None and path.is_file():
+                notes.append(self._set_aside(path))
+            write_atomically(path, render(resolved), self._watchdog.step)
 
         try:
             self._watchdog.run("the resolved manifest was written", write)
@@ -109,11 +120,9 @@ class ResolvedFile:
             notes.append(Problem("local-write", message, ExitCode.DISK, str(self.path)))
         return notes
 
-    def _set_aside(self) -> Problem:
-        names = (
-            self.path.with_name(f"{self.path.name}{_SET_ASIDE}{number}") for number in itertools.count(1)
-        )
+    def _set_aside(self, path: Path) -> Problem:
+        names = (path.with_name(f"{path.name}{_SET_ASIDE}{number}") for number in itertools.count(1))
         aside = next(name for name in names if not os.path.lexists(name))
-        self.path.rename(aside)
+        path.rename(aside)
         cause = f"was damaged ({self.damage})" if self.damage else "described another round or another Hub"
-        return Problem("resolved", f"{cause}. It is kept as {aside.name}.", ExitCode.OK, str(self.path))
+        return Problem("resolved", f"{cause}. It is kept as {aside.name}.", ExitCode.OK, str(path))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from uploader.disk.digest import FileChanged, read_range
+from uploader.disk.roots import Roots
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import pack_line
 from uploader.formats.record import Entry
@@ -20,14 +21,14 @@ class Slice(NamedTuple):
 
 
 class Members(NamedTuple):
-    """A shard, as the files under `root` that it is built from whenever it is needed."""
+    """A shard, as the files under `roots` that it is built from whenever it is needed."""
 
-    root: str
+    roots: Roots
     prefix: str
     entries: list[Entry]
 
     def local(self, path: str) -> str:
-        return f"{self.root}/{path}"
+        return self.roots.local_path(path)
 
 
 class HubFile(NamedTuple):

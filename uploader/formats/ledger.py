@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from uploader.formats.blobs import Repo
-from uploader.formats.record import ASIDE, Entry, FileSet, Record, Reroute, Tombstone
+from uploader.formats.record import ASIDE, Entry, FileSet, GitFile, Record, Reroute, Tombstone
 
 
 class Ledger:
@@ -31,6 +31,7 @@ class Ledger:
         self._family_of = family_of
         self._at_target: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._displaced: dict[str, int] = {}
+        self.in_git = _last_in_git(file for record in records for file in record.in_git)
         self.seals = [seal for record in records for seal in record.seals]
         self.lifted = {each for record in records for each in record.lifted}
         failures = {failure for record in records for failure in record.failures}
@@ -128,6 +129,10 @@ class Ledger:
             self._displaced[entry.path] = self.current.pop(entry.path).version
 
 
+def _last_in_git(files: Iterable[GitFile]) -> dict[str, GitFile]:
+    return {file.path: file for file in sorted(files)}
+
+
 def _removes(tombstone: Tombstone, entry: Entry) -> bool:
     """Other bytes under the same version are another writer's, which the remover had not seen."""
     is_named = (entry.version, entry.sha256) == (tombstone.version, tombstone.sha256)
@@ -170,6 +175,7 @@ def merged(records: Iterable[Record]) -> Record:
         whole.seals += record.seals
         whole.failures += record.failures
         whole.lifted += record.lifted
+        whole.in_git += record.in_git
         whole.params |= record.params
     newest: dict[tuple[str, str, Repo], int] = defaultdict(int)
     for entry in whole.entries:
@@ -187,4 +193,5 @@ def merged(records: Iterable[Record]) -> Record:
         sorted({failure for failure in whole.failures if failure.id not in lifted}),
         sorted(lifted),
         whole.params,
+        list(_last_in_git(whole.in_git).values()),
     )

@@ -113,6 +113,16 @@ class Tombstone(NamedTuple):
     reason: str
 
 
+class GitFile(NamedTuple):
+    """A file whose home is git, and a commit of the remote that holds it. The highest version counts."""
+
+    path: str
+    version: int
+    size: int
+    sha256: str
+    revision: str
+
+
 class FileSet(NamedTuple):
     """The files that one machine has recorded, as their number and a digest of their paths and hashes."""
 
@@ -173,6 +183,7 @@ class Record:
     failures: list[Failure] = field(default_factory=list)
     lifted: list[str] = field(default_factory=list)
     params: dict[str, str] = field(default_factory=dict)
+    in_git: list[GitFile] = field(default_factory=list)
 
 
 VERSION = 2
@@ -229,6 +240,7 @@ def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, b
             failure._asdict() | {"left": [_changed_fields(file) for file in failure.left]}
             for failure in record.failures
         ],
+        "in_git": record.in_git,
         "lifted": record.lifted,
         "removed": record.removed,
         "groups": [_filled(head._asdict()) | {"files": rows} for head, rows in groups.items()],
@@ -260,6 +272,7 @@ def decode_record(path: str, content: bytes, holder: Repo) -> Record:
             removed=[_tombstone(row) for row in document.get("removed", ())],
             seals=[_seal(fields) for fields in document.get("seals", ())],
             failures=[_failure(fields) for fields in document.get("failures", ())],
+            in_git=[_git_file(row) for row in document.get("in_git", ())],
             lifted=[string(each) for each in document.get("lifted", ())],
             params={name: string(value) for name, value in document.get("params", {}).items()},
         )
@@ -297,6 +310,11 @@ def _changed_fields(file: LeftFile) -> dict[str, Any]:
 def _tombstone(row: list[Any]) -> Tombstone:
     path, version, sha256, reason = row
     return Tombstone(string(path), int(version), string(sha256), string(reason))
+
+
+def _git_file(row: list[Any]) -> GitFile:
+    path, version, size, sha256, revision = row
+    return GitFile(string(path), int(version), int(size), string(sha256), string(revision))
 
 
 def _seal(fields: dict[str, Any]) -> Seal:

@@ -15,9 +15,10 @@ from uploader.formats.blobs import Blob, Repo, repo_type
 from uploader.formats.fields import string
 from uploader.formats.record import Entry, Reroute, Span
 
-VERSION = 1
+VERSION = 2
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
-_STATUSES = frozenset({UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
+IN_GIT = "in-git"
+_STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
 _FILES_LINE = b' "files": ['
 _HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
@@ -125,7 +126,8 @@ class Resolved:
 
 def render(resolved: Resolved) -> Iterator[bytes]:
     head = {
-        "version": VERSION,
+        # Release 0.1.0 would take the new status for damage.
+        "version": 2 if any(row.status == IN_GIT for row in resolved.files.values()) else 1,
         "round": resolved.round,
         "complete": resolved.complete,
         **({"state": resolved.state} if resolved.state else {}),
@@ -178,8 +180,8 @@ def parse(content: bytes) -> Resolved:
         document = json.loads(content, object_hook=_row_or_fields)
         version = document["version"]
         if isinstance(version, int) and version > VERSION:
-            raise NewerResolved(f"it has version {version}, and this uploader reads version {VERSION}")
-        if version != VERSION or not all(isinstance(row, FileRow) for row in document["files"]):
+            raise NewerResolved(f"it has version {version}, and this uploader reads up to version {VERSION}")
+        if version not in (1, 2) or not all(isinstance(row, FileRow) for row in document["files"]):
             raise ValueError("its version or one of its files is not valid")
         return Resolved(
             round=sys.intern(document["round"]),
@@ -263,6 +265,6 @@ def _checked(document: object) -> dict[str, Any]:
     for key, kind in (_HEAD_FIELDS | {"files": list}).items():
         if type(document.get(key)) is not kind:
             raise ValueError(f"`{key}` is missing or has the wrong type")
-        if document["version"] != VERSION:
+        if document["version"] not in (1, 2):
             break  # Another version may have other fields.
     return document

@@ -9,7 +9,7 @@ from enum import Enum
 
 from uploader.disk.sources import Members, Upload
 from uploader.formats.blobs import Repo
-from uploader.formats.record import Entry, entry_bytes
+from uploader.formats.record import Entry, Record, entry_bytes
 
 MOST_DELETES = 500
 
@@ -18,13 +18,14 @@ MOST_DELETES = 500
 class Change:
     """At most one file for the Hub, and what its commit has to record and delete.
 
-    Without an upload, the entries describe bytes that are on the Hub already.
+    Without an upload, the entries describe bytes that are on the Hub already. `remarks` tell of files
+    that do not go to the Hub: discarded ones, and those in git.
     """
 
     entries: list[Entry]
     upload: Upload | None = None
     stale: tuple[tuple[Repo, str], ...] = ()
-    discards: dict[str, int] | None = None
+    remarks: Record | None = None
     may_replace: bool = False
     overwrites_in: tuple[Repo, ...] = ()
     landed_in: Repo | None = None
@@ -35,8 +36,10 @@ class Change:
 
     @property
     def record_bytes(self) -> int:
-        discarded = sum(2 * len(path.encode()) + 20 for path in self.discards) if self.discards else 0
-        return discarded + sum(map(entry_bytes, self.entries))
+        remarked = (
+            (*self.remarks.discards, *(file.path for file in self.remarks.in_git)) if self.remarks else ()
+        )
+        return sum(2 * len(path.encode()) + 160 for path in remarked) + sum(map(entry_bytes, self.entries))
 
     def stale_in(self, repo: Repo) -> list[str]:
         """What its commit deletes, should it land in this repo."""
@@ -83,8 +86,8 @@ class ChangeGroup:
 
     @property
     def is_optional(self) -> bool:
-        """A note of discards is worth neither a new repo nor a failed run."""
-        return bool(self.waiting) and self.waiting[0].discards is not None
+        """A remark is worth neither a new repo nor a failed run."""
+        return bool(self.waiting) and self.waiting[0].remarks is not None
 
     def text_of(self, changes: list[Change]) -> list[Change]:
         """What may go ahead of a large transfer. A model's config or a parts list is useless alone."""

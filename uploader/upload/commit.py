@@ -11,6 +11,7 @@ from pathlib import Path
 
 from uploader.disk.sources import HubFile, Source, Upload, WholeFile
 from uploader.formats.blobs import Blob
+from uploader.formats.ledger import merged
 from uploader.formats.record import Entry, Record
 from uploader.hub.client import Prepared
 from uploader.hub.compare import Comparer
@@ -164,12 +165,10 @@ class CommitAttempt:
 
     def _prepare(self, notes: Record) -> Prepared:
         entries = [entry for change in self.batch.changes for entry in self.entries_of(change)]
-        discards = {
-            path: size for change in self.batch.changes for path, size in (change.discards or {}).items()
-        }
+        remarks = [change.remarks for change in self.batch.changes if change.remarks]
         self.uploads = [self._on_disk(upload) for upload in self.uploads]
-        if self.batch.with_record and (entries or discards):
-            self._add_record(replace(notes, entries=entries, discards=discards))
+        if self.batch.with_record and (entries or remarks):
+            self._add_record(replace(merged([notes, *remarks]), entries=entries))
         files = counted(len(entries), "file") if entries else "bookkeeping"
         return self._hub.prepare(
             CommitRequest(self.repo, f"{self._remote.name}: {files}", self.uploads, self.deletes)

@@ -104,7 +104,7 @@ def deletable(outputs: Outputs, watchdog: Watchdog, fates: Fates, say: Say) -> l
 def delete(
     items: list[LocalFile], outputs: Outputs, hasher: Hasher, cache: Cache, machine: str, fates: Fates
 ) -> None:
-    items = [item for item in items if (fate := fates.get(item.path)) and fate.is_safe]
+    items = [item for item in items if fates.is_safe(item.path)]
     remember_deleted(cache, machine, (item.path for item in items))
 
     def delete_all() -> None:

@@ -172,7 +172,7 @@ class _ChainDiff:
             *self._splitter.leftovers(items),
         ]
         to_pack = [
-            (Members(self._hasher.root, prefix, sorted(entries, key=lambda entry: entry.target)), holder)
+            (Members(self._hasher.roots, prefix, sorted(entries, key=lambda entry: entry.target)), holder)
             for (prefix, holder), entries in self._to_pack.items()
         ]
         return Work(

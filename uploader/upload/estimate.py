@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from uploader import limits
 from uploader.disk.classify import LocalFile
+from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, Upload
 from uploader.filetypes import has_binary_name
 from uploader.formats.blobs import Blob, Repo
@@ -33,14 +34,16 @@ def cost_of(chain: Chain, items: list[LocalFile]) -> Cost:
         size = item.file.size
         if item.may_pack:
             # JSON escapes add about a tenth to text, and base64 a third to anything else.
-            packed[item.artifact.prefix] += int(size * (4 / 3 if has_binary_name(item.target) else 1.1))
-            packed[item.artifact.prefix] += len(item.target) + LINE_OVERHEAD_BYTES
+            packed[item.artifact.prefix_of(item.path)] += int(
+                size * (4 / 3 if has_binary_name(item.target) else 1.1)
+            )
+            packed[item.artifact.prefix_of(item.path)] += len(item.target) + LINE_OVERHEAD_BYTES
         elif item.may_split and not has_binary_name(item.target):
             folders[item.target] = [*map(_stand_in, _pieces(size, limits.PART_BYTES)), _stand_in(0)]
         else:
             is_lfs = size >= limits.LFS_FROM_BYTES or has_binary_name(item.target)
             folders[folder_of(item.target)].append(_stand_in(size, is_lfs))
-    shard = Members("", "", [])
+    shard = Members(Roots({}), "", [])
     shards = (
         [_stand_in(n)._replace(source=shard) for n in _pieces(size, limits.SHARD_BYTES)]
         for size in packed.values()

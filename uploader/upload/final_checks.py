@@ -25,7 +25,7 @@ from uploader.verdict.tree import RoundTree
 
 def find_races(ledger: Ledger, fates: Fates) -> None:
     for path, fate in fates.items():
-        if not fate.is_safe:
+        if fate.state is not State.VERIFIED:
             continue
         current = ledger.current.get(path)
         if path in ledger.ties:

@@ -44,7 +44,9 @@ class Hashing:
             lock,
             fates,
         )
-        hasher.recall([item.file for item in fates.disk.declared])
+        hasher.recall(
+            [*(item.file for item in fates.disk.declared), *(file for file, _ in fates.disk.in_git)]
+        )
         first, *_ = waves(fates.files_in(State.DECLARED), hasher)
         # Only the records tell which folders `keep_last` retires, and those are not worth reading.
         self._ahead = self._start([item for item in first if not item.artifact.keep_last])

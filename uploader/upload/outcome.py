@@ -164,6 +164,8 @@ class Outcome:
             yield left(
                 file.path, file.size, is_binary=number < _MOST_LEFT_TO_NAME and self._is_binary(file.path)
             )
+        unpushed = (file.path for file, _ in disk.in_git if not self._fates.is_safe(file.path))
+        yield from (left(path, sha256=self._fates.sha256_of(path) or "") for path in unpushed)
         yield from (left(oddity.path) for oddity in disk.oddities)
         changed = {
             p.path
@@ -178,7 +180,7 @@ class Outcome:
     def _accounts_for(self, standing: Standing, failure: Failure) -> bool:
         """Whether the files that another machine left are on this disk too, and a rule takes them."""
         disk = self._fates.disk
-        given_up = {hashed_name(file.path) for file, _ in (*disk.discarded, *disk.ignored)}
+        given_up = {hashed_name(file.path) for file, _ in (*disk.discarded, *disk.ignored, *disk.in_git)}
         return failure.names_all and all(
             _hashed(file).name in given_up for file in standing.still_left(failure)
         )

@@ -43,7 +43,7 @@ def plan_shards(
     if lines:
         yield _shard(members, next(numbers), lines)
     for local, error in errors.items():
-        path = local[len(members.root) + 1 :]
+        path = members.roots.path_of(local) or local
         fail(path, unreadable(path, error))
 
 

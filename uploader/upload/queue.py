@@ -124,7 +124,7 @@ class Batch:
 
     @property
     def is_optional(self) -> bool:
-        return all(change.discards for change in self.changes)
+        return all(change.remarks for change in self.changes)
 
     def note_lfs(self, paths: frozenset[str]) -> None:
         for change in self.changes:
@@ -144,7 +144,7 @@ class CommitQueue:
         self._first_shards = 0
 
     def add(self, groups: Iterable[ChangeGroup]) -> None:
-        """Folders of text go before those with a large transfer, and a note of discards goes last."""
+        """Folders of text go before those with a large transfer, and remarks go last."""
         every = dict.fromkeys([*self._groups, *groups])
         self._is_large = sum(len(group.waiting) for group in every) >= _LARGE_ROUND_CHANGES
         self._groups = deque(sorted(every, key=lambda b: (b.is_optional, any(p.is_lfs for p in b.waiting))))

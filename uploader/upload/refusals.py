@@ -73,7 +73,7 @@ class Refusals:
                 change.stale = tuple(stale for stale in change.stale if stale not in gone)
                 if change.upload and change in taken:
                     self.give_up(group, [change], other_bytes(attempt.repo, change.upload.blob.path))
-            group.waiting = [p for p in group.waiting if p.upload or p.entries or p.stale or p.discards]
+            group.waiting = [p for p in group.waiting if p.upload or p.entries or p.stale or p.remarks]
         if any(file.blob.path in moot for file in attempt.absorbed):
             self._repos.reread_records(attempt.batch.state)
 
@@ -97,8 +97,11 @@ class Refusals:
         for change in self._drop(group, changes):
             for entry in change.entries:
                 self._fates.fail(entry.path, problem)
-            if change.discards:
-                message = f"the discards could not be recorded on the Hub: {problem.message}"
+            if change.remarks:
+                message = (
+                    "the discarded files and those in git could not be recorded on the Hub: "
+                    f"{problem.message}"
+                )
                 self._fates.report([Problem("discards", message, ExitCode.OK)])
             elif not change.entries and not change.upload:
                 self._fates.report(replace(problem, path=path) for _, path in change.stale)

@@ -127,7 +127,7 @@ class Router:
             return None
         every = (*aboard, *changes)
         added = [p.upload.blob.path for p in every if p.upload and state.repo not in p.overwrites_in]
-        if with_record and not state.has_spare_record and any(p.entries or p.discards for p in every):
+        if with_record and not state.has_spare_record and any(p.entries or p.remarks for p in every):
             added.append(self._record_path)
         return state.shortage(added, sum(len(change.stale_in(state.repo)) for change in every))
 

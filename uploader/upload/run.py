@@ -25,7 +25,7 @@ from uploader.upload.hashing import Hashing, waves
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
 from uploader.upload.outcome import Outcome
 from uploader.upload.sending import Sending
-from uploader.verdict.audit import check_again
+from uploader.verdict.audit import check_again, check_git
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog
 from uploader.verdict.state import standing_of
@@ -95,6 +95,7 @@ def run_pass(
         if stops_for(collisions := tree.collisions(fates.sha256_of)):
             return
         fates.report(collisions)
+        check_git(hasher, fates, session.options.stall_timeout)
 
         # 3. Compare each file with the Hub, and commit and verify what it lacks.
         outcome, log.standing = Outcome(remote, outputs, machine, fates, log, say), None

@@ -1,14 +1,14 @@
 """The stage that sends: a sender for each chain, side by side, so that no chain waits for another."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import wait
 from pathlib import Path
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.lock import RoundLock
-from uploader.disk.walk import DiskFile
 from uploader.disk.watchdog import Watchdog
-from uploader.formats.record import Entry, Record
+from uploader.formats.record import Entry, GitFile, Record
 from uploader.hub.failures import HubFailure
 from uploader.lists import grouped
 from uploader.manifest.families import spec_of
@@ -28,7 +28,7 @@ from uploader.verdict.fates import Fates
 from uploader.verdict.rows import PassLog
 from uploader.verdict.tree import RoundTree
 
-_DISCARDS_PER_RECORD = 2_000
+_REMARKS_PER_RECORD = 2_000
 
 
 class Sending:
@@ -76,10 +76,10 @@ class Sending:
         for chain, entries in grouped(unrecorded, self._chain_for).items():
             if chain.key not in self._refused:
                 work.setdefault(chain.key, Work()).groups += record_only(remote, entries)
+        if not work and tree.disk.in_git:
+            work.update((chain.key, Work()) for chain in remote.chains if chain.key not in self._refused)
         if work and not tree.scope.is_narrow:
-            self._add_discards(
-                work, [file for file, _ in tree.disk.discarded if not tree.is_retired(file.path)]
-            )
+            self._add_remarks(work, tree)
 
     def send(self, work: dict[str, Work], notes: Record) -> None:
         for repos in self._repos.values():
@@ -117,17 +117,38 @@ class Sending:
         holding = (chain for chain in chains if spec_of(chain, entry.repo))
         return next(holding, artifact.chain if artifact else chains[0])
 
-    def _add_discards(self, work: dict[str, Work], discards: list[DiskFile]) -> None:
+    def _add_remarks(self, work: dict[str, Work], tree: RoundTree) -> None:
         """They go to a private repo if the round has one, and else without what may be meant for one."""
 
         def is_private(key: str) -> bool:
             return self._repos[key].states[0].private
 
-        new = [f for f in discards if f.path not in self._remote.ledger.discards and is_utf8(f.path)]
-        key = min(work, key=lambda key: (not is_private(key), not work[key].groups))
-        if not is_private(key):
-            private = [a for a in self._rules.manifest.artifacts if is_private(a.chain.key)]
-            new = [file for file in new if not any(artifact.files.matches(file.path) for artifact in private)]
-        for some in chunks(new, _DISCARDS_PER_RECORD):
-            change = Change([], discards={file.path: file.size for file in some})
-            work[key].groups.append(ChangeGroup([change], private_only=is_private(key)))
+        key, ledger = (
+            min(work, key=lambda key: (not is_private(key), not work[key].groups)),
+            self._remote.ledger,
+        )
+        secret = (
+            [] if is_private(key) else [a for a in self._rules.manifest.artifacts if is_private(a.chain.key)]
+        )
+
+        def may_name(path: str) -> bool:
+            return is_utf8(path) and not any(artifact.files.matches(path) for artifact in secret)
+
+        discarded = (file for file, _ in tree.disk.discarded if not tree.is_retired(file.path))
+        discards = [file for file in discarded if file.path not in ledger.discards and may_name(file.path)]
+        pushed = [file for file in self._newly_in_git() if may_name(file.path)]
+        for remarks in (
+            *(
+                Record(discards={f.path: f.size for f in some})
+                for some in chunks(discards, _REMARKS_PER_RECORD)
+            ),
+            *(Record(in_git=list(some)) for some in chunks(pushed, _REMARKS_PER_RECORD)),
+        ):
+            work[key].groups.append(ChangeGroup([Change([], remarks=remarks)], private_only=is_private(key)))
+
+    def _newly_in_git(self) -> Iterator[GitFile]:
+        for file, _ in self._fates.disk.in_git:
+            known, sha256 = self._remote.ledger.in_git.get(file.path), self._fates.sha256_of(file.path)
+            if sha256 and not (known and known.sha256 == sha256):
+                version = known.version + 1 if known else 1
+                yield GitFile(file.path, version, file.size, sha256, self._fates.git_revisions[file.path])

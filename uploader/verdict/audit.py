@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from uploader.disk.classify import LocalFile
+from uploader.disk.git_proof import GIT_TIMEOUT, prove_in_git
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import WholeFile
 from uploader.formats.blobs import Blob, Repo
@@ -27,6 +28,15 @@ def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
             message = f"is gone from {claim.repo.id}, and no artifact declares it any more."
             warnings[claim.path] = Problem("not-on-hub", message, ExitCode.OK, claim.path)
     fates.report([*warnings.values(), *tree.unmatched()])
+
+
+def check_git(hasher: Hasher, fates: Fates, stall_timeout: float) -> None:
+    """Ask git's remote for the files whose home it is."""
+    if files := [file for file, _ in fates.disk.in_git]:
+        proof = prove_in_git(files, hasher, min(stall_timeout, GIT_TIMEOUT))
+        for path, revision in proof.revisions.items():
+            fates.in_git(path, hasher.digests[path].sha256, revision)
+        fates.report(proof.problems)
 
 
 def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> None:

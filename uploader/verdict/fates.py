@@ -4,6 +4,7 @@
                 HASHED -> VERIFIED              its bytes and its record were on the Hub already
                CLAIMED -> VERIFIED              it is recorded, and not on this disk
               VERIFIED -> COMMITTED             it moves to another repo with its folder
+               FOR_GIT -> IN_GIT                its home is git, whose remote holds it
        any but DELETED -> FAILED -> STORED_ASIDE, or CLAIMED
 
 Only this module changes a state, and it refuses any other step. `Fates.problems` alone grants exit 0, and
@@ -33,6 +34,8 @@ class State(Enum):
     CLAIMED = "it is recorded as uploaded, and not on this disk"
     VERIFIED = "its bytes and its record were found on the Hub"
     DELETED = "it was verified, and then removed from this disk"
+    FOR_GIT = "an `in_git` rule takes it"
+    IN_GIT = "git's remote was found to hold its bytes"
     FAILED = "a problem holds it back"
     STORED_ASIDE = "it failed, and its bytes are under the round's _conflicts folder"
 
@@ -47,11 +50,12 @@ _REACHED_FROM = {
     State.COMMITTED: {State.TO_SEND, State.TO_RECORD, State.COMMITTED, State.VERIFIED},
     State.VERIFIED: {State.HASHED, State.COMMITTED, State.CLAIMED, State.VERIFIED},
     State.DELETED: {State.VERIFIED},
+    State.IN_GIT: {State.FOR_GIT},
     State.FAILED: set(State) - {State.DELETED},
     State.STORED_ASIDE: {State.FAILED, State.STORED_ASIDE},
     State.CLAIMED: {State.FAILED},
 }
-_SAFE = (State.VERIFIED, State.DELETED)
+_SAFE = (State.VERIFIED, State.DELETED, State.IN_GIT)
 
 
 class IllegalStep(Exception):
@@ -60,7 +64,7 @@ class IllegalStep(Exception):
 
 @dataclass(slots=True)
 class Fate:
-    """`file` is None for a file that is not on this disk. `entry` is its last known place on the Hub."""
+    """`file` is set for an artifact's file on this disk. `entry` is its last known place on the Hub."""
 
     state: State
     file: LocalFile | None = None
@@ -83,6 +87,7 @@ class Fates:
     def __init__(self) -> None:
         self.disk = ClassifiedTree(is_unseen=True)
         self.sent: dict[str, int] = {}
+        self.git_revisions: dict[str, str] = {}
         self.is_concluded = False
         self._fates: dict[str, Fate] = {}
         self._findings: list[Problem] = []
@@ -103,7 +108,7 @@ class Fates:
 
     def counts(self) -> tuple[int, int]:
         """The files that are not ignored, and those of them that are verified or discarded."""
-        not_declared = self.disk.file_count - len(self.disk.declared)
+        not_declared = self.disk.file_count - len(self.disk.declared) - len(self.disk.in_git)
         safe = sum(fate.is_safe for fate in self._fates.values())
         return len(self._fates) + not_declared, safe + len(self.disk.discarded)
 
@@ -111,7 +116,11 @@ class Fates:
         """Start from a classified disk. A pass starts over if the records show that some of it is retired."""
         self.disk, self._findings = disk, []
         self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
+        self._fates.update((file.path, Fate(State.FOR_GIT)) for file, _ in disk.in_git)
         self.report(disk.problems)
+
+    def is_safe(self, path: str) -> bool:
+        return path in self._fates and self._fates[path].is_safe
 
     def sha256_of(self, path: str) -> str | None:
         fate = self._fates.get(path)
@@ -134,7 +143,7 @@ class Fates:
 
     def committed(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if entry.version != ASIDE and entry.path in self._fates:
+            if entry.version != ASIDE and (fate := self._fates.get(entry.path)) and fate.file:
                 self._step(entry.path, State.COMMITTED, entry)
 
     def verified(self, entry: Entry) -> None:
@@ -142,8 +151,10 @@ class Fates:
         with self._lock:
             # A file that moves with its folder may lie outside this pass, or have moved on already.
             fate = self._fates.get(entry.path)
-            if not fate or (
-                fate.state is State.COMMITTED and fate.entry and fate.entry.version > entry.version
+            if (
+                not fate
+                or fate.state in (State.FOR_GIT, State.IN_GIT)
+                or (fate.state is State.COMMITTED and fate.entry and fate.entry.version > entry.version)
             ):
                 return
             if entry.version == ASIDE:
@@ -153,6 +164,10 @@ class Fates:
                     self._step(entry.path, State.VERIFIED, entry)
             else:
                 raise IllegalStep(f"{entry.path} cannot be verified by other bytes than its own")
+
+    def in_git(self, path: str, sha256: str, revision: str) -> None:
+        self._fates[path].sha256, self.git_revisions[path] = sha256, revision
+        self._step(path, State.IN_GIT)
 
     def claim(self, entry: Entry) -> None:
         """Take in a recorded file that is not on this disk, or no longer."""

@@ -8,9 +8,19 @@ from typing import Any
 
 from uploader.disk.walk import DiskFile
 from uploader.formats.blobs import Repo
+from uploader.formats.ledger import Ledger
 from uploader.formats.record import Reroute
-from uploader.formats.resolved import DISCARDED, FAILED, PENDING, UNDECLARED, UPLOADED, FileRow, Resolved
-from uploader.manifest.model import Discard, Ignore
+from uploader.formats.resolved import (
+    DISCARDED,
+    FAILED,
+    IN_GIT,
+    PENDING,
+    UNDECLARED,
+    UPLOADED,
+    FileRow,
+    Resolved,
+)
+from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.verdict.fates import Fate, Fates
@@ -55,16 +65,22 @@ def resolved_after(
             return False
         if disk.is_unseen or not is_in_scope(rules, scope, row.path):
             return True
-        return not fates.is_concluded and (bool(row.path_in_repo) or row.status == DISCARDED)
+        return not fates.is_concluded and (bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT))
 
     files = {path: row for path, row in before.items() if outlives_pass(row)}
     # Where two rows have one path, the later wins.
     for rows in (
         recorded_discard_rows(rules, log.recorded_discards),
+        recorded_git_rows(rules, log.standing.ledger if log.standing and not scope.is_narrow else None),
         (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
         (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
         (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
-        (_row(path, fate, before.get(path), path in fates.sent, log) for path, fate in fates.items()),
+        (
+            _row(path, fate, before.get(path), path in fates.sent, log)
+            for path, fate in fates.items()
+            if fate.file or fate.entry
+        ),
+        (_git_row(file, fates) for file, _ in disk.in_git),
     ):
         files.update((row.path, row) for row in rows)
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
@@ -106,6 +122,21 @@ def _row(path: str, fate: Fate, earlier: FileRow | None, was_sent: bool, log: Pa
     if earlier and is_settled and row._replace(revision=earlier.revision) == earlier:
         row = earlier
     return row._replace(status=FAILED, error=error) if error else row
+
+
+def _git_row(file: DiskFile, fates: Fates) -> FileRow:
+    fate, sha256 = fates.get(file.path), fates.sha256_of(file.path)
+    if fate and fate.problem:
+        return FileRow(file.path, FAILED, size=file.size, error=fate.problem.message)
+    if file.path not in fates.git_revisions:
+        return FileRow(file.path, PENDING, size=file.size)
+    return FileRow(file.path, IN_GIT, size=file.size, sha256=sha256, revision=fates.git_revisions[file.path])
+
+
+def recorded_git_rows(rules: Rules, ledger: Ledger | None) -> Iterator[FileRow]:
+    for file in ledger.in_git.values() if ledger else ():
+        if isinstance(rules.rule_on(file.path, lambda path: False).rule, InGit):
+            yield FileRow(file.path, IN_GIT, size=file.size, sha256=file.sha256, revision=file.revision)
 
 
 def discard_row(path: str, size: int, rule: Discard) -> FileRow:

@@ -12,7 +12,7 @@ from functools import cached_property
 from uploader.disk.classify import ClassifiedTree
 from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Failure, FileSet, LeftFile, Seal
-from uploader.manifest.model import Discard, Ignore
+from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
@@ -145,6 +145,9 @@ class Standing:
         rule = self._rules.rule_on(path, lambda path: file.is_binary).rule
         if isinstance(rule, Discard | Ignore) or self._tree.is_retired(path):
             return True
+        if isinstance(rule, InGit):
+            pushed = self.ledger.in_git.get(path)
+            return pushed is not None and pushed.sha256 == file.sha256
         if path in self.ledger.ties:
             return False
         # It has arrived also if it was taken out of the round since.
