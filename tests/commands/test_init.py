@@ -261,6 +261,12 @@ def test_tracked_files_stay_in_git_but_for_completions_and_models():
     assert (all(map(Rules(manifest).declaring, for_the_hub + untracked)), result.warnings) == (True, [])
 
 
+def test_tracked_folders_that_repeat_get_one_glob():
+    track(*expanded(["{a,b,c}/figures/x.png"]))
+    make(*expanded(["{a,b,c}/samples/x.png"]))
+    assert passing_draft()[1].in_git[0].files.patterns == ("*/figures/**",)
+
+
 def test_a_tree_that_is_all_in_git_still_gets_a_draft_that_passes():
     track("a.png")
     assert passing_draft()[1].in_git[0].matches("a.png")

@@ -48,6 +48,12 @@ def test_a_file_that_the_captures_cannot_place_is_a_misfit(artifact, strip, pref
     assert cause in artifact(strip, prefix).misfit(path)
 
 
+def test_a_file_is_placed_by_its_own_folder_whichever_came_before(artifact):
+    loaded = artifact("{cell}", "p/{cell}")
+    paths = ["a/x", "a/y/z", "ab/x", "a", "a/x"]
+    assert list(map(loaded.prefix_of, paths)) == ["p/a", "p/a", "p/ab", "p/{cell}", "p/a"]
+
+
 @pytest.mark.parametrize("prefix", [None, "r1"])
 def test_braces_are_plain_text_where_nothing_uses_them(artifact, prefix):
     loaded = artifact("{cell}", prefix)

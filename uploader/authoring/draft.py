@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from uploader import limits
 from uploader.disk.walk import DiskFile, Tree, Via
@@ -235,23 +235,47 @@ def _git_globs(paths: Iterable[str], tracked: set[str]) -> list[str]:
     if not tracked:
         return []
     by_home = grouped(paths, tracked.__contains__)
-    too_wide = {glob for path in by_home.get(False, ()) for glob in _globs_over(path)}
-    by_glob = grouped(
-        by_home.get(True, ()), lambda path: next((g for g in _globs_over(path) if g not in too_wide), "")
+    others = by_home.get(False, [])
+    too_wide = {reach for path in others for reach in _reaches(path)}
+    by_reach = grouped(
+        by_home.get(True, ()), lambda path: next((r for r in _reaches(path) if r not in too_wide), None)
     )
-    single = list(map(exact, by_glob.pop("", ())))
-    return sorted([*by_glob, *(single if len(single) <= _MOST_NAMED_IN_GIT else ())])
+    single = list(map(exact, by_reach.pop(None, ())))
+    globs = single if len(single) <= _MOST_NAMED_IN_GIT else []
+    for alike in grouped(filter(None, by_reach), lambda r: (r.folder.count("/"), r.below)).values():
+        folders = [reach.folder for reach in alike]
+        globs += _for_all_cells(folders, alike[0].below, others)
+    return sorted(globs)
 
 
-def _globs_over(path: str) -> Iterator[str]:
-    """Globs that take a file with its folder or its kind, the widest first."""
+class _Reach(NamedTuple):
+    """A folder, and a glob for some of what is below it."""
+
+    folder: str
+    below: str
+
+
+def _reaches(path: str) -> Iterator[_Reach]:
+    """The ways to take a file along with its folder or its kind, the widest first."""
     extension = _EXTENSION.search(name_of(path), 1)
-    for folder in reversed(list(map(exact, ancestors(path)))):
-        yield f"{folder}/**"
+    for folder in reversed(list(ancestors(path))):
+        yield _Reach(folder, "**")
         if extension:
-            yield f"{folder}/**/*{extension[0]}"
+            yield _Reach(folder, f"**/*{extension[0]}")
     if extension:
-        yield join(exact(folder_of(path)), f"*{extension[0]}")
+        yield _Reach(folder_of(path), f"*{extension[0]}")
+
+
+def _for_all_cells(folders: list[str], below: str, others: list[str]) -> list[str]:
+    """Globs for what is below folders of one depth: one for many, where that takes none of the others."""
+    if len(folders) >= _FEWEST_CELLS and "/" in folders[0]:
+        glob = f"{folder_glob(folders)}/{below}"
+        if not any(map(GlobSet([glob]).matches, others)):
+            return [glob]
+        kinds = grouped(folders, lambda folder: shape(name_of(folder))).values()
+        if len(kinds) > 1:
+            return [glob for kind in kinds for glob in _for_all_cells(kind, below, others)]
+    return [join(exact(folder), below) for folder in folders]
 
 
 def _cell_globs(paths: list[str]) -> Iterator[str]:

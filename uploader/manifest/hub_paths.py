@@ -69,11 +69,16 @@ class Captures:
         self._depth = strip.count("/") + 1
         self._regex = re.compile(self._pattern(strip + "/"))
         self._places: dict[str, Place] = {}
+        self._last = Place("", "")
 
     def place(self, path: str) -> Place:
+        last = self._last  # Files come sorted, so most lie below the same folders as the one before.
+        if last.stripped and path.startswith(last.stripped):
+            return last
         folders = path[: -len(path.split("/", self._depth)[-1])]
         if (place := self._places.get(folders)) is None:
             place = self._places[folders] = self._place_below(folders)
+        self._last = place
         return place
 
     def misfit(self, path: str) -> str | None:
