@@ -269,6 +269,7 @@ def test_tracked_folders_that_repeat_get_one_glob():
 
 def test_a_tree_that_is_all_in_git_still_gets_a_draft_that_passes():
     track("a.png")
+    make("run.log", ".cache/completions.json")
     assert passing_draft()[1].in_git[0].matches("a.png")
 
 

@@ -73,6 +73,7 @@ class DraftArtifact:
 
     name: str
     globs: list[str]
+    excepted: list[str] = field(default_factory=list)
     is_model: bool = False
     each: dict[str, list[str]] = field(default_factory=dict)
     pack: bool = False
@@ -110,6 +111,7 @@ def draft_rules(
     results, junk = by_use.get(True, []), [file.path for file in by_use.get(False, [])]
     odd = [oddity.path for oddity in tree.oddities if oddity.kind in ("link", "special-file")]
     seen = [*junk, *odd, *(f"{path}/x" for path in odd)]
+    exempt = _matching(_REFUSED_BY_THE_HUB.patterns, list(filter(always_upload.matches, [*junk, *odd])))
     drafter = _Drafter(results, tree.folders)
     # A model's folder goes to the Hub whole, even where git has its configuration.
     drafter.add_completions_and_models()
@@ -119,7 +121,9 @@ def draft_rules(
     drafter.left = [file for file in drafter.left if is_protected(file.path) or not is_in_git(file.path)]
     drafter.add_the_rest()
     if in_git and not drafter.artifacts:
-        drafter.artifacts.append(DraftArtifact("results", ["**"], may_be_empty=True))
+        # A manifest needs an artifact, and these files could never stay in git.
+        globs = list(BUILT_IN_ALWAYS_UPLOAD)
+        drafter.artifacts.append(DraftArtifact("completions", globs, excepted=exempt, may_be_empty=True))
     return Draft(
         artifacts=drafter.artifacts,
         in_git=in_git,
@@ -128,7 +132,7 @@ def draft_rules(
         optimizer_state=_matching(
             _OPTIMIZER_STATE.patterns, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
         ),
-        exempt=_matching(_REFUSED_BY_THE_HUB.patterns, list(filter(always_upload.matches, [*junk, *odd]))),
+        exempt=exempt,
     )
 
 

@@ -93,6 +93,8 @@ def _artifact(artifact: DraftArtifact, round_name: str, name_the_repo: bool) -> 
     derived = "  # if it can be rebuilt from the adapters, move it to `ignore`"
     yield f"  - name: {_scalar(artifact.name)}" + (derived if "merged" in artifact.name else "")
     yield from _list("    files: ", artifact.globs)
+    if artifact.excepted:
+        yield from _list("    except: ", artifact.excepted)
     if name_the_repo:
         yield f"    repo: {'models' if artifact.is_model else 'data'}"
     if artifact.strip:
