@@ -121,7 +121,7 @@ def resolved(rows='{"path": "a"}', **fields):
         (lambda: json.dumps(json.loads(resolved()), indent=1, sort_keys=True), 0, []),
         (lambda: resolved(complete=False), 0, ["resolved-incomplete"]),
         (lambda: resolved(manifest_sha256="0" * 64), 0, ["resolved-stale"]),
-        (lambda: '{"version": 2}', 3, ["resolved-version"]),
+        (lambda: '{"version": 99}', 3, ["resolved-version"]),
         (lambda: resolved(complete="yes"), 3, ["resolved-damaged"]),
         (lambda: resolved()[:-6], 3, ["resolved-damaged"]),
         (lambda: "[" * 100_000, 3, ["resolved-damaged"]),
