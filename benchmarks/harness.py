@@ -1,22 +1,34 @@
-"""What the upload benchmarks share: a modelled link, seeded outputs, and the measuring of a whole process."""
+"""What the benchmarks share: modelled links, seeded outputs, and the measuring of a whole process."""
 
+import argparse
 import json
 import os
+import platform
 import random
+import re
 import resource
 import select
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from uploader.sandbox import Link, Sandbox
 
 POD_LINK = Link(latency=0.04, bytes_per_second=100e6, commit_seconds=1.0, commit_seconds_per_operation=0.002)
+FAST_LINK = replace(POD_LINK, bytes_per_second=1250e6)
+# OpenSSL's second word is what CPUID leaf 7 says, where bit 29 stands for the SHA instructions.
+WITHOUT_SHA = {"OPENSSL_ia32cap": ":~0x20000000"}
+HASHING_RATE = (
+    "import hashlib, time; block = bytes(2**26); began = time.process_time(); hashlib.sha256(block); "
+    "print(len(block) / (time.process_time() - began))"
+)
 VOCABULARY = """the of and to in is that it was for on are as with his they at be this from have or by one had
 not but what all were when we there can an your which their said if do will each about how up out them then
 she many some so these would other into has more her two like him see time could no make than first been its
@@ -25,19 +37,105 @@ who now people my made over did down only way find use may water long little ver
 
 @dataclass
 class Measure:
+    """One process and its children. The sandbox's processor time is that of the same seconds."""
+
     seconds: float
+    cpu_seconds: float
+    sandbox_cpu_seconds: float
     requests: int
     commits: int
     sent_bytes: int
     peak_bytes: int
     disk_bytes: int
 
+    @property
+    def sandbox_share(self) -> float:
+        return self.sandbox_cpu_seconds / (self.sandbox_cpu_seconds + self.cpu_seconds)
+
+
+@dataclass
+class Comparison:
+    """The runs of one row of a table."""
+
+    baseline: list[Measure] = field(default_factory=list)
+    ours: list[Measure] = field(default_factory=list)
+
+
+def compare(
+    description: str, workloads: list[str], measure: Callable[[str, int], Mapping[str, Comparison]]
+) -> None:
+    """Be a benchmark's command line. `measure` takes a workload and a number of runs, and gives its rows."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(workloads)}")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--no-sha", action="store_true", help="hide the SHA instructions from hashlib")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(workloads):
+        parser.error(f"no workload is called {min(unknown)}; there are {', '.join(workloads)}")
+    print(f"{_processor()}, {len(os.sched_getaffinity(0))} cores; {_hashing(arguments.no_sha)}.")
+    print(
+        f"Python {platform.python_version()}, huggingface_hub {version('huggingface_hub')}, "
+        f"hf_xet {version('hf_xet')}; medians of {arguments.runs}. Each pair is the baseline / uploader."
+    )
+    print("The sandbox's share is of the processor time that it and the command took together.\n")
+    columns = ["Workload", "Seconds", "Ratio", "CPU seconds", "Sandbox's share", "Requests", "Commits"]
+    columns += ["Peak MB", "Load"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+    for workload in arguments.workloads or workloads:
+        for label, comparison in measure(workload, arguments.runs).items():
+            print(f"| {label} | {' | '.join(_cells(comparison))} |", flush=True)
+
+
+def _cells(comparison: Comparison) -> list[str]:
+    def median(measures: list[Measure], name: str) -> float:
+        return statistics.median(getattr(measure, name) for measure in measures)
+
+    def pair(name: str, style: str, unit: float = 1) -> str:
+        sides = (comparison.baseline, comparison.ours)
+        return " / ".join(format(median(side, name) / unit, style) for side in sides)
+
+    last_minutes_load, _, _ = os.getloadavg()
+    return [
+        pair("seconds", ".2f"),
+        f"{median(comparison.ours, 'seconds') / median(comparison.baseline, 'seconds'):.2f}",
+        pair("cpu_seconds", ".1f"),
+        pair("sandbox_share", ".0%"),
+        pair("requests", ",.0f"),
+        pair("commits", ",.0f"),
+        pair("peak_bytes", ",.0f", unit=1e6),
+        f"{last_minutes_load:.1f}",
+    ]
+
+
+def _processor() -> str:
+    named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
+
+
+def _hashing(hide_sha: bool) -> str:
+    """Say how fast the commands will hash. With `hide_sha`, all that start from now on are slowed."""
+    rate = _hashing_rate()
+    if not hide_sha:
+        return f"hashlib's SHA-256 does {rate / 1e6:,.0f} MB/s"
+    os.environ.update(WITHOUT_SHA)
+    hidden = _hashing_rate()
+    rates = f"hashlib's SHA-256 does {hidden / 1e6:,.0f} MB/s, down from {rate / 1e6:,.0f}"
+    if hidden > 0.8 * rate:
+        sys.exit(f"--no-sha changes nothing here: {rates}. Run without it.")
+    return f"SHA instructions hidden from OpenSSL (not from Xet): {rates}"
+
+
+def _hashing_rate() -> float:
+    return max(float(subprocess.check_output([sys.executable, "-c", HASHING_RATE])) for _ in range(3))
+
 
 @contextmanager
-def workbench() -> Iterator[tuple[Path, Sandbox]]:
+def workbench(link: Link = POD_LINK) -> Iterator[tuple[Path, Sandbox]]:
     with tempfile.TemporaryDirectory(prefix="uploader-bench-") as name:
         folder = Path(name)
-        with Sandbox(folder / "hub", xet=True, link=POD_LINK) as hub:
+        with Sandbox(folder / "hub", xet=True, link=link) as hub:
             yield folder, hub
 
 
@@ -63,6 +161,17 @@ def write_tensor(path: Path, size: int) -> None:
             file.write(rng.randbytes(min(2**24, size - start)))
 
 
+def write_tensors(root: Path) -> None:
+    """A training run's outputs: 16 tensors of 64 MB, and 400 small files."""
+    write_json(root, 400, 1_600_000, per_folder=25)
+    for n in range(16):
+        write_tensor(root / f"weights/shard_{n:02d}.safetensors", 64_000_000)
+
+
+def write_small_files(root: Path) -> None:
+    write_json(root, 31_000, 135_000_000, per_folder=500)
+
+
 def write_manifest(machine: Path, root: Path, repo: str, *, pack: bool = False) -> str:
     machine.mkdir(parents=True, exist_ok=True)
     artifacts = [{"name": "all", "files": ["**"], "pack": pack}]
@@ -77,21 +186,21 @@ def write_manifest(machine: Path, root: Path, repo: str, *, pack: bool = False) 
     return str(machine / "artifacts.yaml")
 
 
-def run_uploader(hub: Sandbox, machine: Path, *arguments: str) -> Measure:
-    return run_python(hub, machine, "-m", "uploader", *arguments)
+def run_uploader(hub: Sandbox, machine: Path, *arguments: str, **settings: str) -> Measure:
+    return run_python(hub, machine, "-m", "uploader", *arguments, **settings)
 
 
-def run_python(hub: Sandbox, machine: Path, *arguments: str) -> Measure:
-    """Run with default settings and Xet on. `machine` holds all that the process may remember."""
+def run_python(hub: Sandbox, machine: Path, *arguments: str, **settings: str) -> Measure:
+    """Run with Xet on, and no setting but `settings`. `machine` holds all that the process may remember."""
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("HF_", "UPLOADER_"))
     }
     environment |= {"HF_ENDPOINT": hub.endpoint, "HF_HOME": str(machine / "hf"), "HF_TOKEN": "benchmark"}
-    environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "XDG_CACHE_HOME": str(machine / "cache")}
+    environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "XDG_CACHE_HOME": str(machine / "cache")} | settings
     machine.mkdir(parents=True, exist_ok=True)
     hub.requests.clear()
     os.sync()
-    read_before = _read_from_disk()
+    before, sandbox_before = resource.getrusage(resource.RUSAGE_CHILDREN), _sandbox_cpu_seconds()
     with open(machine / "log", "wb") as log:
         peak, started = 0, time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], env=environment, stdout=log, stderr=log)
@@ -104,14 +213,22 @@ def run_python(hub: Sandbox, machine: Path, *arguments: str) -> Measure:
         os.close(ended)
     if process.returncode:
         sys.exit(f"{arguments} exited {process.returncode}:\n{(machine / 'log').read_text()[-3000:]}")
-    commits = sum(request.kind == "commit" and request.status == 200 for request in hub.requests)
-    sent = sum(request.body_size for request in hub.requests)
-    return Measure(seconds, len(hub.requests), commits, sent, peak, _read_from_disk() - read_before)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Measure(
+        seconds=seconds,
+        cpu_seconds=after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
+        sandbox_cpu_seconds=_sandbox_cpu_seconds() - sandbox_before,
+        requests=len(hub.requests),
+        commits=sum(request.kind == "commit" and request.status == 200 for request in hub.requests),
+        sent_bytes=sum(request.body_size for request in hub.requests),
+        peak_bytes=peak,
+        disk_bytes=512 * (after.ru_inblock - before.ru_inblock),
+    )
 
 
-def _read_from_disk() -> int:
-    """The bytes that ended children did not find in the page cache."""
-    return 512 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+def _sandbox_cpu_seconds() -> float:
+    """The sandbox is every thread of this process but the one that measures."""
+    return time.process_time() - time.thread_time()
 
 
 def _memory(pid: int) -> tuple[int, int]:
