@@ -1,16 +1,33 @@
-"""The folder that files are restored to. Nothing is written outside it, whatever a record says."""
+"""The folder that files are restored to. Nothing is written outside it, whatever a record says.
 
+A folder is checked once for a batch of files, and then held open, so no link that appears later is followed.
+"""
+
+import errno
 import hashlib
 import os
-from contextlib import suppress
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from uploader.disk.atomic import replace
 from uploader.disk.digest import FileChanged, digest_file
 from uploader.disk.outputs import PARTIAL_DOWNLOADS
+from uploader.disk.partial import FOLDER_FLAGS, PartialFile, hold, remove, write_at
 from uploader.formats.record import Entry
-from uploader.paths import from_os, is_utf8, to_os
+from uploader.paths import from_os, is_utf8, to_bytes, to_os
 from uploader.problems import ExitCode, Problem
+
+R = TypeVar("R")
+
+_AT_HAND_SUFFIX = ".whole"
+_STAND_IN_SUFFIX = ".instead"
+_LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR)
+_TRIES_AGAINST_TIDYING = 10
+_UNSAFE_SEGMENTS = frozenset({"", ".", "..", ".git"})
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Refusal(Exception):
@@ -36,63 +53,226 @@ def has_bytes(local: Path, entry: Entry) -> bool:
 class Destination:
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
         self.folder = Path(os.path.realpath(folder))
-        self._partials = self.folder / PARTIAL_DOWNLOADS
-        self._overwrite = overwrite
+        self.overwrite = overwrite
+
+    @contextmanager
+    def batch(self) -> Iterator["Batch"]:
+        """For one thread and a short while. Files of one folder cost least if they follow one another."""
+        batch = Batch(self)
+        try:
+            yield batch
+        finally:
+            batch.close()
+
+    def lacks(self, entry: Entry) -> bool:
+        with self.batch() as batch:
+            return batch.lacks(entry)
+
+    def write(self, entry: Entry, content: bytes) -> None:
+        with self.batch() as batch:
+            batch.write(entry, content)
+
+    def partial(self, entry: Entry) -> Path:
+        """A new, empty file, for a caller who copies the entry's bytes there and then calls `publish`."""
+        with self.batch() as batch:
+            name, descriptor = batch.create(entry)
+        os.close(descriptor)
+        return self.folder / PARTIAL_DOWNLOADS / name
+
+    def publish(self, entry: Entry, partial: Path) -> None:
+        with self.batch() as batch:
+            batch.publish(entry, partial.name)
+
+    def tidy(self) -> None:
+        with suppress(OSError):  # It was never made, or holds downloads to resume.
+            (self.folder / PARTIAL_DOWNLOADS).rmdir()
+
+
+class Batch:
+    """Looks at and writes files, through descriptors of the latest one's folder and that of partial files."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._root, self._overwrite = destination.folder, destination.overwrite
+        self._folder_path: str | None = None
+        self._folder: int | None = None
+        self._partials: int | None = None
+
+    def close(self) -> None:
+        self._leave_folder()
+        self._leave_partials()
 
     def lacks(self, entry: Entry) -> bool:
         """False if the file is there already. Raises `Refusal` if it may not be written."""
-        final = self._final(entry)
-        if not os.path.lexists(final):
+        folder_path, name = _place(entry)
+        if folder_path != self._folder_path:
+            self._leave_folder()
+            with suppress(FileNotFoundError):
+                self._folder = self._open_folder(folder_path, entry, create=False)
+            self._folder_path = folder_path
+        return self._folder is None or self._lacks(entry, self._folder, name)
+
+    def write(self, entry: Entry, content: bytes) -> None:
+        """`content` has been checked."""
+        temporary, descriptor = self.create(entry)
+        try:
+            try:
+                write_at(descriptor, content, 0)
+            finally:
+                os.close(descriptor)
+            self.publish(entry, temporary)
+        except BaseException:
+            remove(self._enter_partials(entry), temporary)
+            raise
+
+    def create(self, entry: Entry) -> tuple[str, int]:
+        """The name and a descriptor of a new partial file, for bytes that are at hand."""
+        name = _partial_name(entry) + _AT_HAND_SUFFIX
+        try:
+            return name, self._in_partials(entry, lambda partials: _create(partials, name))
+        except FileExistsError:  # A killed run has left it, or another one is writing it now.
+            name = uuid.uuid4().hex + _STAND_IN_SUFFIX
+            return name, self._in_partials(entry, lambda partials: _create(partials, name))
+
+    @contextmanager
+    def resume(self, entry: Entry, on_wait: Callable[[], None]) -> Iterator[PartialFile]:
+        """The same partial file for the same download, so that a later run goes on with it."""
+        path = self._root / PARTIAL_DOWNLOADS / _partial_name(entry)
+        with ExitStack() as stack:
+            yield self._in_partials(
+                entry, lambda partials: stack.enter_context(hold(path, partials, on_wait))
+            )
+
+    def publish(self, entry: Entry, temporary: str) -> None:
+        """Give a checked partial file its name, unless a file has appeared there meanwhile."""
+        try:
+            self._rename(entry, temporary)
+        except OSError as error:
+            if error.errno in _LASTING_ERRORS:
+                raise
+            time.sleep(0.2)  # Network file systems fail a rename now and then.
+            self._leave_folder()
+            self._rename(entry, temporary)
+        if temporary.endswith(_STAND_IN_SUFFIX):
+            remove(self._enter_partials(entry), _partial_name(entry) + _AT_HAND_SUFFIX)
+
+    def _rename(self, entry: Entry, temporary: str) -> None:
+        (folder, name), partials = self._enter_folder(entry), self._enter_partials(entry)
+        if self._lacks(entry, folder, name):
+            os.replace(temporary, name, src_dir_fd=partials, dst_dir_fd=folder)
+        else:
+            remove(partials, temporary)
+
+    def _lacks(self, entry: Entry, folder: int, name: str) -> bool:
+        try:
+            os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
             return True
-        if has_bytes(final, entry):
+        if has_bytes(final := self._final(entry), entry):
             return False
         if not self._overwrite:
             message = f"{final} exists with other content. Pass --overwrite, or another --to."
             raise Refusal(Problem("exists", message, ExitCode.DISK, entry.path))
         return True
 
-    def partial(self, entry: Entry) -> Path:
-        """The same name for the same download, so that a later run resumes it."""
-        self._require_inside(self._partials, entry)
-        self._partials.mkdir(parents=True, exist_ok=True)
-        return (
-            self._partials
-            / hashlib.sha256(f"{entry.path}\0{entry.sha256 or entry.blobs[0].git}".encode()).hexdigest()
-        )
-
-    def write(self, entry: Entry, content: bytes) -> None:
-        partial = self.partial(entry)
-        partial.unlink(missing_ok=True)
-        with open(partial, "xb") as file:
-            file.write(content)
-        self.publish(entry, partial)
-
-    def publish(self, entry: Entry, partial: Path) -> None:
-        """Give a checked download its final name, unless a file has appeared there meanwhile."""
-        if not self.lacks(entry):
-            partial.unlink()
-            return
-        final = self._final(entry)
-        final.parent.mkdir(parents=True, exist_ok=True)
-        replace(partial, final)
-
-    def tidy(self) -> None:
-        with suppress(OSError):  # It was never made, or holds downloads to resume.
-            self._partials.rmdir()
-
     def _final(self, entry: Entry) -> Path:
-        segments = entry.path.split("/")
-        is_unsafe = not {"", ".", "..", ".git"}.isdisjoint(segments) or segments[0] == PARTIAL_DOWNLOADS
-        if is_unsafe or "\0" in entry.path or not is_utf8(entry.path):
-            message = "a record gives this path, which is not safe to write. Look into who wrote to the repo."
-            raise Refusal(Problem("unsafe-name", message, ExitCode.HUB_MISMATCH, entry.path))
-        final = self.folder / to_os(entry.path)
-        self._require_inside(final.parent, entry)
-        return final
+        return self._root / to_os(entry.path)
 
-    def _require_inside(self, folder: Path, entry: Entry) -> None:
-        if not Path(os.path.realpath(folder)).is_relative_to(self.folder):
+    def _enter_folder(self, entry: Entry) -> tuple[int, str]:
+        """The descriptor of a file's folder, which is made if need be, and the file's name."""
+        folder_path, name = _place(entry)
+        if folder_path != self._folder_path or self._folder is None:
+            self._leave_folder()
+            self._folder, self._folder_path = self._open_folder(folder_path, entry, create=True), folder_path
+        return self._folder, name
+
+    def _enter_partials(self, entry: Entry) -> int:
+        if self._partials is None:
+            self._partials = self._open_folder(PARTIAL_DOWNLOADS, entry, create=True)
+        return self._partials
+
+    def _in_partials(self, entry: Entry, create: Callable[[int], R]) -> R:
+        """Create a file among the partial ones. Another run that ends may remove their folder, if empty."""
+        tries = 0
+        while True:
+            try:
+                return create(self._enter_partials(entry))
+            except FileNotFoundError:
+                self._leave_partials()
+                if (tries := tries + 1) == _TRIES_AGAINST_TIDYING:
+                    raise
+
+    def _open_folder(self, path: str, entry: Entry, *, create: bool) -> int:
+        """Links that stay inside are followed, but only by resolving them and then going down again."""
+        try:
+            return _descend(self._root, path.split("/") if path else (), create)
+        except OSError as error:
+            if error.errno not in (errno.ENOTDIR, errno.ELOOP):
+                raise
+        real = Path(os.path.realpath(self._root / path))
+        if not real.is_relative_to(self._root):
             message = (
-                f"{folder} leads out of {self.folder} through a link. Remove the link, or pass another --to."
+                f"{self._root / path} leads out of {self._root} through a link. "
+                "Remove the link, or pass another --to."
             )
             raise Refusal(Problem("link", message, ExitCode.DISK, entry.path))
+        return _descend(self._root, real.relative_to(self._root).parts, create)
+
+    def _leave_folder(self) -> None:
+        if self._folder is not None:
+            os.close(self._folder)
+        self._folder = self._folder_path = None
+
+    def _leave_partials(self) -> None:
+        if self._partials is not None:
+            os.close(self._partials)
+        self._partials = None
+
+
+def _place(entry: Entry) -> tuple[str, str]:
+    """A file's folder and name, as the system spells them."""
+    segments = entry.path.split("/")
+    is_unsafe = not _UNSAFE_SEGMENTS.isdisjoint(segments) or segments[0] == PARTIAL_DOWNLOADS
+    if is_unsafe or "\0" in entry.path or not is_utf8(entry.path):
+        message = "a record gives this path, which is not safe to write. Look into who wrote to the repo."
+        raise Refusal(Problem("unsafe-name", message, ExitCode.HUB_MISMATCH, entry.path))
+    folder, _, name = to_os(entry.path).rpartition("/")
+    return folder, name
+
+
+def _partial_name(entry: Entry) -> str:
+    return hashlib.sha256(to_bytes(f"{entry.path}\0{entry.sha256 or entry.blobs[0].git}")).hexdigest()
+
+
+def _create(folder: int, name: str) -> int:
+    return os.open(name, _NEW_FILE, 0o666, dir_fd=folder)
+
+
+def _descend(root: Path, names: Sequence[str], create: bool) -> int:
+    """A descriptor of a folder below the root, reached through no link."""
+    try:
+        folder = os.open(root, FOLDER_FLAGS)
+    except FileNotFoundError:
+        if not create:
+            raise
+        root.mkdir(parents=True, exist_ok=True)
+        folder = os.open(root, FOLDER_FLAGS)
+    for depth, name in enumerate(names, start=1):
+        above = folder
+        try:
+            folder = _open_below(above, name, create)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(root.joinpath(*names[:depth]))) from error
+        finally:
+            os.close(above)
+    return folder
+
+
+def _open_below(folder: int, name: str, create: bool) -> int:
+    try:
+        return os.open(name, FOLDER_FLAGS, dir_fd=folder)
+    except FileNotFoundError:
+        if not create:
+            raise
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=folder)
+    return os.open(name, FOLDER_FLAGS, dir_fd=folder)

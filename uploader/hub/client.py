@@ -8,13 +8,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
-from uploader.hub.messages import CommitRequest, Folder, Head, Identity, Page
+from uploader.hub.messages import Arrival, CommitRequest, Folder, Head, Identity, Page, RangeRequest
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
 from uploader.paths import from_os
@@ -194,12 +194,31 @@ class Hub:
             budget.wait_out(HubFailure(Kind.CONTENT_MISSING, text))
         return content
 
-    def download(self, repo: Repo, revision: str, blob: Blob, local: str, start: int = 0) -> None:
+    def download(self, repo: Repo, revision: str, blob: Blob, local: str) -> None:
+        """Append a blob to a file, from wherever an earlier try stopped."""
+
         def size() -> int:
             return os.path.getsize(local) if os.path.exists(local) else 0
 
         doing = f"downloading {blob.path} from {repo.id}"
-        self.connection.call(doing, "download", repo, revision, blob, from_os(local), start, done=size)
+        self.connection.call(doing, "download", repo, revision, blob, from_os(local), done=size)
+
+    def download_range(self, repo: Repo, revision: str, left: Callable[[], RangeRequest]) -> Arrival:
+        """`left` tells what is still to be asked for, so that each try goes on where the last one stopped."""
+        budget, asked = self.connection.new_budget(), left()
+        while asked.start < asked.end:
+            doing = f"downloading {asked.blob.path} from {repo.id}"
+            try:
+                arrival: Arrival = self.connection.once(doing, "download_range", repo, revision, asked)
+            except HubFailure as failure:
+                if asked != (asked := left()):
+                    budget.renew()
+                budget.wait_out(failure)
+                continue
+            if arrival is not Arrival.SOME:
+                return arrival
+            asked = left()
+        return Arrival.WHOLE
 
     def identity(self) -> Identity:
         identity: Identity = self.connection.call("checking the token", "identity")

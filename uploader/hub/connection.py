@@ -80,7 +80,7 @@ class Connection:
 
     def once(self, doing: str, name: str, *arguments: object, worker: Worker | None = None) -> Any:
         """Call the worker's function `name` with no retry. `doing` opens the text of a failure."""
-        pace = self._download_pace if name in ("read", "download") else self._api_pace
+        pace = self._download_pace if name in ("read", "download", "download_range") else self._api_pace
         try:
             with pace.admit(self.new_budget(), is_brief=worker is None):
                 outcome = (worker or self.worker()).call(name, *arguments)

@@ -1,5 +1,6 @@
 """The data that passes between uploader and its worker process: answers first, then the frames."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from uploader.disk.sources import Upload
@@ -65,6 +66,31 @@ class CommitRequest(NamedTuple):
     uploads: list[Upload]
     deletes: list[str]
     parent: str | None = None
+
+
+class RangeRequest(NamedTuple):
+    """Asks for the bytes from `start` to `end` of the partial file `local`, under the mark `number`.
+
+    They lie in `blob`, which begins at `blob_start` of that file. Where the server ignores the range,
+    `may_run_on` allows taking all the rest of the blob.
+    """
+
+    blob: Blob
+    blob_start: int
+    local: str
+    number: int
+    start: int
+    end: int
+    may_run_on: bool
+
+
+class Arrival(Enum):
+    """What came of a `RangeRequest`."""
+
+    WHOLE = auto()
+    SOME = auto()  # A server may give less than it was asked for.
+    RANGE_IGNORED = auto()
+    OTHER_SIZE = auto()
 
 
 class Call(NamedTuple):

@@ -5,31 +5,33 @@ is reported as what it is.
 """
 
 import hashlib
-import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from uploader.disk.destination import Destination, Refusal, has_bytes
+from uploader.disk.destination import Batch, Destination, Refusal
 from uploader.formats.blobs import Repo
 from uploader.formats.pack import DamagedPack, unpack_line
-from uploader.formats.record import Entry
+from uploader.formats.record import Entry, Span
 from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
+from uploader.remote.download import CONNECTIONS, download
 from uploader.threads import in_parallel
 
 R = TypeVar("R")
 
 # Lines this close together cost less in one request than in two.
 _GAP_BYTES = 2**18
-_APPLY = "Run `uploader apply` where the file is on disk."
+_BATCH_FILES = 500
+_BATCH_BYTES = 2**24
+_OTHER_CONTENT = "its content does not match its hash"
 
 
 class Unavailable(Exception):
@@ -44,130 +46,154 @@ class Restored:
     problems: list[Problem] = field(default_factory=list)
 
 
+class _Stretch(NamedTuple):
+    """Neighbours in a shard, which one request for `span` brings."""
+
+    span: Span
+    members: list[tuple[Entry, Span]]
+
+
 class Restorer:
     def __init__(self, hub: Hub, progress: Progress) -> None:
         self.restored = Restored()
         self._hub, self._progress = hub, progress
+        self._connections = threading.Semaphore(CONNECTIONS)
 
     def restore(self, entries: list[Entry], destination: Destination) -> None:
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
-        lacking = in_parallel(lambda entry: self._guarded(entry, lambda: destination.lacks(entry)), entries)
-        for entry in (entry for entry, lacks in zip(entries, lacking, strict=True) if lacks is False):
-            self.restored.present.append(entry)
-            self._progress.advance(entry.size, 1)
-
-        def save(entry: Entry, content: bytes | None) -> None:
-            if content is None:
-                destination.publish(entry, self._download(entry, destination.partial(entry)))
-            else:
-                destination.write(entry, content)
-            self.restored.written.append(entry)
-
-        self._each([entry for entry, lacks in zip(entries, lacking, strict=True) if lacks], save)
-        destination.tidy()
+        lacking = in_parallel(partial(self._lacking, destination), list(_batches(entries)))
+        try:
+            self._bring([entry for batch in lacking for entry in batch], destination, keep=True)
+        finally:
+            destination.tidy()
 
     def check(self, entries: list[Entry]) -> list[Problem]:
         """Download and hash, keeping nothing."""
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
         with tempfile.TemporaryDirectory(prefix="uploader-") as scratch:
-
-            def hash_it(entry: Entry, content: bytes | None) -> None:
-                if content is None:
-                    self._download(entry, Path(scratch, str(threading.get_ident()))).unlink()
-
-            self._each(entries, hash_it)
+            self._bring(entries, Destination(Path(scratch), overwrite=False), keep=False)
         return [*self.restored.problems, *self.restored.unavailable.values()]
 
     def read(self, entry: Entry) -> bytes | None:
         """None if it cannot be had; `restored` then says why."""
+        read = partial(self._hub.read, entry.repo, entry.revision)
 
         def content() -> bytes:
             if entry.span:
-                return _member(
-                    entry, self._hub.read(entry.repo, entry.revision, entry.path_in_repo, entry.span)
-                )
-            whole = b"".join(
-                self._hub.read(entry.repo, entry.revision, blob.path) for blob in entry.parts or entry.blobs
-            )
+                return _member(entry, read(entry.path_in_repo, entry.span))
+            whole = b"".join(in_parallel(read, [blob.path for blob in entry.parts or entry.blobs]))
             if hashlib.sha256(whole).hexdigest() != entry.sha256:
-                raise Unavailable("its content does not match its hash")
+                raise Unavailable(_OTHER_CONTENT)
             return whole
 
         return self._guarded(entry, content)
 
-    def _each(self, entries: list[Entry], use: Callable[[Entry, bytes | None], None]) -> None:
-        """Call `use` with a packed file's checked content, or with None for a file to download."""
+    def _lacking(self, destination: Destination, entries: list[Entry]) -> list[Entry]:
+        lacking = []
+        with destination.batch() as batch:
+            for entry in entries:
+                if lacks := self._guarded(entry, partial(batch.lacks, entry)):
+                    lacking.append(entry)
+                elif lacks is False:
+                    self.restored.present.append(entry)
+                    self._progress.advance(entry.size, 1)
+        return lacking
 
-        def serve(run: list[Entry]) -> None:
-            first, last = run[0], run[-1]
-            start = first.span[0] if first.span else 0
-            span = (start, sum(last.span) - start) if last.span else None
-            lines = cache(lambda: self._hub.read(first.repo, first.revision, first.path_in_repo, span))
+    def _bring(self, entries: list[Entry], destination: Destination, *, keep: bool) -> None:
+        """Each thread takes a file or a stretch of a shard, so some arrive while others are written."""
 
-            def serve_one(entry: Entry) -> None:
-                line = lines()[entry.span[0] - start : sum(entry.span) - start] if entry.span else None
-                use(entry, None if line is None else _member(entry, line))
+        def bring(wanted: Entry | _Stretch) -> None:
+            if isinstance(wanted, _Stretch):
+                self._unpack(wanted, destination, keep)
+            else:
+                self._guarded(wanted, partial(self._download, wanted, destination, keep))
+                self._progress.advance(wanted.size, 1)
 
-            for entry in run:
-                self._guarded(entry, partial(serve_one, entry))
-                if not lines.cache_info().currsize and entry.path in self.restored.unavailable:
-                    problem = self.restored.unavailable[entry.path]
-                    self.restored.unavailable.update((e.path, replace(problem, path=e.path)) for e in run)
-                    return
+        downloads: list[Entry | _Stretch] = [entry for entry in entries if not entry.span]
+        downloads.extend(_stretches(entries))
+        in_parallel(bring, downloads)
+
+    def _unpack(self, stretch: _Stretch, destination: Destination, keep: bool) -> None:
+        first, *others = (entry for entry, _ in stretch.members)
+        read = partial(self._hub.read, first.repo, first.revision, first.path_in_repo, stretch.span)
+        if (lines := self._guarded(first, read, also=others)) is None:
+            return
+
+        def unpack(batch: Batch, entry: Entry, span: Span) -> None:
+            start = span.offset - stretch.span.offset
+            content = _member(entry, lines[start : start + span.length])
+            if keep:
+                batch.write(entry, content)
+                self.restored.written.append(entry)
+
+        with destination.batch() as batch:
+            for entry, span in stretch.members:
+                self._guarded(entry, partial(unpack, batch, entry, span))
                 self._progress.advance(entry.size, 1)
 
-        in_parallel(serve, list(_runs(entries)))
+    def _download(self, entry: Entry, destination: Destination, keep: bool) -> None:
+        waits: list[str] = []
 
-    def _download(self, entry: Entry, local: Path) -> Path:
-        # What an earlier run left may be the damaged part, so a mismatch gets one more try from the start.
-        for _ in range(2):
-            start = 0
-            for blob in entry.parts or entry.blobs:
-                try:
-                    self._hub.download(entry.repo, entry.revision, blob, str(local), start)
-                except HubFailure:
-                    if local.exists() and not local.stat().st_size:
-                        local.unlink()  # It holds nothing to resume from.
-                    raise
-                start += blob.size
-                if os.path.getsize(local) < start:
-                    break
-            if has_bytes(local, entry):
-                return local
-            local.unlink()
-        raise Unavailable("its content does not match its hash")
+        def on_wait() -> None:
+            waits.append(entry.path)
+            self._progress.say(f"waiting for another download of {entry.path}")
 
-    def _guarded(self, entry: Entry, work: Callable[[], R]) -> R | None:
-        """One file's failure is noted, and does not stop the others."""
+        with destination.batch() as batch, batch.resume(entry, on_wait) as file:
+            if waits and keep and not destination.lacks(entry):
+                file.remove()
+                self.restored.present.append(entry)
+            elif not download(self._hub, entry, file, self._connections):
+                raise Unavailable(_OTHER_CONTENT)
+            elif keep:
+                file.forget_marks()
+                batch.publish(entry, file.path.name)
+                self.restored.written.append(entry)
+            else:
+                file.remove()
+
+    def _guarded(self, entry: Entry, work: Callable[[], R], also: Sequence[Entry] = ()) -> R | None:
+        """One file's failure is noted, and does not stop the others. It may `also` be that of some more."""
         try:
-            if any(".." in blob.path.split("/") for blob in entry.blobs) or entry.size < 0:
+            if not _is_valid(entry):
                 raise Unavailable("its record is not valid")
             return work()
-        except Refusal as refusal:
-            self.restored.problems.append(refusal.problem)
-        except OSError as error:
-            message = f"cannot be written ({error}). Mend that, and run the same command again."
-            self.restored.problems.append(Problem("local-write", message, ExitCode.DISK, entry.path))
-        except (Unavailable, DamagedPack) as error:
-            self._note_unavailable(entry, f"{error}. {_APPLY}")
-        except HubFailure as failure:
-            if failure.kind is Kind.NO_REPO:
-                self._hub.require_sight(entry.repo)
-            if failure.kind in NOT_FOUND:
-                self._note_unavailable(entry, f"{failure.text}. {_APPLY}")
-            elif failure.kind is Kind.CONTENT_GONE:
-                self.restored.unavailable[entry.path] = failure.problem(entry.path)
-            elif failure.kind in (Kind.REFUSED, Kind.NO_ROUTE):
-                self.restored.problems.append(failure.problem(entry.path))
+        except (Refusal, OSError, Unavailable, DamagedPack, HubFailure) as error:
+            problem = self._problem(entry, error)
+        for path in (failed.path for failed in (entry, *also)):
+            if problem.kind == "not-on-hub":
+                self.restored.unavailable[path] = replace(problem, path=path)
             else:
-                raise
+                self.restored.problems.append(replace(problem, path=path))
         return None
 
-    def _note_unavailable(self, entry: Entry, why: str) -> None:
-        message = f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as recorded: {why}"
-        self.restored.unavailable[entry.path] = Problem(
-            "not-on-hub", message, ExitCode.HUB_MISMATCH, entry.path
-        )
+    def _problem(self, entry: Entry, error: Exception) -> Problem:
+        """Raises what would stop every other file too."""
+        if isinstance(error, Refusal):
+            return error.problem
+        if isinstance(error, OSError):
+            message = f"cannot be written ({error}). Mend that, and run the same command again."
+            return Problem("local-write", message, ExitCode.DISK)
+        if not isinstance(error, HubFailure):
+            return _not_on_hub(entry, str(error))
+        if error.kind is Kind.NO_REPO:
+            self._hub.require_sight(entry.repo)
+        if error.kind in NOT_FOUND:
+            return _not_on_hub(entry, error.text)
+        if error.kind in (Kind.CONTENT_GONE, Kind.REFUSED, Kind.NO_ROUTE):
+            return error.problem()
+        raise error
+
+
+def _not_on_hub(entry: Entry, why: str) -> Problem:
+    message = (
+        f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as recorded: {why}. "
+        "Run `uploader apply` where the file is on disk."
+    )
+    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
+
+
+def _is_valid(entry: Entry) -> bool:
+    return entry.size >= 0 and not any(".." in blob.path.split("/") for blob in entry.blobs)
 
 
 def _member(entry: Entry, line: bytes) -> bytes:
@@ -177,21 +203,39 @@ def _member(entry: Entry, line: bytes) -> bytes:
     return content
 
 
-def _runs(entries: list[Entry]) -> Iterator[list[Entry]]:
-    """Files that one request serves: neighbours in a shard, or else a single one."""
-    shards: dict[tuple[Repo, str, str], list[tuple[tuple[int, int], Entry]]] = defaultdict(list)
+def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Neighbours to look for together: few enough that files which are there get hashed in parallel."""
+    batch: list[Entry] = []
+    size = 0
+    for entry in entries:
+        batch.append(entry)
+        size += entry.size
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _stretches(entries: list[Entry]) -> Iterator[_Stretch]:
+    shards: dict[tuple[Repo, str, str], list[tuple[Entry, Span]]] = defaultdict(list)
     for entry in entries:
         if entry.span:
-            shards[entry.repo, entry.revision, entry.path_in_repo].append((entry.span, entry))
-        else:
-            yield [entry]
-    for members in shards.values():
-        run: list[Entry] = []
-        end = 0
-        for (offset, length), entry in sorted(members, key=lambda member: member[0]):
-            if run and offset - end > _GAP_BYTES:
-                yield run
-                run = []
-            run.append(entry)
-            end = offset + length
-        yield run
+            shards[entry.repo, entry.revision, entry.path_in_repo].append((entry, entry.span))
+    for in_shard in shards.values():
+        members: list[tuple[Entry, Span]] = []
+        start = end = 0
+        for entry, span in sorted(in_shard, key=_offset):
+            if members and (span.offset - end > _GAP_BYTES or end - start >= _BATCH_BYTES):
+                yield _Stretch(Span(start, end - start), members)
+                members = []
+            if not members:
+                start = end = span.offset
+            members.append((entry, span))
+            end = max(end, span.offset + span.length)
+        yield _Stretch(Span(start, end - start), members)
+
+
+def _offset(member: tuple[Entry, Span]) -> int:
+    _, span = member
+    return span.offset

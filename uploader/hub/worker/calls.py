@@ -5,12 +5,15 @@ They go through the client's session and not `HfApi`, which is slow to load and 
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from uploader import limits
+from uploader.disk import partial
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Folder, Head, Identity, Page
+from uploader.hub.messages import Arrival, Folder, Head, Identity, Page, RangeRequest
 from uploader.hub.worker.machine import proxies_for
 from uploader.hub.worker.transport import ENDPOINT, headers, session, streamed
 
@@ -52,18 +55,54 @@ def read(repo: Repo, revision: str, path: str, span: tuple[int, int] | None) -> 
     return b"".join(_body(repo, revision, path, offset, length))
 
 
-def download(repo: Repo, revision: str, blob: Blob, local: str, start: int) -> None:
-    """Append the blob to a file in which it begins at `start`, from wherever an earlier try stopped."""
+def download(repo: Repo, revision: str, blob: Blob, local: str) -> None:
+    """Append the blob to a file, from wherever an earlier try stopped."""
+
+    def blocks_from(offset: int) -> Iterator[bytes]:
+        if offset >= blob.size:
+            return
+        for block in _to_the_end(repo, revision, blob.path, offset, is_large=blob.size > _RANGE_BYTES):
+            yield block
+            if (offset := offset + len(block)) > blob.size:
+                return  # It is longer than it should be, which the caller finds.
+
+    with _writing(local):
+        partial.append(local, blocks_from)
+
+
+def download_range(repo: Repo, revision: str, asked: RangeRequest) -> Arrival:
+    """Write a stretch of a blob to its place in a partial file."""
+    blob, offset, end = asked.blob, asked.start - asked.blob_start, asked.end - asked.blob_start
+    if (offset, end) == (0, blob.size) and blob.size <= limits.REGULAR_FILE_BYTES:
+        length = None  # Without a range, text may come compressed.
+    else:
+        # One byte more than there should be shows a blob that is too long.
+        length = end - offset + (end == blob.size)
+    with _requested(repo, revision, blob.path, offset, length) as (is_range, body), _writing(asked.local):
+        if not is_range:
+            if (offset, end) != (0, blob.size) and not asked.may_run_on:
+                return Arrival.RANGE_IGNORED
+            body, end = _cut(body, offset, None), blob.size
+        received = offset
+
+        def expected() -> Iterator[bytes]:
+            nonlocal received
+            for block in body:
+                if (received := received + len(block)) > end:
+                    return
+                yield block
+
+        partial.fill(asked.local, asked.number, asked.start, expected())
+    if offset < received < end:
+        return Arrival.SOME
+    return Arrival.WHOLE if received == end else Arrival.OTHER_SIZE
+
+
+@contextmanager
+def _writing(local: str) -> Iterator[None]:
+    """Tells the disk's errors from the network's, which are of the same class."""
     try:
-        with open(
-            os.open(local, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666), "ab"
-        ) as file:
-            if (done := file.tell() - start) >= blob.size:
-                return
-            for piece in _to_the_end(repo, revision, blob.path, done, is_large=blob.size > _RANGE_BYTES):
-                file.write(piece)
-                if file.tell() - start > blob.size:
-                    return  # It is longer than it should be, which the caller finds.
+        yield
     except OSError as error:
         if error.errno is None or isinstance(error, ConnectionError | TimeoutError):
             raise
@@ -179,20 +218,33 @@ def _to_the_end(
 
 
 def _body(repo: Repo, revision: str, path: str, offset: int, length: int | None) -> Iterator[bytes]:
+    with _requested(repo, revision, path, offset, length) as (is_range, body):
+        yield from body if is_range else _cut(body, offset, length)
+
+
+@contextmanager
+def _requested(
+    repo: Repo, revision: str, path: str, offset: int, length: int | None
+) -> Iterator[tuple[bool, Iterator[bytes]]]:
+    """Whether the reply is the range, and its body. A server may ignore a range and send everything."""
     wanted = {}
     if offset or length:
         last = offset + length - 1 if length else ""
         wanted = {"Range": f"bytes={offset}-{last}", "Accept-Encoding": "identity"}
     url = f"{ENDPOINT}/{repo.url_path}/resolve/{revision}/{quote(path)}"
-    try:
-        with streamed(url, headers() | wanted) as (status, pieces):
-            # A server may ignore the range and send everything.
-            skip, left = (0 if status == 206 else offset), length
-            for piece in pieces:
-                kept, skip = piece[skip:][:left], max(0, skip - len(piece))
-                yield kept
-                if left is not None and not (left := left - len(kept)) and status != 206:
-                    return
-    except HubFailure as failure:
-        if failure.status != 416:  # The file ends before the range: the caller finds it too short.
-            raise
+    with ExitStack() as stack:
+        try:
+            status, body = stack.enter_context(streamed(url, headers() | wanted))
+        except HubFailure as failure:
+            if failure.status != 416:
+                raise
+            status, body = 206, iter(())  # The file ends before the range: the caller finds it too short.
+        yield status == 206, body
+
+
+def _cut(blocks: Iterator[bytes], skip: int, left: int | None) -> Iterator[bytes]:
+    for block in blocks:
+        kept, skip = block[skip:][:left], max(0, skip - len(block))
+        yield kept
+        if left is not None and not (left := left - len(kept)):
+            return
