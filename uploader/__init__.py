@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uploader.commands.apply import ApplyResult, apply
+    from uploader.commands.cache import CacheResult, cache
     from uploader.commands.check import CheckResult, check
     from uploader.commands.close import CloseResult, close
     from uploader.commands.consolidate import ConsolidateResult, consolidate
-    from uploader.commands.fetch import FetchResult, fetch, fetch_file, read_file
+    from uploader.commands.fetch import FetchResult, fetch, fetch_dir, fetch_file, read_file
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
     from uploader.commands.plan import PlanResult, plan
@@ -22,11 +23,12 @@ if TYPE_CHECKING:
     from uploader.commands.verify import VerifyResult, verify
     from uploader.commands.watch import WatchResult, watch
 
-from uploader.errors import Interrupted, Result, UploaderError
+from uploader.errors import Interrupted, Result, RoundWarning, UploaderError
 from uploader.problems import ExitCode, Problem
 
 __all__ = [
     "ApplyResult",
+    "CacheResult",
     "CheckResult",
     "CloseResult",
     "ConsolidateResult",
@@ -41,15 +43,18 @@ __all__ = [
     "RemoveResult",
     "ReportResult",
     "Result",
+    "RoundWarning",
     "UnpackResult",
     "UploaderError",
     "VerifyResult",
     "WatchResult",
     "apply",
+    "cache",
     "check",
     "close",
     "consolidate",
     "fetch",
+    "fetch_dir",
     "fetch_file",
     "init",
     "locate",
@@ -68,7 +73,7 @@ def __getattr__(name: str) -> Any:
     """Commands load on first use, so that `check` pays for no other."""
     if name not in __all__:
         raise AttributeError(f"module 'uploader' has no attribute {name!r}")
-    command = "fetch" if name.endswith("_file") else name.removesuffix("Result").lower()
+    command = "fetch" if name.endswith(("_dir", "_file")) else name.removesuffix("Result").lower()
     return getattr(import_module(f"uploader.commands.{command}"), name)
 
 

@@ -72,6 +72,10 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
+class RoundWarning(UserWarning):
+    """What is read may not be the whole round, as when that is `open` or `failed`."""
+
+
 def usage_error(message: str) -> UploaderError:
     return UploaderError.of(Problem("usage", message, ExitCode.USAGE))
 

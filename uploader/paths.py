@@ -6,7 +6,8 @@ spelling that `os` and `pathlib` use.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 
 def folder_of(path: str) -> str:
@@ -35,6 +36,12 @@ def with_ancestors(folders: set[str]) -> set[str]:
             found.add(folder)
             folder = folder_of(folder)
     return found
+
+
+def common_path(paths: Iterable[str]) -> str:
+    """The longest path that each of these is, or lies below. Empty for the root."""
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -4,9 +4,24 @@ import hashlib
 from importlib.metadata import version
 
 import pytest
+from click.testing import CliRunner
 
 import uploader
-from tests.support import everything, leave_room, named, on, record_files, refuse, requests, tensor, texts
+from tests.rounds.test_layouts import git
+from tests.support import (
+    data_files,
+    everything,
+    leave_room,
+    named,
+    on,
+    record_files,
+    refuse,
+    requests,
+    tensor,
+    texts,
+    tree,
+)
+from uploader.cli.main import cli
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, encode_record
 from uploader.sandbox import Reply
@@ -173,3 +188,84 @@ def test_lost_text_is_exit_7_although_its_name_looks_discardable(hub, pod):
     machine.apply(delete=True)
     hub.put("lab/data", delete=["r/run/state.pkl"])
     assert named(machine.verify(expect=7), "not-on-hub") == ["run/state.pkl"]
+
+
+def test_a_round_is_read_from_the_head_where_the_hub_is_too_slow_to_tell_commits(hub, pod, uploaded):
+    head = hub.put("lab/data", {"r/a/0000.json": b"overwritten later"})
+    slow = refuse(
+        hub,
+        "paths-info",
+        Reply.error(504, "timeout"),
+        None,
+        lambda request: b"expand=true" in request.body.lower(),
+    )
+    reader = pod()
+    result = reader.run("fetch", reader.folder / "fetched", expect=7)
+    assert slow
+    assert named(result, "not-on-hub") == ["a/0000.json"]
+    assert tree(reader.folder / "fetched") == {path: FILES[path] for path in ("a/0001.json", "w.safetensors")}
+    assert reader.run("locate", "a/0001.json").files[0].file.revision == head
+    assert uploader.read_file(reader.manifest, "a/0001.json") == FILES["a/0001.json"]
+
+
+def test_files_in_git_are_shown_with_their_commit(hub, pod, tmp_path):
+    keys = {"in_git": [{"files": "a/*.svg"}], "ignore": [{"files": ".git/", "reason": "git"}]}
+    machine, reader = pod(texts(1) | {"a/loss.svg": b"<svg/>"}, **keys), pod(**keys)
+    git(tmp_path, "init", "--bare", "remote.git")
+    git(machine.root, "init", "-b", "main")
+    git(machine.root, "remote", "add", "origin", tmp_path / "remote.git")
+    git(machine.root, "add", "a/loss.svg")
+    git(machine.root, "commit", "-m", "figure")
+    git(machine.root, "push", "origin", "main")
+    commit = git(machine.root, "rev-parse", "HEAD")
+    machine.apply()
+
+    [(row, url)] = reader.run("locate", "**/*.svg").files
+    assert (row.status, row.revision, url) == ("in-git", commit, None)
+    report = machine.run("report")
+    assert f"| {commit} | 1 | 6 B | a/loss.svg |" in report.markdown
+    assert report.complete
+    [warning] = reader.run("fetch", reader.folder / "fetched", only="a/loss.svg").warnings
+    assert (warning.kind, warning.path, commit in warning.message) == ("in-git", "a/loss.svg", True)
+    with pytest.raises(uploader.UploaderError, match=f"is in git, at commit {commit}"):
+        uploader.read_file(reader.manifest, "a/loss.svg")
+    with pytest.warns(uploader.RoundWarning, match="a/loss.svg is in git"):
+        assert tree(uploader.fetch_dir(reader.manifest, "a")) == {"0000.json": texts(1)["a/0000.json"]}
+
+
+def test_unpack_warns_of_a_divided_artifact_in_either_repo(hub, pod, tmp_path):
+    def warnings_of(repo):
+        return [
+            w.message for w in uploader.unpack(repo, "r/a", tmp_path / repo).warnings if w.kind == "divided"
+        ]
+
+    leave_room(hub, 4)
+    pod(texts(3, "a/x") | texts(3, "a/y")).apply()
+    assert "the round has 6 files, of which lab/data records 3" in warnings_of("lab/data")[0]
+    assert "between lab/data-2 and lab/data" in warnings_of("lab/data-2")[0]
+
+
+@pytest.mark.parametrize("prefix", ["r", "shared/cells"])
+def test_unpack_leaves_out_packed_members_that_were_removed(hub, pod, tmp_path, prefix):
+    machine = pod(texts(3), artifacts=everything(pack=True, prefix=prefix))
+    machine.apply()
+    machine.run("remove", "a bad sample", only="a/0001.json", yes=True)
+    assert uploader.unpack("lab/data", prefix, tmp_path / "to").warnings == []
+    assert sorted(tree(tmp_path / "to")) == ["a/0000.json", "a/0002.json"]
+
+
+def test_every_command_takes_the_rounds_name_and_says_so(hub, pod, monkeypatch):
+    machine = pod(texts(2), params={"seed": None}, round="r{seed}")
+    monkeypatch.setenv("UPLOADER_MANIFESTS", str(machine.folder))
+    more = {
+        "locate": ["**"],
+        "fetch": ["--to", str(machine.folder / "to")],
+        "close": ["--reason", "enough"],
+        "remove": ["--reason", "a dry run"],
+    }
+    for name in ("check", "plan", "preflight", "apply", "verify", "report", *more):
+        done = CliRunner().invoke(cli, [name, "r7", *more.get(name, ()), "--json"])
+        assert done.exit_code == 0, done.output
+        assert "round's name" in " ".join(CliRunner().invoke(cli, [name, "--help"]).output.split()), name
+    assert data_files(hub) == ["r7/a/0000.json", "r7/a/0001.json"]
+    assert tree(uploader.fetch_dir("r7", ".")) == tree(machine.folder / "to") == texts(2)

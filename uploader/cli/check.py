@@ -43,7 +43,8 @@ def command(
 ) -> None:
     """Lint manifests, with no network, token or outputs.
 
-    A folder (by default the current one) is searched for artifacts.yaml.
+    A folder (by default the current one) is searched for artifacts.yaml. A round's name stands for its
+    manifest, as in every command.
     """
 
     def call() -> CheckResult:

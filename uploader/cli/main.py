@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import logging
 import os
 import signal
@@ -37,6 +38,7 @@ _COMMANDS = (
     "remove",
     "consolidate",
     "unpack",
+    "cache",
 )
 
 # Once its work is done, a command waits this long for a stdout that takes nothing.
@@ -46,6 +48,11 @@ _PRINTING_COMMANDS = ("init", "check", "plan", "locate", "report")
 _PRINTING_PATIENCE_SECONDS = 3600.0
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+_NAMING_A_MANIFEST = (
+    "MANIFEST is a file, a folder with an artifacts.yaml, or a round's name. A name is looked up under the "
+    "folders in UPLOADER_MANIFESTS, or else in the git work tree."
+)
 
 _EXAMPLE = """\b
 Example:
@@ -115,6 +122,8 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"uploader.cli.{cmd_name}").command
         if _VERBOSE not in command.params:
             command.params.append(_VERBOSE)
+            if any(parameter.name in ("manifest", "manifests") for parameter in command.params):
+                command.help = f"{inspect.cleandoc(command.help or '')}\n\n{_NAMING_A_MANIFEST}"
         return command
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:

@@ -10,7 +10,7 @@ from uploader.disk.classify import ClassifiedTree
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Reroute
-from uploader.formats.resolved import DISCARDED, FileRow, Resolved
+from uploader.formats.resolved import DISCARDED, IN_GIT, FileRow, Resolved
 from uploader.hub.failures import HubFailure
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
@@ -20,7 +20,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
-from uploader.verdict.rows import recorded_discard_rows
+from uploader.verdict.rows import recorded_discard_rows, recorded_git_rows
 from uploader.verdict.state import RoundState, standing_of
 from uploader.verdict.tree import NO_RECORDS, RoundTree, is_among, recorded_files
 
@@ -54,6 +54,13 @@ class Catalog:
             for row in (self.resolved.files.values() if self.resolved else ())
             if row.status == DISCARDED
         }
+        return [rows[path] for path in sorted(rows.keys() - self.entries.keys())]
+
+    def in_git(self) -> list[FileRow]:
+        """The files whose home is git. The records are the newer word on each."""
+        local = self.resolved.files.values() if self.resolved else ()
+        rows = {row.path: row for row in local if row.status == IN_GIT}
+        rows |= {row.path: row for row in recorded_git_rows(self.rules, self.ledger)}
         return [rows[path] for path in sorted(rows.keys() - self.entries.keys())]
 
     def reroutes(self) -> list[Reroute]:

@@ -1,33 +1,32 @@
-"""`fetch`: get a round's files back, all of them or one."""
+"""`fetch`: get a round's files back: all of them, one folder or one file."""
 
-import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from uploader.commands.catalog import local_resolved, read_catalog
-from uploader.commands.common import HubResult, RoundResult, collecting, folder_argument
+from uploader.commands.catalog import Catalog, local_resolved, read_catalog
+from uploader.commands.common import HubResult, RoundResult, collecting, folder_argument, resolved_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.cache import state_folder
 from uploader.disk.destination import Destination
 from uploader.errors import passed, usage_error
 from uploader.formats.record import Entry
-from uploader.manifest.globs import escape
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
-from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.index import git_note
+from uploader.reading.reader import Reader, Round
 from uploader.remote.restore import Restored, Restorer
-from uploader.remote.session import HubOptions, open_session
+from uploader.remote.session import HubOptions, Session, open_session
 from uploader.text import one_line
 from uploader.verdict.state import standing_of
-
-Get = Callable[[Restorer, list[Entry]], None]
 
 
 @dataclass(kw_only=True)
@@ -81,10 +80,36 @@ def fetch(
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         loaded = load_manifest(manifest, params)
         scope = Scope.of(loaded, only, artifact)
-        _download(
-            result, loaded, scope, resolved, options, say, lambda r, entries: r.restore(entries, destination)
-        )
+        result.round = loaded.round
+        with (
+            Progress(say) as progress,
+            open_session(options, progress, result, loaded, state_folder()) as session,
+        ):
+            catalog = read_catalog(result, session, loaded, local_resolved(result, loaded, resolved, options))
+            _restore(result, session, catalog, scope, destination)
     return passed(result)
+
+
+def fetch_dir(
+    manifest: ManifestSource,
+    folder: StrPath,
+    *,
+    params: Params | None = None,
+    sandbox: StrPath | None = None,
+    retry_budget: float = RETRY_BUDGET,
+    stall_timeout: float = STALL_TIMEOUT,
+    say: Say | None = None,
+) -> Path:
+    """A local folder with all files of one folder of a round, checked by hash, as `from_pretrained` wants it.
+
+    It lies in the cache, and is for reading. "." is the whole round.
+    """
+    path = _path_in_round(folder)
+    options = partial(HubOptions, sandbox, retry_budget, stall_timeout)
+    with _reading(manifest, params, options, say) as (reader, round):
+        if round.index.position(path) is not None:
+            raise usage_error(f"{one_line(path)} is a file. Name its folder, or use `fetch_file`.")
+        return reader.lay_out(round, round.folder(path)) / to_os(path)
 
 
 def fetch_file(
@@ -99,22 +124,14 @@ def fetch_file(
     say: Say | None = None,
 ) -> Path:
     """The local path of one file of a round, checked by hash. Without `to`, it is kept in the cache."""
-    result = FetchResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
-
-    def restore(restorer: Restorer, entries: list[Entry]) -> None:
-        for entry in entries:
-            # Each version has a folder of its own, so a path handed out earlier keeps its bytes.
-            cached = Destination(
-                state_folder() / "files" / hashlib.sha256(entry.sha256.encode()).hexdigest(), overwrite=True
-            )
-            destination = cached if to is None else destination_at(to, overwrite=False)
-            result.to = destination.folder
-            restorer.restore([entry], destination)
-
-    with collecting(result):
-        options = HubOptions(sandbox, retry_budget, stall_timeout)
-        _download_one(result, load_manifest(manifest, params), path, options, say, restore)
-    return Path(passed(result).to or "") / to_os(os.fspath(path))
+    options = partial(HubOptions, sandbox, retry_budget, stall_timeout)
+    with _reading(manifest, params, options, say) as (reader, round):
+        entry = _one_file(round, path)
+        if to is None:
+            return reader.lay_out(round, [entry]) / to_os(entry.path)
+        destination = destination_at(to, overwrite=False)
+        reader.copy_to(round, entry, destination)
+        return destination.folder / to_os(entry.path)
 
 
 def read_file(
@@ -128,84 +145,73 @@ def read_file(
     say: Say | None = None,
 ) -> bytes:
     """The bytes of one file of a round, checked by hash."""
-    result = FetchResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
-    contents: list[bytes | None] = []
-    with collecting(result):
-        options = HubOptions(sandbox, retry_budget, stall_timeout)
-        loaded = load_manifest(manifest, params)
-        _download_one(
-            result, loaded, path, options, say, lambda r, entries: contents.extend(map(r.read, entries))
-        )
+    options = partial(HubOptions, sandbox, retry_budget, stall_timeout)
+    with _reading(manifest, params, options, say) as (reader, round):
+        return reader.content(round, _one_file(round, path))
+
+
+@contextmanager
+def _reading(
+    source: ManifestSource, params: Params | None, options: Callable[[], HubOptions], say: Say | None
+) -> Iterator[tuple[Reader, Round]]:
+    """A failure inside is raised as that of a command. A wrong option is one, so they are made in here."""
+    result = FetchResult(manifest=source_name(source))
+    with collecting(result), Progress(say) as progress:
+        hub_options, manifest = options(), load_manifest(source, params)
+        result.round, result.rehearsal = manifest.round, hub_options.sandbox is not None
+        with open_session(hub_options, progress, result, manifest, state_folder()) as session:
+            reader = Reader(session)
+            round = reader.open(manifest, resolved_path(manifest, None, hub_options.sandbox_folder))
+            result.state = round.index.state
+            yield reader, round
     passed(result)
-    return next(content for content in contents if content is not None)
 
 
-def _download_one(
-    result: FetchResult, manifest: Manifest, path: StrPath, options: HubOptions, say: Say | None, get: Get
-) -> None:
-    name = os.fspath(path).removeprefix("./")
-
-    def get_the_file(restorer: Restorer, entries: list[Entry]) -> None:
-        if any(entry.path != name for entry in entries):
-            raise usage_error(
-                f"{one_line(name)} is a folder. Name one of its files, or restore it with `fetch`."
-            )
-        get(restorer, entries)
-
-    _download(
-        result, manifest, Scope.of(manifest, escape(name)), None, options, say, get_the_file, is_strict=True
-    )
+def _path_in_round(given: StrPath) -> str:
+    """An absolute path stays one, and so matches nothing."""
+    text = os.fspath(given)
+    return "/" * text.startswith("/") + "/".join(name for name in text.split("/") if name not in ("", "."))
 
 
-def _download(
-    result: FetchResult,
-    manifest: Manifest,
-    scope: Scope,
-    resolved: StrPath | None,
-    options: HubOptions,
-    say: Say | None,
-    get: Get,
-    *,
-    is_strict: bool = False,
-) -> None:
-    """Unless `is_strict`, the problems of a file that no artifact declares any more are warnings."""
-    result.round = manifest.round
-    with (
-        Progress(say) as progress,
-        open_session(options, progress, result, manifest, state_folder()) as session,
-    ):
-        catalog = read_catalog(result, session, manifest, local_resolved(result, manifest, resolved, options))
-        remote, tree = session.round(manifest), catalog.tree(scope)
-        standing = standing_of(remote, catalog.rules)
-        if is_strict:
-            tree.undeclared.clear()
-        result.add(*catalog.damage, *tree.aside_warnings(), *tree.unmatched(), *tree.races())
-        result.add(*tree.undeclared_warnings(), *standing.findings(failed=ExitCode.OK, open=ExitCode.OK))
-        incomplete = [*tree.missing(is_closed=standing.closing is not None), *tree.collisions()]
-        result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in incomplete))
-        chosen = {path: entry for path, entry in sorted(tree.recorded.items()) if path not in catalog.ties}
-        restorer = Restorer(session.hub, progress)
-        try:
-            # Declared files go first, since one of the others may be in their way.
-            get(restorer, [entry for path, entry in chosen.items() if path not in tree.undeclared])
-            if undeclared := [entry for path, entry in chosen.items() if path in tree.undeclared]:
-                get(restorer, undeclared)
-            # Where history was squashed, the head may still have the bytes.
-            unavailable, at_head = (
-                restorer.restored.unavailable,
-                {e.path: held for e, held in remote.check(chosen.values())},
-            )
-            if second_try := [held for path in list(unavailable) if (held := at_head[path])]:
-                for entry in second_try:
-                    del unavailable[entry.path]
-                get(restorer, second_try)
-            result.add(
-                *(_not_at_head(chosen[p]) for p, held in at_head.items() if not held and p not in unavailable)
-            )
-        finally:
-            result.note(restorer.restored)
-            problems, result.problems = tree.excused(result.problems), []
-            result.add(*problems)
+def _one_file(round: Round, given: StrPath) -> Entry:
+    path = _path_in_round(given)
+    if round.index.position(path) is None and round.index.below(path):
+        raise usage_error(f"{one_line(path or '.')} is a folder. Name one of its files, or use `fetch_dir`.")
+    return round.file(path)
+
+
+def _restore(result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: Destination) -> None:
+    """The problems of a file that no artifact declares any more are warnings."""
+    remote, tree = session.round(catalog.rules.manifest), catalog.tree(scope)
+    standing = standing_of(remote, catalog.rules)
+    in_git = [row for row in catalog.in_git() if tree.scope.has(row.path, None)]
+    unmatched = tree.scope.unmatched(lambda: [*tree.recorded, *(row.path for row in in_git)])
+    result.add(*catalog.damage, *tree.aside_warnings(), *unmatched, *tree.races())
+    result.add(*tree.undeclared_warnings(), *standing.findings(failed=ExitCode.OK, open=ExitCode.OK))
+    result.add(*(Problem("in-git", git_note(row), ExitCode.OK, row.path) for row in in_git))
+    incomplete = [*tree.missing(is_closed=standing.closing is not None), *tree.collisions()]
+    result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in incomplete))
+    chosen = {path: entry for path, entry in sorted(tree.recorded.items()) if path not in catalog.ties}
+    restorer = Restorer(session.hub, session.progress)
+    try:
+        # Declared files go first, since one of the others may be in their way.
+        restorer.restore([entry for path, entry in chosen.items() if path not in tree.undeclared], to)
+        if undeclared := [entry for path, entry in chosen.items() if path in tree.undeclared]:
+            restorer.restore(undeclared, to)
+        # Where history was squashed, the head may still have the bytes.
+        unavailable = restorer.restored.unavailable
+        at_head = {entry.path: held for entry, held in remote.check(chosen.values())}
+        if second_try := [held for path in list(unavailable) if (held := at_head[path])]:
+            for entry in second_try:
+                del unavailable[entry.path]
+            restorer.restore(second_try, to)
+        result.add(
+            *(_not_at_head(chosen[p]) for p, held in at_head.items() if not held and p not in unavailable)
+        )
+    finally:
+        result.note(restorer.restored)
+        problems, result.problems = tree.excused(result.problems), []
+        result.add(*problems)
 
 
 def _not_at_head(entry: Entry) -> Problem:

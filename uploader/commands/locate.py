@@ -20,7 +20,7 @@ CONFLICTING = "conflict"
 
 
 class Location(NamedTuple):
-    """`url` is that of the file, its shard or its parts list, and None for a discarded file."""
+    """`url` is that of the file, its shard or its parts list, and None for one not on the Hub."""
 
     file: FileRow
     url: str | None
@@ -70,6 +70,8 @@ def _find(result: LocateResult, catalog: Catalog, scope: Scope) -> None:
         for entry in (entry for entry in entries if scope.has_path(entry.path)):
             url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
             result.files.append(Location(FileRow.uploaded(entry)._replace(status=status), url))
-    result.files += [Location(row, None) for row in catalog.discards() if scope.has_path(row.path)]
+    result.files += [
+        Location(row, None) for row in (*catalog.discards(), *catalog.in_git()) if scope.has_path(row.path)
+    ]
     result.files.sort(key=lambda location: location.file.path)
     result.add(*catalog.damage, *tree.races())

@@ -13,11 +13,12 @@ from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
-from uploader.formats.resolved import DISCARDED, UPLOADED, FileRow
+from uploader.formats.resolved import DISCARDED, IN_GIT, UPLOADED, FileRow
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
-from uploader.paths import StrPath, folder_of
+from uploader.paths import StrPath, common_path, folder_of
 from uploader.progress import Progress, Say
+from uploader.reading.hints import loading_code
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.text import counted, human_size, one_line
 from uploader.verdict.state import RoundState, Standing, in_words
@@ -54,11 +55,18 @@ def report(
         loaded = load_manifest(manifest, params)
         result.round = loaded.round
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        with_catalog(result, loaded, resolved, options, progress, lambda catalog: _write(result, catalog))
+        with_catalog(
+            result,
+            loaded,
+            resolved,
+            options,
+            progress,
+            lambda catalog: _write(result, catalog, manifest, sandbox),
+        )
     return passed(result)
 
 
-def _write(result: ReportResult, catalog: Catalog) -> None:
+def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandbox: StrPath | None) -> None:
     tree = catalog.tree()
     faults = list(_faults(catalog, tree))
     sections = [
@@ -66,6 +74,7 @@ def _write(result: ReportResult, catalog: Catalog) -> None:
         "**Rehearsal in a sandbox: none of this is on the real Hub.**"
         * (catalog.endpoint == SANDBOX_ENDPOINT),
         _table(("Artifact", "Files", "Size", "Where"), _artifacts(catalog, tree)),
+        _table(("In git, at commit", "Files", "Size", "Under"), _in_git(catalog)),
         _table(("Discarded", "Files", "Size", "To regenerate"), _discards(catalog)),
         _table(("Removed", "Files"), _removed(catalog)),
         _table(
@@ -73,6 +82,7 @@ def _write(result: ReportResult, catalog: Catalog) -> None:
             (map(_text, (r.source, r.destination, r.reason)) for r in catalog.reroutes()),
         ),
         _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
+        _loading(tree, source, sandbox),
         _state(catalog.standing) if catalog.standing else "",
         _verdict(catalog, faults),
     ]
@@ -115,6 +125,20 @@ def _place(catalog: Catalog, repo: Repo, entries: list[Entry]) -> str:
     if len(folders) > len(links):
         links.append(f"and {counted(len(folders) - len(links), 'more commit')}")
     return f"{_text(repo.id)} ({counted(len(entries), 'file')}): {', '.join(links)}"
+
+
+def _loading(tree: RoundTree, source: ManifestSource, sandbox: StrPath | None) -> str:
+    code = loading_code(tree, source, sandbox)
+    return code and f"To load it, wherever its files lie:\n\n```python\n{code}\n```"
+
+
+def _in_git(catalog: Catalog) -> Iterator[tuple[str, ...]]:
+    by_commit: dict[str, list[FileRow]] = defaultdict(list)
+    for row in catalog.in_git():
+        by_commit[row.revision or ""].append(row)
+    for commit, rows in by_commit.items():
+        under = common_path(row.path for row in rows) or "."
+        yield _text(commit), f"{len(rows):,}", human_size(sum(row.size or 0 for row in rows)), _text(under)
 
 
 def _discards(catalog: Catalog) -> Iterator[tuple[str, ...]]:
@@ -173,7 +197,7 @@ def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
 
 
 def _is_left(row: FileRow, tree: RoundTree) -> bool:
-    if row.status in (UPLOADED, DISCARDED) or row.path in tree.undeclared:
+    if row.status in (UPLOADED, DISCARDED, IN_GIT) or row.path in tree.undeclared:
         return False
     recorded = tree.recorded.get(row.path)
     return not recorded or recorded.size != row.size or row.sha256 not in (None, recorded.sha256)

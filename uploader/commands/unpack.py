@@ -1,5 +1,6 @@
 """`unpack`: restore a prefix, packed or not, with no manifest."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from uploader import limits
@@ -7,7 +8,8 @@ from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fetch import RestoreResult, destination_at
 from uploader.errors import passed
-from uploader.formats.blobs import Blob
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry
 from uploader.formats.split import LIST_SUFFIX, decode_list
 from uploader.hub.client import Hub
@@ -20,6 +22,7 @@ from uploader.remote.restore import Restorer
 from uploader.remote.session import HubOptions, open_session
 from uploader.remote.snapshot import RepoSnapshot
 from uploader.threads import in_parallel
+from uploader.verdict.spread import signs_of_division
 
 
 @dataclass(kw_only=True)
@@ -55,6 +58,10 @@ def unpack(
                 blob.path: blob for blob in files if blob.path not in internal and not is_record(blob.path)
             }
             entries = {path: entry for path, entry in snapshot.packs.members.items() if place.holds(path)}
+            ledgers = place.ledgers(hub, snapshot, entries.keys(), result)
+            for path in _removed(entries, ledgers.values(), place.repo):
+                del entries[path]
+            result.add(*signs_of_division(place.repo, place.holds, ledgers))
             entries |= _joined(hub, snapshot, plain, result)
             entries |= {
                 path: _entry(snapshot, path, blob.size, blob.sha256, (blob,)) for path, blob in plain.items()
@@ -69,6 +76,17 @@ def unpack(
             finally:
                 result.note(restorer.restored)
     return passed(result)
+
+
+def _removed(members: dict[str, Entry], ledgers: Iterable[Ledger], repo: Repo) -> list[str]:
+    """The members that have left every round which had them. Their lines stay until the whole shard goes."""
+    dead: set[tuple[Repo, str, str]] = set()
+    living: set[tuple[Repo, str, str]] = set()
+    for ledger in ledgers:
+        dead.update((entry.repo, entry.target, entry.sha256) for entry in ledger.dead)
+        living.update((entry.repo, entry.target, entry.sha256) for entry in ledger.current.values())
+    dead -= living
+    return [path for path, member in members.items() if (repo, path, member.sha256) in dead]
 
 
 def _entry(snapshot: RepoSnapshot, path: str, size: int, sha256: str, blobs: tuple[Blob, ...]) -> Entry:

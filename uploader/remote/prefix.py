@@ -1,17 +1,25 @@
 """A prefix of a repo, named on the command line: what `consolidate` and `unpack` work on."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from uploader.disk.cache import Cache
-from uploader.errors import UploaderError, usage_error
+from uploader.errors import Result, UploaderError, usage_error
 from uploader.formats.blobs import Blob, Repo, repo_type
+from uploader.formats.ledger import Ledger
 from uploader.formats.pack import PACK_FOLDER
+from uploader.formats.record import records_folder
 from uploader.hub.client import Hub
+from uploader.hub.messages import Folder
 from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
+from uploader.remote.records import RecordStore
 from uploader.remote.snapshot import RepoSnapshot
+from uploader.threads import in_parallel
+
+_MOST_ROUNDS_TO_ASK = 50
 
 
 class Prefix(NamedTuple):
@@ -53,6 +61,46 @@ class Prefix(NamedTuple):
             message = f"{self.repo.id} holds nothing under {self.path}/. Check the prefix."
             raise UploaderError.of(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
         return snapshot, files
+
+    def ledgers(
+        self, hub: Hub, snapshot: RepoSnapshot, packed: Collection[str], result: Result
+    ) -> dict[str, Ledger]:
+        """By round, what this repo's records say of the rounds that may have files here.
+
+        Those are mostly of the round that the prefix starts with. Any other costs a request, so many are
+        asked only to account for `packed` members. A record that cannot be read is a warning in `result`.
+        """
+
+        def read(name: str) -> Ledger:
+            store = RecordStore(hub, name, Cache(None, lambda line: None))
+            try:
+                store.read(self.repo, snapshot.revision)
+                unread = store.damage(ExitCode.OK)
+            except UploaderError as error:
+                unread = error.problems
+            for problem in unread:
+                message = (
+                    f"cannot tell what the round {name} has removed, or put elsewhere: {problem.message}"
+                )
+                result.add(Problem(problem.kind, message, ExitCode.OK, problem.path))
+            return Ledger([file.record for file in store.files[self.repo].values()], str)
+
+        top = self.path.partition("/")[0]
+        own = read(top)
+        recorded = {entry.target for record in own.records for entry in record.entries}
+        is_accounted_for = recorded.issuperset(packed)
+        if is_accounted_for and any(map(self.holds, recorded)):
+            return {top: own}
+        tops = [
+            each.path for each in hub.listing(self.repo, snapshot.revision, "") if isinstance(each, Folder)
+        ]
+        found = hub.paths(
+            self.repo, snapshot.revision, [records_folder(name) for name in tops if name != top]
+        )
+        others = (
+            [] if is_accounted_for and len(found) > _MOST_ROUNDS_TO_ASK else sorted(map(folder_of, found))
+        )
+        return {top: own} | dict(zip(others, in_parallel(read, others), strict=True))
 
     def holds(self, path: str) -> bool:
         return path.startswith(self.path + "/")

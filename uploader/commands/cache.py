@@ -1,0 +1,39 @@
+"""`cache`: how much the cache of read files holds, and a way to empty it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uploader.errors import Result, passed
+from uploader.problems import ExitCode, Problem
+from uploader.reading import store
+
+
+@dataclass(kw_only=True)
+class CacheResult(Result):
+    """`files` and `size` are what it held, also where it is now `cleared`."""
+
+    folder: Path
+    files: int = 0
+    size: int = 0
+    cleared: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"files": self.files, "size": self.size, "cleared": self.cleared}
+        return super().to_json() | {"folder": str(self.folder)} | counts
+
+
+def cache(*, clear: bool = False) -> CacheResult:
+    """Measure the cache behind `fetch_dir`, `fetch_file`, `read_file` and uploader://, and maybe empty it."""
+    result = CacheResult(folder=store.cache_folder())
+    try:
+        result.files, result.size = store.usage()
+        if clear:
+            store.clear()
+            result.cleared = True
+    except OSError as error:
+        message = (
+            f"cannot {'clear' if clear else 'measure'} the cache ({error}). Mend that, and run this again."
+        )
+        result.add(Problem("unreadable", message, ExitCode.DISK))
+    return passed(result)

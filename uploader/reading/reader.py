@@ -1,0 +1,409 @@
+"""Serves a round's files: from the cache where it has them, and else from the Hub, into the cache.
+
+`read_file`, `fetch_file`, `fetch_dir` and the filesystem all read through a `Reader`. It asks the Hub
+which records the round has, and merges them only if they are not those of the cached index.
+"""
+
+import gc
+import hashlib
+import os
+import shutil
+import threading
+import uuid
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from uploader.disk.destination import Destination, Refusal
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.errors import RoundWarning, UploaderError
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.pack import DamagedPack, unpack_line
+from uploader.formats.record import Entry, records_folder
+from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
+from uploader.manifest.model import Manifest
+from uploader.manifest.rules import Rules
+from uploader.paths import ancestors, to_os
+from uploader.problems import ExitCode, Problem
+from uploader.reading.index import FORMAT, Index, build_index, is_sha256
+from uploader.reading.store import Store
+from uploader.remote.chains import discover
+from uploader.remote.restore import Restored, Restorer
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import Session
+from uploader.text import one_line
+from uploader.threads import in_parallel
+from uploader.verdict.state import RoundState
+from uploader.verdict.tree import NO_RECORDS
+
+# For where the cache keeps none.
+_SHARDS_IN_MEMORY = 4
+_HEAD_FRESH_SECONDS = 10.0
+_warned: dict[tuple[object, ...], object] = {}
+
+
+@dataclass(frozen=True)
+class Round:
+    """A round as it was at one moment. With `is_offline`, that is when this machine last read it."""
+
+    manifest: Manifest
+    index: Index
+    is_offline: bool
+
+    def file(self, path: str) -> Entry:
+        if (position := self.index.position(path)) is None or path in self.index.refused:
+            raise self.absence(path)
+        return self.index.entry(position)
+
+    def folder(self, folder: str) -> list[Entry]:
+        """All of its files, or an error."""
+        start = folder and folder + "/"
+        if refused := [problem for path, problem in self.index.refused.items() if path.startswith(start)]:
+            raise UploaderError.of(*refused)
+        if not (entries := [self.index.entry(position) for position in self.index.below(folder)]):
+            raise self.absence(folder)
+        for path in (path for path in self.index.in_git if path.startswith(start)):
+            self.warn_once(f"{one_line(path)} {self.index.absent[path]}")
+        return entries
+
+    def absence(self, path: str) -> UploaderError:
+        """Why a file cannot be served."""
+        if problem := self.index.refused.get(path):
+            return UploaderError.of(problem)
+        name = self.manifest.round
+        why = self.index.absent.get(path) or (
+            f"matches no recorded file of the round {name}. Paths are relative to the root, and "
+            f"`uploader locate {name}` lists them."
+        )
+        return UploaderError.of(Problem("no-match", why, ExitCode.DISK, path))
+
+    def warn_once(self, message: str, about: object = None) -> None:
+        mine, name = object(), self.manifest.round
+        if _warned.setdefault((name, os.environ.get("HF_ENDPOINT"), about or message), mine) is mine:
+            warnings.warn(f"{name}: {message}", RoundWarning, stacklevel=2)
+
+
+class Reader:
+    """Threads may share one. Unless it `keeps`, it adds no file's content to the cache.
+
+    Its methods raise `UploaderError` or `HubFailure`.
+    """
+
+    def __init__(self, session: Session, *, keeps: bool = True) -> None:
+        self.store = Store(session.progress.say)
+        self._session, self._hub = session, session.hub
+        self._keeps, self._can_write = keeps, True
+        self._lines_read: Counter[str] = Counter()
+        self._shard_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._shard = lru_cache(_SHARDS_IN_MEMORY)(self._download_shard)
+        self._head_lock = threading.Lock()
+        self._at_head: dict[Entry, Entry] = {}
+
+    def open(self, manifest: Manifest, resolved: Path | None, known: Round | None = None) -> Round:
+        """The round as the Hub has it now. `resolved` is where its resolved manifest may lie."""
+        options = self._session.options
+        repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
+        key = _digest(FORMAT, options.sandbox_folder or options.endpoint, manifest.round, repos)
+        try:
+            opened = Round(manifest, self._index(manifest, resolved, key, known), is_offline=False)
+        except HubFailure as failure:
+            if failure.kind is not Kind.OFFLINE:
+                raise
+            if not (index := known.index if known else self._cached_index(key)):
+                raise not_cached(f"the round {manifest.round}") from failure
+            opened = Round(manifest, index, is_offline=True)
+        findings = opened.index.findings
+        if errors := [finding for finding in findings if not finding.is_warning]:
+            raise UploaderError.of(*errors)
+        if findings:
+            opened.warn_once(" ".join(finding.message for finding in findings), about=opened.index.state)
+        for warning in self._hub.warnings:
+            if any(repo_id in warning.message for _, repo_id in repos):
+                opened.warn_once(warning.message)
+        return opened
+
+    def content(self, round: Round, entry: Entry) -> bytes:
+        """A whole file, checked by hash."""
+        if (content := self._cached(entry)) is not None:
+            return content
+        if (
+            entry.span
+            and not round.is_offline
+            and (content := self._from_whole_shard(round, entry)) is not None
+        ):
+            return content
+        contents: list[bytes | None] = []
+        self._restore(round, [entry], lambda restorer, entries: contents.extend(map(restorer.read, entries)))
+        whole = next(content for content in contents if content is not None)
+        self.keep(lambda: self.store.put(entry.sha256, [whole]))
+        return whole
+
+    def piece(self, round: Round, entry: Entry, start: int, end: int) -> bytes:
+        """Part of a plain or split file, which no hash can check."""
+        try:
+            return self._piece(round, self._at_head.get(entry, entry), start, end)
+        except HubFailure as failure:
+            if failure.kind is Kind.NO_REPO:
+                self._hub.require_sight(entry.repo)
+            if failure.kind not in NOT_FOUND or not (held := self._find_at_head(round, [entry])):
+                raise
+        [moved] = held
+        self._at_head[entry] = moved
+        return self._piece(round, moved, start, end)
+
+    def lay_out(self, round: Round, entries: list[Entry]) -> Path:
+        """A folder in the cache that holds just these files, under their paths in the round."""
+        hashes = {entry.path: entry.sha256 for entry in entries}
+        for path in hashes:
+            if folder := next(filter(hashes.__contains__, ancestors(path)), None):
+                message = (
+                    f"would have to be both a file and the folder of {one_line(path)}. Remove one of them."
+                )
+                raise UploaderError.of(Problem("collision", message, ExitCode.HUB_MISMATCH, folder))
+        key = _digest(sorted(hashes.items()))
+        with (
+            _writing_to(self.store.folder, "Make room, or set XDG_CACHE_HOME"),
+            self.store.lock(key) as is_alone,
+        ):
+            distinct = list({entry.sha256: entry for entry in entries}.values())
+            present = in_parallel(self._is_kept, distinct, threads=4)
+            if lacking := [entry for entry, has in zip(distinct, present, strict=True) if not has]:
+                self._download(
+                    round, lacking, self.store.make("downloads", key if is_alone else uuid.uuid4().hex)
+                )
+            return self.store.lay_out(key, hashes)
+
+    def copy_to(self, round: Round, entry: Entry, destination: Destination) -> None:
+        """What has to be downloaded goes straight there: the cache may lie on a smaller disk."""
+        try:
+            with _writing_to(destination.folder, "Make room, or name another place"):
+                if not destination.lacks(entry):
+                    return
+                if file := self.store.open(entry.sha256):
+                    with file, open(partial := destination.partial(entry), "wb") as copy:
+                        shutil.copyfileobj(file, copy)
+                    destination.publish(entry, partial)
+                elif entry.span:
+                    destination.write(entry, self.content(round, entry))
+                else:
+                    self._restore(round, [entry], lambda restorer, some: restorer.restore(some, destination))
+                destination.tidy()
+        except Refusal as refusal:
+            raise UploaderError.of(refusal.problem) from None
+
+    def keep(self, write: Callable[[], None]) -> None:
+        """Add to the cache, for a caller who has the bytes and so can do without it."""
+        if self._keeps:
+            self._try_to(write)
+
+    def _try_to(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except OSError as error:
+            if self._can_write:
+                self._session.progress.say(f"cannot write to the cache ({error}); going on without it")
+            self._can_write = False
+
+    def _index(self, manifest: Manifest, resolved: Path | None, key: str, known: Round | None) -> Index:
+        self._session.progress.stage("reading the round's records")
+        remote = RemoteRound(self._hub, manifest, self._session.cache)
+        local = ResolvedFile(
+            resolved, manifest.round, self._hub.endpoint, self._session.options.stall_timeout
+        )
+        texts = [tree.source.text for tree in manifest.trees]
+        # Taken before the records are read, so that one which arrives meanwhile outdates this index.
+        records = self._records(remote)
+        basis = _digest(manifest.sha256, texts, dict(manifest.params), _stamp(resolved), records)
+        index = known.index if known and known.index.basis == basis else self._cached_index(key)
+        if index and index.basis == basis:
+            return index
+        with _without_collection():
+            remote.read_also(claims := local.load())
+            remote.refresh()
+            remote.pin()
+            # The records of former repos are not in the basis, so such an index serves only offline.
+            index = build_index(remote, Rules(manifest), claims, "" if remote.former else basis)
+        if not index.paths and not index.refused and not index.absent and index.state != RoundState.FAILED:
+            if not any(remote.heads.values()):
+                in_parallel(self._hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
+            raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
+        self._try_to(lambda: self.store.put_index(key, index.encode()))
+        return index
+
+    def _records(self, remote: RemoteRound) -> list[object]:
+        """The record files in each repo. They are named by their content."""
+        hub, folder = self._hub, records_folder(remote.name)
+        chains = in_parallel(lambda chain: discover(hub, chain, remote.cache), remote.chains)
+        commits = {member.repo: member.head.commit for chain in chains for member in chain if member.head}
+        listings = in_parallel(lambda repo: list(hub.listing(repo, commits[repo], folder)), list(commits))
+        return [(repo, listing) for repo, listing in zip(commits, listings, strict=True) if listing]
+
+    def _cached_index(self, key: str) -> Index | None:
+        content = self.store.index(key)
+        return Index.decode(content) if content else None
+
+    def _cached(self, entry: Entry) -> bytes | None:
+        if file := self.store.open(entry.sha256):
+            with file:
+                return file.read()
+        return self._in_kept_shard(entry)
+
+    def _is_kept(self, entry: Entry) -> bool:
+        if self.store.has(entry.sha256):
+            return True
+        if (content := self._in_kept_shard(entry)) is not None:
+            self.store.put(entry.sha256, [content])
+        return content is not None
+
+    def _in_kept_shard(self, entry: Entry) -> bytes | None:
+        shard = entry.blobs[0].sha256
+        return (
+            _member(entry, self.store.peek(shard, *entry.span)) if entry.span and is_sha256(shard) else None
+        )
+
+    def _from_whole_shard(self, round: Round, entry: Entry) -> bytes | None:
+        """A shard's first member comes alone. Whoever wants a second mostly wants all, and gets them."""
+        assert entry.span
+        shard = entry.blobs[0]
+        self._lines_read[shard.sha256] += 1
+        if self._lines_read[shard.sha256] < 2 or not is_sha256(shard.sha256):
+            return None
+        with self._shard_locks[shard.sha256], self.store.lock(shard.sha256):
+            if (content := self._in_kept_shard(entry)) is not None:
+                return content
+            try:
+                lines = self._shard(entry.repo, entry.revision, shard)
+            except HubFailure as failure:
+                if failure.kind not in NOT_FOUND:
+                    raise
+                held = [each for each in self._find_at_head(round, [entry]) if each.blobs == entry.blobs]
+                if not held:
+                    return None  # Asking for the member alone finds where it has gone, or says why not.
+                lines = self._shard(entry.repo, held[0].revision, shard)
+        return _member(entry, lines[entry.span.offset :][: entry.span.length])
+
+    def _download_shard(self, repo: Repo, revision: str, shard: Blob) -> memoryview:
+        lines = self._hub.read(repo, revision, shard.path)
+        self.keep(lambda: self.store.put(shard.sha256, [lines]))
+        return memoryview(lines)
+
+    def _piece(self, round: Round, entry: Entry, start: int, end: int) -> bytes:
+        if entry.span:
+            return self.content(round, entry)[start:end]
+        wanted, offset = [], 0
+        for blob in entry.parts or entry.blobs:
+            first, last = max(start, offset), min(end, offset + blob.size)
+            if first < last:
+                wanted.append((blob.path, (first - offset, last - first)))
+            offset += blob.size
+        content = b"".join(
+            in_parallel(lambda each: self._hub.read(entry.repo, entry.revision, *each), wanted)
+        )
+        if len(content) != end - start:
+            raise mismatch(entry, "it is shorter")
+        return content
+
+    def _download(self, round: Round, entries: list[Entry], folder: Path) -> None:
+        staging = Destination(folder, overwrite=True)
+
+        def restore(restorer: Restorer, some: list[Entry]) -> None:
+            restored = restorer.restored
+            try:
+                restorer.restore(some, staging)
+            finally:
+                for entry in (*restored.written, *restored.present):
+                    self.store.adopt(entry.sha256, folder / to_os(entry.path))
+
+        self._restore(round, entries, restore)
+        shutil.rmtree(folder)
+
+    def _restore(
+        self, round: Round, entries: list[Entry], get: Callable[[Restorer, list[Entry]], None]
+    ) -> None:
+        """From the commits that the records name, or else from the head: history may have been squashed."""
+        if round.is_offline:
+            raise not_cached("this file", [entry.path for entry in entries])
+
+        def attempt(some: list[Entry]) -> Restored:
+            restorer = Restorer(self._hub, self._session.progress)
+            get(restorer, some)
+            return restorer.restored
+
+        first = attempt(entries)
+        unavailable, problems = dict(first.unavailable), first.problems
+        if held := self._find_at_head(round, [entry for entry in entries if entry.path in unavailable]):
+            for entry in held:
+                del unavailable[entry.path]
+            second = attempt(held)
+            unavailable, problems = unavailable | second.unavailable, problems + second.problems
+        if problems or unavailable:
+            raise UploaderError.of(*problems, *unavailable.values())
+
+    def _find_at_head(self, round: Round, entries: Sequence[Entry]) -> list[Entry]:
+        if not entries:
+            return []
+        with self._head_lock:
+            remote = self._session.round(round.manifest)
+            if remote.age > _HEAD_FRESH_SECONDS:
+                remote.refresh()
+            return [held for _, held in remote.check(entries) if held]
+
+
+def not_cached(what: str, paths: Sequence[str | None] = (None,)) -> UploaderError:
+    message = f"{what} is not in the cache, and offline mode is on. Read it once without HF_HUB_OFFLINE."
+    return UploaderError.of(*(Problem("offline", message, ExitCode.HUB_REFUSES, path) for path in paths))
+
+
+def mismatch(entry: Entry, how: str) -> UploaderError:
+    message = (
+        f"{entry.repo.id} does not give {one_line(entry.path_in_repo)} as recorded: {how}. "
+        "Read it again; if that fails too, run `uploader apply` where the file is on disk."
+    )
+    return UploaderError.of(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH, entry.path))
+
+
+def _member(entry: Entry, line: bytes | memoryview | None) -> bytes | None:
+    if line is None:
+        return None
+    try:
+        _, content, sha256 = unpack_line(bytes(line))
+    except DamagedPack:
+        return None  # It is then asked of the Hub, and reported if that fails too.
+    return content if sha256 == entry.sha256 else None
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+def _stamp(path: Path | None) -> tuple[int, int] | None:
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None  # It has nothing to add to the records, then.
+    return status and (status.st_size, status.st_mtime_ns)
+
+
+@contextmanager
+def _writing_to(folder: Path, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot write below {folder} ({error}). {fix}."
+        raise UploaderError.of(Problem("local-write", message, ExitCode.DISK)) from error
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Records become millions of objects with no cycles, and searching those would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
