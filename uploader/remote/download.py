@@ -6,6 +6,7 @@ The worker process writes, and this one hashes what has arrived so far, so littl
 import hashlib
 import threading
 from concurrent.futures import wait
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from uploader.disk.partial import PartialFile, Piece
@@ -16,7 +17,10 @@ from uploader.hub.messages import Arrival, RangeRequest
 from uploader.paths import from_os
 from uploader.threads import in_parallel, spawn
 
+# For all large files together.
 CONNECTIONS = 8
+# Up to here, a file's time is that of waiting for the reply.
+SMALL_FILE_BYTES = 2**20
 # Each range counts against the Hub's limit on requests, and waits for two replies before its first byte.
 SMALLEST_RANGE_BYTES = 2**25
 # The hash follows the ranges in order, and should find them still in the page cache.
@@ -84,7 +88,7 @@ class _Attempt:
         self._is_abandoned = False
 
     def gives_the_file(self) -> bool:
-        if self._entry.size <= _HASHED_AT_ONCE_BYTES:
+        if self._entry.size <= SMALL_FILE_BYTES:
             self._transfer()
         else:
             self._transfer_while_hashing()
@@ -126,7 +130,7 @@ class _Attempt:
     def _transfer(self) -> None:
         entry = self._entry
         if len(self._ranges) == 1:
-            with self._connections:
+            with self._connections if entry.size > SMALL_FILE_BYTES else nullcontext():
                 self._hub.download(entry.repo, entry.revision, self._ranges[0].blob, str(self._partial.path))
             return
         in_parallel(self._bring_beside_others, self._ranges, CONNECTIONS)

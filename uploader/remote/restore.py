@@ -22,13 +22,15 @@ from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.remote.download import CONNECTIONS, download
+from uploader.remote.download import CONNECTIONS, SMALL_FILE_BYTES, download
 from uploader.threads import in_parallel
 
 R = TypeVar("R")
 
 # Lines this close together cost less in one request than in two.
 _GAP_BYTES = 2**18
+# More would only wait for the interpreter and the folder, and then all ask for their next shards at once.
+_UNPACKERS = 2
 _BATCH_FILES = 500
 _BATCH_BYTES = 2**24
 _OTHER_CONTENT = "its content does not match its hash"
@@ -58,6 +60,7 @@ class Restorer:
         self.restored = Restored()
         self._hub, self._progress = hub, progress
         self._connections = threading.Semaphore(CONNECTIONS)
+        self._unpackers = threading.Semaphore(_UNPACKERS)
 
     def restore(self, entries: list[Entry], destination: Destination) -> None:
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
@@ -100,18 +103,29 @@ class Restorer:
         return lacking
 
     def _bring(self, entries: list[Entry], destination: Destination, *, keep: bool) -> None:
-        """Each thread takes a file or a stretch of a shard, so some arrive while others are written."""
+        """Each thread takes a file or a stretch of a shard, so some arrive while others are written.
+
+        Large files have threads of their own, which keep the link busy while small ones wait for replies.
+        """
+        is_over = threading.Event()
 
         def bring(wanted: Entry | _Stretch) -> None:
+            if is_over.is_set():
+                return
             if isinstance(wanted, _Stretch):
                 self._unpack(wanted, destination, keep)
             else:
                 self._guarded(wanted, partial(self._download, wanted, destination, keep))
                 self._progress.advance(wanted.size, 1)
 
-        downloads: list[Entry | _Stretch] = [entry for entry in entries if not entry.span]
-        downloads.extend(_stretches(entries))
-        in_parallel(bring, downloads)
+        unpacked = [entry for entry in entries if not entry.span]
+        large: list[Entry | _Stretch] = [entry for entry in unpacked if entry.size > SMALL_FILE_BYTES]
+        small: list[Entry | _Stretch] = [entry for entry in unpacked if entry.size <= SMALL_FILE_BYTES]
+        large.extend(_stretches(entries))
+        try:
+            in_parallel(partial(in_parallel, bring), [lane for lane in (large, small) if lane])
+        finally:
+            is_over.set()
 
     def _unpack(self, stretch: _Stretch, destination: Destination, keep: bool) -> None:
         first, *others = (entry for entry, _ in stretch.members)
@@ -126,7 +140,7 @@ class Restorer:
                 batch.write(entry, content)
                 self.restored.written.append(entry)
 
-        with destination.batch() as batch:
+        with self._unpackers, destination.batch() as batch:
             for entry, span in stretch.members:
                 self._guarded(entry, partial(unpack, batch, entry, span))
                 self._progress.advance(entry.size, 1)
