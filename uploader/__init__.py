@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from uploader.commands.preflight import PreflightResult, preflight
     from uploader.commands.remove import RemoveResult, remove
     from uploader.commands.report import ReportResult, report
+    from uploader.commands.run import RunResult, run
     from uploader.commands.unpack import UnpackResult, unpack
     from uploader.commands.verify import VerifyResult, verify
     from uploader.commands.watch import WatchResult, watch
@@ -44,6 +45,7 @@ __all__ = [
     "ReportResult",
     "Result",
     "RoundWarning",
+    "RunResult",
     "UnpackResult",
     "UploaderError",
     "VerifyResult",
@@ -63,6 +65,7 @@ __all__ = [
     "read_file",
     "remove",
     "report",
+    "run",
     "unpack",
     "verify",
     "watch",

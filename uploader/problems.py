@@ -19,6 +19,7 @@ class ExitCode(IntEnum):
     HUB_FAILING = 5
     HUB_REFUSES = 6
     HUB_MISMATCH = 7
+    COMMAND_FAILED = 8
     SIGHUP = 129
     SIGINT = 130
     SIGTERM = 143
@@ -35,6 +36,7 @@ _MOST_URGENT_FIRST = (
     ExitCode.HUB_MISMATCH,
     ExitCode.HUB_REFUSES,
     ExitCode.DISK,
+    ExitCode.COMMAND_FAILED,
 )
 
 

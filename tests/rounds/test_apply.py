@@ -276,7 +276,7 @@ def test_names_that_are_not_utf8_are_named_or_discarded(hub, pod):
 
 
 def test_small_files_do_not_wait_while_large_ones_are_hashed(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.upload.hashing._SLOW_TO_HASH_BYTES", 0)
+    monkeypatch.setattr("uploader.upload.waves._SLOW_TO_HASH_BYTES", 0)
     files = texts(2) | {"a/w.bin": tensor(1, 10_000_000)}
     machine = pod(files)
     machine.apply()

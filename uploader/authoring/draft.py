@@ -6,12 +6,13 @@ other seeds, more cells (the folders of a sweep's conditions), more shards.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from uploader import limits
 from uploader.disk.walk import DiskFile, Tree, Via
+from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD
 from uploader.paths import ancestors, folder_of, join, name_of
@@ -62,9 +63,6 @@ _TEXT_RESULTS = (".json", ".jsonl", ".csv", ".txt")
 _MOST_KINDS = 8
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)*")
 _EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{0,11})\Z")
-
-T = TypeVar("T")
-K = TypeVar("K")
 
 
 @dataclass
@@ -347,13 +345,6 @@ def _kinds(folders: list[str], paths: list[str]) -> list[list[str]]:
         else:
             kinds += [[folder] for folder in alike]
     return kinds
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def exact(path: str) -> str:

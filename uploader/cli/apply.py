@@ -1,11 +1,12 @@
 """`uploader apply`."""
 
+import time
 from collections import Counter
 from typing import Any
 
 import click
 
-from uploader.cli import options
+from uploader.cli import STARTED_AT, options
 from uploader.cli.output import say, say_table
 from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
 from uploader.commands.apply import ApplyResult, apply
@@ -26,6 +27,11 @@ from uploader.text import counted, human_size, one_line
 @options.resolved
 @options.selection
 @options.partial
+@click.option("--settled", is_flag=True, help="In mid-run: send what the job has finished writing.")
+@options.settle
+@click.option(
+    "--deadline", type=float, metavar="SECONDS", help="End by then, with the smallest things sent first."
+)
 @click.option(
     "--keep-going", is_flag=True, help="Upload all that is declared in spite of problems, and still fail."
 )
@@ -42,10 +48,17 @@ def command(manifests: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """
     if given["delete"] and len(manifests) > 1:
         raise click.UsageError("--delete goes with one manifest, since another may declare the same files.")
-    show_and_exit(for_each(apply, manifests, given), _show, as_json)
+    show_and_exit(for_each(_apply_in_time, manifests, given), show_pass, as_json)
 
 
-def _show(result: ApplyResult) -> None:
+def _apply_in_time(manifest: str, deadline: float | None, **given: Any) -> ApplyResult:
+    """The deadline counts from the start of the process, and for all manifests together."""
+    if deadline is not None and deadline > 0:
+        deadline = max(deadline - (time.monotonic() - STARTED_AT), 0.001)
+    return apply(manifest, deadline=deadline, **given)
+
+
+def show_pass(result: ApplyResult) -> None:
     files: Counter[tuple[str, str]] = Counter()
     sizes: Counter[tuple[str, str]] = Counter()
     for row in result.files.values():
@@ -66,4 +79,8 @@ def _show(result: ApplyResult) -> None:
         say(removal_summary(len(result.removed), result.slots_freed))
     if result.deleted:
         say(f"deleted from this disk: {counted(len(result.deleted), 'file')}")
+    if result.left_files:
+        say(f"not on the Hub yet: {counted(result.left_files, 'file')} ({human_size(result.left_bytes)})")
+    if result.scope == "settled" and not result.problems:
+        say("This was a pass in mid-run: it does not say that the pod may be deleted.")
     say_ending(result)

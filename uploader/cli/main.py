@@ -28,6 +28,7 @@ _COMMANDS = (
     "check",
     "plan",
     "preflight",
+    "run",
     "apply",
     "watch",
     "verify",
@@ -56,7 +57,7 @@ _NAMING_A_MANIFEST = (
 
 _EXAMPLE = """\b
 Example:
-  uploader preflight artifacts.yaml && python train.py && uploader apply artifacts.yaml
+  uploader run artifacts.yaml --resume -- python train.py
 
 \b
 Exit codes:
@@ -64,6 +65,7 @@ Exit codes:
   1 a bug in uploader   5 the Hub is failing for now: run it again
   2 wrong usage         6 the Hub will not take it
   3 invalid manifest    7 the Hub does not hold what it should
+                        8 the command of `run` failed, and its outputs are safe
 
 \b
 Shell completion (or zsh_source, fish_source):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from uploader.cli.results import unusable_path
-from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
 from uploader.errors import UploaderError
 from uploader.idle.spell import IDLE_PERCENT, IdleSettings
 from uploader.paths import from_os, is_utf8
@@ -154,6 +154,14 @@ hub = _together(
         STALL_TIMEOUT,
         "SECONDS",
         "How long one request or transfer may make no progress.",
+    ),
+)
+settle = _setting("settle", float, SETTLE, "SECONDS", "How long a file has to lie unchanged in mid-run.")
+schedule = _together(
+    _setting("every", float, EVERY, "SECONDS", "Time between passes while the command runs."),
+    settle,
+    _setting(
+        "grace", float, GRACE, "SECONDS", "How long to go on after a signal, or wait for leftover children."
     ),
 )
 idle = _together(

@@ -19,6 +19,7 @@ from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
+from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.formats.blobs import Blob
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
@@ -33,7 +34,6 @@ from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
 from uploader.text import counted
-from uploader.upload.run import closing_watchdog
 from uploader.verdict.audit import check_claims, check_disk, check_git
 from uploader.verdict.fates import Fates
 from uploader.verdict.state import Standing, standing_of
@@ -86,7 +86,7 @@ def verify(
             progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
         with (
             open_session(options, progress, result, loaded) as session,
-            closing_watchdog(stall_timeout) as watchdog,
+            Watchdog(stall_timeout) as watchdog,
         ):
             previous = resolved_file.load()
             if resolved_file.damage:

@@ -46,6 +46,8 @@ class ClassifiedTree:
     declared: list[LocalFile] = field(default_factory=list)
     discarded: list[tuple[DiskFile, Discard]] = field(default_factory=list)
     ignored: list[tuple[DiskFile, Ignore]] = field(default_factory=list)
+    # Declared files that a pass holds back before it starts, since their writer is not done with them.
+    withheld: list[LocalFile] = field(default_factory=list)
     in_git: list[tuple[DiskFile, InGit]] = field(default_factory=list)
     undeclared: list[DiskFile] = field(default_factory=list)
     oddities: list[Oddity] = field(default_factory=list)
@@ -55,7 +57,7 @@ class ClassifiedTree:
     @property
     def file_count(self) -> int:
         """The entries that are not ignored."""
-        not_uploaded = len(self.discarded) + len(self.in_git)
+        not_uploaded = len(self.discarded) + len(self.in_git) + len(self.withheld)
         return len(self.declared) + not_uploaded + len(self.undeclared) + len(self.oddities)
 
     def judged_paths(self) -> set[str]:
@@ -65,7 +67,9 @@ class ClassifiedTree:
             *self.oddities,
             *(file for file, _ in (*self.discarded, *self.in_git)),
         )
-        return {item.file.path for item in self.declared} | {entry.path for entry in others}
+        return {item.file.path for item in (*self.declared, *self.withheld)} | {
+            entry.path for entry in others
+        }
 
 
 def resolve(

@@ -67,6 +67,7 @@ class Hasher:
 
     def _start_pass(self) -> None:
         self.digests.clear()
+        self.snapshots: dict[str, str] = {}
         self._unvouched: set[str] = set()
         self._known: frozenset[Credential] = frozenset()
         if self._scan:
@@ -75,7 +76,8 @@ class Hasher:
         self._open_files, self._looked_at = OpenFiles(), -math.inf
 
     def local_path(self, path: str) -> str:
-        return self.roots.local_path(path)
+        """A file that is still growing is read from its copy in `snapshots`."""
+        return self.snapshots.get(path) or self.roots.local_path(path)
 
     def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
         """Start a pass over these files. Take what the cache knows, and return those still to be read."""

@@ -6,6 +6,7 @@ the upload it walks once more, to show that nothing has changed.
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -15,10 +16,11 @@ from uploader.disk.classify import ClassifiedTree, resolve
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, changed, unreadable
 from uploader.disk.layout import layout_problems
+from uploader.disk.open_files import OpenFiles
 from uploader.disk.resolved_file import original_name, own_prefixes
 from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses
-from uploader.disk.walk import Tree, WalkRules, walk
+from uploader.disk.walk import Tree, WalkRules, changed_at_ns, walk
 from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 from uploader.errors import UploaderError
 from uploader.filetypes import SAMPLE_BYTES, has_binary_name, is_binary
@@ -116,6 +118,14 @@ class Outputs:
             for file, _ in before.in_git
             if file.path not in hasher.digests and file.path not in named
         ]
+
+    def being_written(self, within_seconds: float) -> set[str]:
+        """The files, unless ignored, that are open for writing or have changed that recently."""
+        disk = self.of_disk(self.watchdog)
+        files = [*(item.file for item in disk.declared), *disk.undeclared, *(file for file, _ in disk.in_git)]
+        since = time.time_ns() - int(within_seconds * 1e9)
+        open_now = self._look(lambda: OpenFiles.look(self.watchdog.step).among(files, self.roots))
+        return open_now | {file.path for file in files if changed_at_ns(file.stamp) > since}
 
     def link_targets(self, watchdog: Watchdog) -> set[str]:
         """The files that declared links anywhere under the root stand for."""

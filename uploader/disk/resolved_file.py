@@ -47,6 +47,10 @@ class ResolvedFile:
         self._stamp: tuple[bytes, int] | None = None
         self._loaded: Resolved | None = None
 
+    @property
+    def identity(self) -> tuple[Path | None, str]:
+        return self.path, self._round
+
     def load(self) -> Resolved | None:
         """None where it is absent, damaged, or about another round or Hub. Read anew only if it changed."""
         if not (path := self.path):

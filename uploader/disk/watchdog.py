@@ -41,6 +41,12 @@ class Watchdog:
             raise Abandoned
         self._steps += 1
 
+    def __enter__(self) -> "Watchdog":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.abandon()
+
     def abandon(self) -> None:
         self._is_abandoned = True
 

@@ -160,7 +160,7 @@ def file_sets(files: Iterable[tuple[str, str, str]]) -> set[FileSet]:
 
 def _rank(entry: Entry) -> tuple[object, ...]:
     """Among equal versions any order serves, so long as every reader takes the same."""
-    names = entry.path, entry.target, entry.artifact, entry.by
+    names = entry.path, entry.target, entry.artifact, entry.by, not entry.is_provisional
     return entry.version, entry.sha256, entry.repo, entry.blobs, entry.span or (), names, entry.revision
 
 

@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     `blobs` is the file itself, or its shard (with `span`), or its
     parts list followed by its parts. `revision` is empty for the commit that added the record.
     `by` stands for the machine that recorded it, and is empty where release 0.1.0 did.
+    A provisional version was sent while its job ran, and any later pass may replace it.
     """
 
     path: str
@@ -54,6 +55,7 @@ class Entry(NamedTuple):
     blobs: tuple[Blob, ...]
     span: Span | None = None
     by: str = ""
+    is_provisional: bool = False
 
     @property
     def parts(self) -> tuple[Blob, ...]:
@@ -80,6 +82,7 @@ class Entry(NamedTuple):
             blobs,
             span,
             self.by,
+            self.is_provisional,
         )
 
 
@@ -159,13 +162,17 @@ class LeftFile(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Says that a pass over a whole disk failed. If `names_all`, the arrival of `left` makes up for it."""
+    """Says that a pass over a whole disk failed. If `names_all`, the arrival of `left` makes up for it.
+
+    `job` is a hash of the command of `run`, where that is what failed.
+    """
 
     id: str
     by: str
     cause: str
     left: tuple[LeftFile, ...]
     names_all: bool
+    job: str = ""
 
 
 @dataclass
@@ -208,6 +215,7 @@ class _GroupHead(NamedTuple):
     revision: str
     shard: Blob | None
     by: str
+    provisional: bool
 
 
 def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, bytes]:
@@ -224,6 +232,7 @@ def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, b
             entry.revision,
             entry.blobs[0] if entry.span else None,
             entry.by,
+            entry.is_provisional,
         )
         groups[head].append(
             [entry.path[len(strip) :], entry.version, entry.size, entry.sha256, _place(entry)]
@@ -256,7 +265,7 @@ def entry_bytes(entry: Entry, packed: bool = False) -> int:
     own = len(entry.path.encode()) + entry.path.count('"') + 110
     if packed or entry.span:
         return own
-    return own + len(entry.artifact) + 245 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
+    return own + len(entry.artifact) + 265 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
 
 
 def decode_record(path: str, content: bytes, holder: Repo) -> Record:
@@ -337,7 +346,12 @@ def _failure(fields: dict[str, Any]) -> Failure:
         for file in fields["left"]
     )
     return Failure(
-        string(fields["id"]), string(fields["by"]), string(fields["cause"]), left, fields["names_all"] is True
+        string(fields["id"]),
+        string(fields["by"]),
+        string(fields["cause"]),
+        left,
+        fields["names_all"] is True,
+        string(fields.get("job", "")),
     )
 
 
@@ -350,6 +364,7 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     artifact, strip, prefix = string(group["artifact"]), group.get("strip", ""), group.get("prefix", "")
     repo = Repo(group.get("repo", holder.id), repo_type(group.get("repo_type", holder.type)))
     revision, by = group.get("revision", ""), string(group.get("by", ""))
+    is_provisional = group.get("provisional") is True
     if not _REPO_ID.fullmatch(repo.id) or not _REVISION.fullmatch(revision):
         raise ValueError("a repo or a commit is misspelt")
     shard = (_blob(group["shard"]),) if "shard" in group else None
@@ -367,5 +382,16 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         if len(string(sha256)) != 64:
             raise ValueError("a hash is misspelt")
         yield Entry(
-            strip + name, target, artifact, int(version), int(size), sha256, repo, revision, blobs, span, by
+            strip + name,
+            target,
+            artifact,
+            int(version),
+            int(size),
+            sha256,
+            repo,
+            revision,
+            blobs,
+            span,
+            by,
+            is_provisional,
         )

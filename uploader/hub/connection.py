@@ -29,7 +29,7 @@ class Connection:
         self, environment: Mapping[str, str], retry_budget: float, stall_timeout: float, progress: Progress
     ) -> None:
         self._environment = dict(environment)
-        self._retry_budget = retry_budget
+        self.retry_budget = retry_budget
         self._stall_timeout = stall_timeout
         self._progress = progress
         self._lock = threading.Lock()
@@ -38,6 +38,8 @@ class Connection:
         self._current: Worker | None = None
         self._api_pace, self._download_pace = Pace(), Pace()
         self._has_worked = False
+        # The last refusal for a rate limit, for a caller that paces itself.
+        self.rate_limited: HubFailure | None = None
         self._hosts_heard: deque[str] = deque(maxlen=32)
         self._is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in (
             "1",
@@ -51,6 +53,10 @@ class Connection:
         self._xet_pause = XET_PAUSE_SECONDS
         self.say = progress.say
         self.worker()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._stopped.is_set()
 
     def close(self) -> None:
         with self._lock:
@@ -75,7 +81,7 @@ class Connection:
             return self._current
 
     def new_budget(self, at_most: float | None = None) -> RetryBudget:
-        budget = self._retry_budget if at_most is None else min(at_most, self._retry_budget)
+        budget = self.retry_budget if at_most is None else min(at_most, self.retry_budget)
         return RetryBudget(budget, self._stopped, self._progress.say)
 
     def once(self, doing: str, name: str, *arguments: object, worker: Worker | None = None) -> Any:
@@ -86,6 +92,8 @@ class Connection:
                 outcome = (worker or self.worker()).call(name, *arguments)
         except HubFailure as failure:
             failure.doing = doing
+            if failure.kind is Kind.RATE_LIMITED:
+                self.rate_limited = failure
             # The set-up is not to blame for a way that has worked before.
             if failure.host in self._hosts_heard or (failure.kind is Kind.UNREACHABLE and self._has_worked):
                 failure.kind = Kind.TRANSIENT
@@ -133,7 +141,7 @@ class Connection:
         elif failure.kind is Kind.XET_FAILED or (failure.kind is Kind.TRANSIENT and not worker.is_alive):
             now = time.monotonic()
             self._xet_failing_since = self._xet_failing_since or now
-            if now - self._xet_failing_since >= min(XET_PATIENCE_SECONDS, self._retry_budget / 4):
+            if now - self._xet_failing_since >= min(XET_PATIENCE_SECONDS, self.retry_budget / 4):
                 self.pause_xet()
 
     def pause_xet(self) -> None:

@@ -13,7 +13,7 @@ Names = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Scope:
-    """What `--only`, `--artifact`, `--partial` and `--require` select.
+    """What `--only`, `--artifact`, `--partial`, `--require` and `--settled` select.
 
     `as_typed` has the text behind each glob of `only` that spells one path.
     """
@@ -23,6 +23,7 @@ class Scope:
     partial: bool = False
     required: frozenset[str] = frozenset()
     as_typed: Mapping[str, str] = field(default_factory=dict)
+    settled: bool = False
 
     @classmethod
     def of(
@@ -32,16 +33,17 @@ class Scope:
         artifact: Names = (),
         partial: bool = False,
         require: Names = (),
+        settled: bool = False,
     ) -> "Scope":
         """A text that is no glob may still be a path, so it is refused only by `taking_literally`."""
         texts = [text.removeprefix("./") for text in listed(only)]
         globs, as_typed = _selection(texts, lambda text: not _is_glob(text))
         required = _known(manifest, "--require", require)
         chosen = _known(manifest, "--artifact", artifact)
-        scope = cls(globs, chosen, partial or bool(required), required, as_typed)
-        if scope.is_narrow and required:
+        scope = cls(globs, chosen, partial or bool(required) or settled, required, as_typed, settled)
+        if (scope.is_narrow or settled) and required:
             raise usage_error(
-                "--only and --artifact do not judge what is missing: drop them, or drop --require."
+                "--only, --artifact and --settled do not judge what is missing: drop them, or drop --require."
             )
         return scope
 
@@ -60,6 +62,8 @@ class Scope:
 
     @property
     def name(self) -> str:
+        if self.settled:
+            return "settled"
         if self.is_narrow:
             return "only"
         return "partial" if self.partial else "round"

@@ -7,7 +7,7 @@ import hashlib
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import accumulate, chain, islice, takewhile
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def sort_files(files: list[Blob]) -> tuple[list[Blob], Counter[str]]:
     return (sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values())))
 
 
-def folders_with_a_model(paths: set[str]) -> set[str]:
+def folders_with_a_model(paths: Collection[str]) -> set[str]:
     """Weights alone make no model: a folder of results may hold a tensor."""
     with_weights = {folder_of(path) for path in paths if _WEIGHTS.fullmatch(name_of(path))}
     marked = {folder_of(path) for path in paths if name_of(path) in _MODEL_FILES}

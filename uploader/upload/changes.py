@@ -68,7 +68,7 @@ class ChangeGroup:
 
     `home` is tried first; with `insists`, even if it was full before. `settled` changes are on the Hub,
     and are sent again if the group has to move: a model folder, a split file, or a folder that `is_cut`
-    over two commits only to fill the first.
+    over two commits only to fill the first. A group that `is_unit` goes in one commit if it can.
     """
 
     waiting: list[Change]
@@ -79,6 +79,7 @@ class ChangeGroup:
     private_only: bool = False
     without_record: bool = False
     is_cut: bool = False
+    is_unit: bool = False
 
     @property
     def stays_whole(self) -> bool:
@@ -92,7 +93,7 @@ class ChangeGroup:
     def text_of(self, changes: list[Change]) -> list[Change]:
         """What may go ahead of a large transfer. A model's config or a parts list is useless alone."""
         text = [change for change in changes if not change.is_lfs]
-        return [] if self.stays_whole and len(text) < len(changes) else text
+        return [] if (self.stays_whole or self.is_unit) and len(text) < len(changes) else text
 
     def needed_in(self, repo: Repo) -> list[Change]:
         strays = [change for change in self.settled if change.landed_in != repo]
@@ -106,6 +107,10 @@ class Work:
     groups: list[ChangeGroup] = field(default_factory=list)
     to_pack: list[tuple[Members, Repo | None]] = field(default_factory=list)
     next_shard_number: int = 0
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self.groups or self.to_pack)
 
     def entries(self) -> Iterator[Entry]:
         yield from (entry for group in self.groups for change in group.waiting for entry in change.entries)

@@ -6,6 +6,7 @@ recorded, or it is in conflict.
 
 from collections import defaultdict
 from enum import Enum
+from typing import NamedTuple
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.digest import Digest
@@ -27,6 +28,7 @@ from uploader.upload.model_folders import keep_together
 from uploader.upload.splitting import Splitter
 from uploader.verdict.conflicts import collision, other_bytes, race
 from uploader.verdict.fates import Fates
+from uploader.verdict.units import units_of
 
 
 class Need(Enum):
@@ -65,19 +67,20 @@ def decide(
     return (Need.SEND, other)
 
 
+class Writer(NamedTuple):
+    """Who sends, and on what terms. A `provisional` pass confirms nothing, and may itself be replaced."""
+
+    machine: str
+    overwrite: bool = False
+    provisional: bool = False
+
+
 def diff(
-    remote: RemoteRound,
-    rules: Rules,
-    items: list[LocalFile],
-    hasher: Hasher,
-    fates: Fates,
-    machine: str,
-    *,
-    overwrite: bool,
+    remote: RemoteRound, rules: Rules, items: list[LocalFile], hasher: Hasher, fates: Fates, writer: Writer
 ) -> dict[str, Work]:
     """The work for each chain, by its key."""
     return {
-        chain.key: _ChainDiff(remote, rules, chain, hasher, fates, machine, overwrite).work(members)
+        chain.key: _ChainDiff(remote, rules, chain, hasher, fates, writer).work(members)
         for chain, members in _by_chain(remote, items)
     }
 
@@ -135,11 +138,10 @@ class _ChainDiff:
         chain: Chain,
         hasher: Hasher,
         fates: Fates,
-        machine: str,
-        overwrite: bool,
+        writer: Writer,
     ) -> None:
         self._remote, self._chain, self._hasher, self._fates = remote, chain, hasher, fates
-        self._rules, self._machine, self._overwrite = rules, machine, overwrite
+        self._rules, self._writer = rules, writer
         self._ledger, self._snapshots = remote.ledger, remote.snapshots(chain)
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
         self._family = remote.families.of_chain(chain)
@@ -166,6 +168,7 @@ class _ChainDiff:
             groups = keep_together(
                 self._remote, self._rules, self._chain, self._hasher, groups, self._to_record
             )
+        groups = self._join_units(groups, items)
         groups += [
             *record_only(self._remote, self._to_record),
             *self._splits,
@@ -179,10 +182,28 @@ class _ChainDiff:
             groups, to_pack, max((snapshot.packs.next_number for snapshot in self._snapshots), default=0)
         )
 
+    def _join_units(self, groups: list[ChangeGroup], items: list[LocalFile]) -> list[ChangeGroup]:
+        """Make one group of the folders of each unit, so that it can land in one commit."""
+        artifacts = {item.file.path: item.artifact for item in items} if groups else {}
+        units = units_of(self._rules.manifest, artifacts, with_each=self._writer.provisional)
+        unit_of = {path: unit for unit, paths in units.items() for path in paths}
+        joined: dict[object, ChangeGroup] = {}
+        for group in groups:
+            paths = (entry.path for change in group.waiting for entry in change.entries)
+            unit = next((unit_of[path] for path in paths if path in unit_of), None)
+            whole = joined.setdefault(group if unit is None else (unit, group.home, group.insists), group)
+            whole.is_unit = unit is not None
+            if whole is not group:
+                whole.waiting += group.waiting
+                whole.settled += group.settled
+        return list(joined.values())
+
     def _is_as_recorded(self, item: LocalFile) -> bool:
         """A short cut past `_sort` for the commonest case of a later run."""
         path, own = item.file.path, self._ledger.current.get(item.file.path)
         if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
+            return False
+        if own.is_provisional and not self._writer.provisional:
             return False
         snapshot = self._snapshot_of.get(own.repo)
         is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
@@ -195,7 +216,7 @@ class _ChainDiff:
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
         version = self._ledger.next_version(path, self._family, target)
-        entry = _new_entry(item, digest, version, self._first, self._machine)
+        entry = _new_entry(item, digest, version, self._first, self._writer.machine)
         newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
         if (
             newest
@@ -205,10 +226,12 @@ class _ChainDiff:
         ):
             return collision(path, newest.path, f"both map to {target} in the repo")
         # `mutable` lets a file replace its own versions, never another file of the round.
-        may_replace = self._overwrite or (item.artifact.mutable and (not newest or newest.path == path))
+        is_own_place = not newest or newest.path == path
+        may_replace = self._writer.overwrite or (item.artifact.mutable and is_own_place)
         source, tied = WholeFile(self._hasher.local_path(path)), self._ledger.ties.get(path, [])
+        may_replace = may_replace or (is_own_place and self._is_provisional(newest, tied))
         if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
-            if own.sha256 != digest.sha256 and not may_replace:
+            if own.sha256 != digest.sha256 and not may_replace and not own.is_provisional:
                 self._fates.report([_superseding(own)])
             # The manifest sends it to a new place, where the old versions are in nobody's way.
             own, tied = None, []
@@ -216,15 +239,25 @@ class _ChainDiff:
             copy for snapshot in self._snapshots if (copy := self._copy(snapshot, entry, source, newest))
         ]
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
+        was_provisional = own is not None and own.is_provisional
+        if need is Need.NOTHING and was_provisional and not self._writer.provisional:
+            # It is confirmed under a new version, so that a race with a replacement shows.
+            need = Need.RECORD
         if need is Need.NOTHING and own and copy and copy.place:
-            self._fates.verified(copy.place._replace(version=own.version, by=own.by))
+            self._fates.verified(
+                copy.place._replace(version=own.version, by=own.by, is_provisional=was_provisional)
+            )
         elif need is Need.RECORD and copy and copy.place:
             self._fates.to_record(path)
-            self._to_record.append(copy.place)
+            self._to_record.append(
+                copy.place._replace(is_provisional=was_provisional and self._writer.provisional)
+            )
         elif need is Need.CONFLICT:
             return other_bytes(copy.repo, target) if copy and not tied else race(path, tied)
         else:
             self._fates.to_send(path)
+            if self._writer.provisional and (was_provisional or not own or own.sha256 != digest.sha256):
+                entry = entry._replace(is_provisional=True)
             change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), may_replace=may_replace)
             return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
         return None
@@ -242,7 +275,12 @@ class _ChainDiff:
             self._splits.append(outcome)
         elif problem := self._splitter.replace_with_plain(item, change, newest):
             return problem
-        elif item.may_pack and not change.overwrites_in and not change.stale:
+        elif (
+            item.may_pack
+            and item.path not in self._hasher.snapshots
+            and not change.overwrites_in
+            and not change.stale
+        ):
             # Its blob is the shard, which is not known yet.
             self._to_pack[item.artifact.prefix_of(item.path), holder].append(
                 change.entries[0].stored(self._first, "", ())
@@ -250,6 +288,15 @@ class _ChainDiff:
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None
+
+    def _is_provisional(self, newest: Entry | None, tied: list[Entry]) -> bool:
+        """Whether what lies at the path is a provisional version, and not what a stranger has put over it."""
+        if not newest or not all(entry.is_provisional for entry in (newest, *tied)):
+            return False
+        snapshot = self._snapshot_of.get(newest.repo)
+        if not snapshot or not snapshot.lookup.file(newest.target):
+            return True
+        return any(snapshot.holding(entry) for entry in (newest, *tied) if entry.repo == newest.repo)
 
     def _needs_its_place(self, rival: Entry) -> bool:
         """Whether another file of the round has no other home than this path in the repo."""

@@ -40,7 +40,7 @@ def find_races(ledger: Ledger, fates: Fates) -> None:
 def in_conflict(fates: Fates) -> list[LocalFile]:
     """The files that nothing holds back but other bytes in their place."""
     errors = (problem for problem in fates.problems() if not problem.is_warning)
-    barred = {problem.path for problem in errors if problem.kind not in ("conflict", "collision")}
+    barred = {problem.path for problem in errors if problem.kind not in ("conflict", "collision", "torn")}
     return [item for item in fates.files_in(State.FAILED) if item.path not in barred]
 
 

@@ -1,9 +1,8 @@
 """The stage that hashes and scans the files of a pass, and holds back those that may not leave."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
-from uploader import limits
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.lock import RoundLock
@@ -13,29 +12,24 @@ from uploader.problems import Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.threads import spawn
+from uploader.upload.waves import by_hashing_time
 from uploader.verdict.fates import Fates, State
 
 _KEEPS_LOCK_SECONDS = 2.0
-_SLOW_TO_HASH_BYTES = 10_000_000_000
-
-
-def waves(items: list[LocalFile], hasher: Hasher) -> list[list[LocalFile]]:
-    """The files in one wave; or in two, small ones first, where the large ones take long to hash."""
-
-    def is_large(item: LocalFile) -> bool:
-        return item.file.size >= limits.LFS_FROM_BYTES or item.artifact.chain.type == "model"
-
-    large = list(filter(is_large, items))
-    if sum(file.size for file in _unhashed(large, hasher)) <= _SLOW_TO_HASH_BYTES:
-        return [items]
-    return [[item for item in items if not is_large(item)], large]
 
 
 class Hashing:
     """Starts on the first wave at once, in the background, while the pass reads the round's records."""
 
     def __init__(
-        self, hasher: Hasher, session: Session, remote: RemoteRound, lock: RoundLock, fates: Fates
+        self,
+        hasher: Hasher,
+        session: Session,
+        remote: RemoteRound,
+        lock: RoundLock,
+        fates: Fates,
+        *,
+        has_deadline: bool,
     ) -> None:
         self._hasher, self._session, self._remote, self._lock, self._fates = (
             hasher,
@@ -47,16 +41,17 @@ class Hashing:
         hasher.recall(
             [*(item.file for item in fates.disk.declared), *(file for file, _ in fates.disk.in_git)]
         )
-        first, *_ = waves(fates.files_in(State.DECLARED), hasher)
-        # Only the records tell which folders `keep_last` retires, and those are not worth reading.
-        self._ahead = self._start([item for item in first if not item.artifact.keep_last])
+        first, *_ = by_hashing_time(fates.files_in(State.DECLARED), hasher)
+        # The records tell what `keep_last` retires, and which live files need a snapshot.
+        ahead = [item for item in first if not item.artifact.keep_last and not item.artifact.live]
+        self._ahead = None if has_deadline else self._start(ahead)
 
-    def clear(self, items: list[LocalFile], later: Iterable[list[LocalFile]] = ()) -> list[LocalFile]:
+    def clear(self, items: list[LocalFile], later: Sequence[LocalFile] = ()) -> list[LocalFile]:
         """Hash the files, and return those that may leave. A `later` wave may show what is a secret."""
         problems, self._ahead = self._finish(self._ahead), None
         unreadable = {problem.path for problem in problems}
         problems += self._finish(self._start([item for item in items if item.file.path not in unreadable]))
-        problems += secret_problems(items, self._hasher, later=[item for wave in later for item in wave])
+        problems += secret_problems(items, self._hasher, later)
         self._fates.report(problems)
         for item in items:
             if digest := self._hasher.digests.get(item.file.path):

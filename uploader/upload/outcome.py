@@ -10,7 +10,9 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+from uploader.disk.classify import LocalFile
 from uploader.disk.outputs import Outputs
 from uploader.errors import UploaderError
 from uploader.filetypes import has_binary_name
@@ -39,10 +41,26 @@ _AFTER_AN_ERROR_SECONDS = 20.0
 _CHANGES_FIRST = ("changed", "secret")
 
 
+class Job(NamedTuple):
+    """The command of `run`, by its hash. `failure` says how it failed, if it did."""
+
+    digest: str
+    failure: str = ""
+    is_resumed: bool = False
+
+
 class Outcome:
     def __init__(
-        self, remote: RemoteRound, outputs: Outputs, machine: str, fates: Fates, log: PassLog, say: Say
+        self,
+        remote: RemoteRound,
+        outputs: Outputs,
+        machine: str,
+        fates: Fates,
+        log: PassLog,
+        say: Say,
+        job: Job | None = None,
     ) -> None:
+        self._job = job or Job("")
         self._remote, self._outputs, self._machine = remote, outputs, machine
         self._rules, self._scope = outputs.rules, outputs.scope
         self._fates, self._log, self._say = fates, log, say
@@ -65,8 +83,29 @@ class Outcome:
             unseen = {entry.by for entry in tree.elsewhere.values()} - {self._machine}
             sets = {each for each in sets if each.by not in unseen or each.by in self._before.vouched}
         self._expected = sets
-        if not self._fates.has_errors() and not tree.missing():
+        if not self._job.failure and not self._fates.has_errors() and not tree.missing():
             self.notes = replace(self.notes, seals=[self._before.seal(self._machine, sets)])
+
+    def announce(self, items: list[LocalFile], *, has_commits: bool) -> None:
+        """A pass with a deadline records its failure in advance, and its files lift that as they land."""
+        ledger = self._before.ledger
+        unsent = [i for i in items if not (entry := ledger.current.get(i.path)) or entry.size != i.file.size]
+        if self._scope.is_narrow or not unsent:
+            return
+        left = tuple(
+            _named(LeftFile(i.path, False, ledger.version_of(i.path))) for i in unsent[:_MOST_LEFT_TO_NAME]
+        )
+        failure = Failure(
+            uuid.uuid4().hex[:16], self._machine, "its deadline", left, len(left) == len(unsent)
+        )
+        record = replace(self.notes, failures=[failure])
+        if not has_commits:
+            self._commit("a pass with a deadline has begun", partial(self._hidden_if_public, record))
+            self._log.standing = None
+            return
+        # It rides in the next commits, to whichever repo they go.
+        members = [member for chain in self._remote.members.values() for member in chain]
+        self.notes = self._hidden_if_public(record, min(members, key=lambda member: member.is_private))
 
     def record(self, *, keep_going: bool) -> None:
         """After the last check. It commits only if the records do not tell the outcome yet."""
@@ -76,7 +115,7 @@ class Outcome:
             self._commit("carry records over from a former repo", partial(self._hidden_if_public, stranded))
         if self._scope.is_narrow:
             self._warn_of_others(standing.failures)
-        elif not self._fates.has_errors():
+        elif not self._job.failure and not self._fates.has_errors():
             self._record_success(standing)
         elif keep_going or self._log.commits or standing.state is not RoundState.EMPTY:
             self._record_failure(standing, None)
@@ -113,13 +152,22 @@ class Outcome:
 
     def _record_success(self, standing: Standing) -> None:
         ledger = standing.ledger
-        lifted = [f.id for f in standing.failures if f.by == self._machine or self._accounts_for(standing, f)]
+
+        def is_made_good(failure: Failure) -> bool:
+            """The command that failed has been resumed, and the whole round holds."""
+            return self._job.is_resumed and failure.job == self._job.digest and not self._scope.partial
+
+        lifted = [
+            f.id
+            for f in standing.failures
+            if f.by == self._machine or is_made_good(f) or self._accounts_for(standing, f)
+        ]
         # What others have added meanwhile is for their own passes to vouch for.
         sets = {each for each in ledger.file_sets if each in self._expected or each.by == self._machine}
         is_sealed = standing.state is RoundState.UNKNOWN or all(each.by in standing.vouched for each in sets)
         if lifted or not is_sealed:
             seals = [] if standing.closing else [standing.seal(self._machine, sets)]
-            record = replace(self.notes, seals=seals, lifted=[*lifted, *standing.lapsed()])
+            record = replace(self.notes, failures=[], seals=seals, lifted=[*lifted, *standing.lapsed()])
             self._commit("nothing is left on one disk", lambda member: record)
         self._warn_of_others([failure for failure in standing.failures if failure.id not in lifted])
 
@@ -127,14 +175,21 @@ class Outcome:
         left = sorted(self._left(standing.ledger))
         own = [failure for failure in standing.failures if failure.by == self._machine]
         self._warn_of_others(standing.failures)
-        if not left:
+        if not left and not self._job.failure:
             return
         errors = [p for p in (*self._fates.problems(was_cut_short=True), ending) if p and not p.is_warning]
         cause = f"exit {worst(p.exit_code for p in errors):d} ({', '.join(sorted({p.kind for p in errors}))})"
         named = tuple(left[:_MOST_LEFT_TO_NAME])
-        if any(failure.left in (named, tuple(map(_hashed, named))) for failure in own):
+        if not self._job.failure and any(
+            failure.left in (named, tuple(map(_hashed, named))) for failure in own
+        ):
             return
         failure = Failure(uuid.uuid4().hex[:16], self._machine, cause, named, len(named) == len(left))
+        if self._job.failure:
+            # Only a resumed run can make good a command's failure, and only if no file was left as well.
+            failure = failure._replace(
+                cause=self._job.failure, names_all=False, job="" if left else self._job.digest
+            )
         record = Record(failures=[failure], lifted=[earlier.id for earlier in own], params=self.notes.params)
         # Until it is recorded, the round passes elsewhere: that is worth the whole retry budget.
         is_urgent = standing.passes and not ending
@@ -144,8 +199,7 @@ class Outcome:
 
     def _left(self, ledger: Ledger) -> Iterator[LeftFile]:
         def left(path: str, size: int = -1, sha256: str = "", is_binary: bool = False) -> LeftFile:
-            file = LeftFile(path, False, ledger.version_of(path), size, sha256, is_binary)
-            return file if is_utf8(path) and redact(path) == path else _hashed(file)
+            return _named(LeftFile(path, False, ledger.version_of(path), size, sha256, is_binary))
 
         disk = self._fates.disk
         for path, fate in self._fates.items():
@@ -220,6 +274,11 @@ class Outcome:
             f"{cause.rstrip('.')}. Run the same command again."
         )
         self._fates.report([Problem("state-not-recorded", message, ExitCode.OK)])
+
+
+def _named(file: LeftFile) -> LeftFile:
+    """A path that JSON cannot hold, or that shows a token, goes by its hash in any repo."""
+    return file if is_utf8(file.name) and redact(file.name) == file.name else _hashed(file)
 
 
 def _hashed(file: LeftFile) -> LeftFile:

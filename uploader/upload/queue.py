@@ -1,6 +1,7 @@
 """The queue of changes for one chain, and how it fills each commit within the Hub's limits."""
 
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -247,6 +248,9 @@ class CommitQueue:
         # In a tight repo, one more operation deletes the record that the new one replaces.
         most = self.limit.size
         limit = most._replace(operations=min(most.operations, FULL_SIZE.operations - batch.state.is_tight))
+        if group.is_unit and not batch.changes:
+            # Half a checkpoint may pass for a whole one, which is worse than a transfer that is repeated.
+            limit = limit._replace(lfs_bytes=sys.maxsize)
         count, size = fitting(wanted, batch.size, limit)
         if not count or (
             batch.changes and count < len(wanted) and not self._may_cut(batch, group, wanted, limit)
@@ -270,6 +274,8 @@ class CommitQueue:
 
         That can double the commits of a large round, so there a folder of new text is cut all the same.
         """
+        if group.is_unit:
+            return False
         if fitting(wanted, CommitSize(), limit)[0] < len(wanted):
             return True
         is_worth_it = (

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from uploader.disk.cache import state_folder
@@ -19,12 +20,22 @@ from uploader.formats.ledger import Ledger
 from uploader.problems import Problem
 from uploader.remote.session import Session
 from uploader.upload.deleting import deletable, delete, let_depart
-from uploader.upload.diff import diff, store_aside
+from uploader.upload.diff import Writer, diff, store_aside
 from uploader.upload.final_checks import find_races, gone_warnings, in_conflict, judge_round, walk_again
-from uploader.upload.hashing import Hashing, waves
+from uploader.upload.hashing import Hashing
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
-from uploader.upload.outcome import Outcome
+from uploader.upload.outcome import Job, Outcome
 from uploader.upload.sending import Sending
+from uploader.upload.settling import (
+    Death,
+    bind_units,
+    take_snapshots,
+    torn,
+    torn_problems,
+    unsettled,
+    withholding,
+)
+from uploader.upload.waves import Waves
 from uploader.verdict.audit import check_again, check_git
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog
@@ -39,9 +50,18 @@ _TRIES_TO_REUNITE = 3
 
 @dataclass(frozen=True)
 class ApplyOptions:
+    """`settle` counts only in a settled scope, and `ends_at` is a deadline on the monotonic clock.
+
+    `job` and `death` tell of the command of `run`, for the passes that follow it.
+    """
+
     keep_going: bool = False
     overwrite: bool = False
     delete: bool = False
+    settle: float = 0.0
+    ends_at: float | None = None
+    job: Job | None = None
+    death: Death | None = None
 
 
 def run_pass(
@@ -49,19 +69,25 @@ def run_pass(
     outputs: Outputs,
     resolved_file: ResolvedFile,
     options: ApplyOptions,
+    watchdog: Watchdog,
     fates: Fates,
     log: PassLog,
 ) -> None:
-    """The outcome is in `fates` and `log`, also where an exception ends the pass."""
+    """The outcome is in `fates` and `log`, also where an exception ends the pass.
+
+    A pass of a settled scope runs beside its job: it sends what is finished, and judges nothing as a whole.
+    """
     rules, scope, progress, say = outputs.rules, outputs.scope, session.progress, session.progress.say
     remote, lock = session.round(rules.manifest), session.lock(rules.manifest.round, outputs.roots)
+
+    keeps_going, has_deadline = options.keep_going or scope.settled, options.ends_at is not None
 
     def round_tree(ledger: Ledger | None) -> RoundTree:
         return RoundTree(rules, scope, fates.disk, ledger, resolved_file.load())
 
     def stops_for(problems: list[Problem]) -> bool:
         """Such a pass is refused: it sends nothing, and makes no commit."""
-        is_refused = not options.keep_going and any(not problem.is_warning for problem in problems)
+        is_refused = not keeps_going and any(not problem.is_warning for problem in problems)
         fates.report(problems if is_refused else ())
         return is_refused
 
@@ -71,16 +97,21 @@ def run_pass(
             fates.report([absent])
             return
         progress.stage("listing the root")
-        watchdog = stack.enter_context(closing_watchdog(session.options.stall_timeout))
-        fates.declare(outputs.of_disk(watchdog))
-        if not options.keep_going and any(problem.kind in BLOCKING_KINDS for problem in fates.disk.problems):
+        hasher = Hasher(outputs.roots, session.cache, watchdog, scan=True)
+        disk = outputs.of_disk(watchdog)
+        if scope.settled:
+            disk = withholding(disk, unsettled(outputs, disk, hasher, options.settle, options.death))
+        elif options.death:
+            disk = withholding(disk, torn(outputs, disk, hasher, options.death))
+            disk.problems += torn_problems(disk)
+        fates.declare(disk)
+        if not keeps_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
             fates.report(round_tree(None).missing())
             return
 
         # 2. Read the records, while the files are hashed. Together with the disk they are the round's tree.
         progress.stage("reading the round's records")
-        hasher = Hasher(outputs.roots, session.cache, watchdog, scan=True)
-        hashing = Hashing(hasher, session, remote, lock, fates)
+        hashing = Hashing(hasher, session, remote, lock, fates, has_deadline=has_deadline)
         machine = machine_id(remote.name, outputs.roots, say)
         stack.enter_context(lock.held())
         remote.read_also(resolved_file.load())
@@ -90,30 +121,34 @@ def run_pass(
             fates.declare(tree.disk)
         if stops_for(tree.missing(is_closed=log.standing.closing is not None)):
             return
-        first, *later = waves(fates.files_in(State.DECLARED), hasher)
-        hashing.clear(first, later)
+        scratch = stack.enter_context(_scratch_folder(outputs.roots))
+        if scope.settled:
+            take_snapshots(hasher, remote.ledger, scratch, fates)
+        waves = Waves(rules.manifest, fates.files_in(State.DECLARED), hasher, remote.ledger, options.ends_at)
+        first = hashing.clear(next(waves, []), [] if has_deadline else waves.later())
         if stops_for(collisions := tree.collisions(fates.sha256_of)):
             return
         fates.report(collisions)
-        check_git(hasher, fates, session.options.stall_timeout)
 
-        # 3. Compare each file with the Hub, and commit and verify what it lacks.
-        outcome, log.standing = Outcome(remote, outputs, machine, fates, log, say), None
-        stack.enter_context(outcome.recording_errors())
-        scratch = stack.enter_context(_scratch_folder(outputs.roots))
+        # 3. Wave by wave: compare each file with the Hub, and commit and verify what it lacks.
+        outcome, log.standing = Outcome(remote, outputs, machine, fates, log, say, options.job), None
+        if not scope.settled:
+            stack.enter_context(outcome.recording_errors())
+        writer = Writer(machine, options.overwrite, provisional=scope.settled or options.death is not None)
         sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
         sending.refuse_exposed_chains(keep_going=options.keep_going)
-        for wave in (first, *later):
-            if wave is not first:
-                hashing.clear(wave)
+        for wave in chain([first], map(hashing.clear, waves)):
+            if scope.settled:
+                bind_units(outputs, hasher, wave, fates)
             hold_back_broken_folders(fates, remote.ledger)
             progress.stage("comparing with the Hub")
-            items = sending.admitted(fates.files_in(State.HASHED))
-            work = diff(remote, rules, items, hasher, fates, machine, overwrite=options.overwrite)
-            if wave is first:
+            work = diff(remote, rules, sending.admitted(fates.files_in(State.HASHED)), hasher, fates, writer)
+            if not scope.settled and not waves.has_more():
+                check_git(hasher, fates, session.options.stall_timeout)
                 sending.add_bookkeeping(work, tree, machine)
-            if not later or wave is not first:
                 outcome.foresee(tree, work.values())
+            elif not scope.settled and has_deadline and wave is first:
+                outcome.announce(waves.later(), has_commits=any(each.has_any for each in work.values()))
             sending.send(work, outcome.notes)
 
         # 4. Read what others have recorded meanwhile: they may have raced for a path, or divided a folder.
@@ -127,9 +162,16 @@ def run_pass(
                 break
             remote.refresh()
         find_races(remote.ledger, fates)
-        if options.keep_going and (rivals := in_conflict(fates)):
+        if options.keep_going and not scope.settled and (rivals := in_conflict(fates)):
             items = sending.admitted(hashing.clear(rivals))
             sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
+
+        if scope.settled:
+            let_depart(remote, outputs, round_tree(remote.ledger), outcome.notes, fates, log, say)
+            log.standing = standing_of(remote, rules)
+            log.reroutes.update(remote.ledger.reroutes)
+            fates.conclude()
+            return
 
         # 5. Walk the root again, verify the recorded files that are not on it, and judge the whole tree.
         progress.stage("walking the root once more")
@@ -152,17 +194,8 @@ def run_pass(
 
 
 @contextmanager
-def closing_watchdog(stall_timeout: float) -> Iterator[Watchdog]:
-    watchdog = Watchdog(stall_timeout)
-    try:
-        yield watchdog
-    finally:
-        watchdog.abandon()
-
-
-@contextmanager
 def _scratch_folder(root: Roots) -> Iterator[Path]:
-    """For files that have to be downloaded in order to move. It is created on first need."""
+    """For snapshots, and files that have to be downloaded in order to move. It is made on first need."""
     folder = state_folder(root) / "scratch" / uuid.uuid4().hex
     try:
         yield folder

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uploader.disk.lock import RoundLock
+from uploader.formats.record import ASIDE
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.retry import RetryBudget
 from uploader.progress import Progress
@@ -79,6 +80,8 @@ class Sender:
             self._resume_parked()
         while batch := self._next_batch(behind):
             state = batch.state
+            if self._drop_held_back(batch):
+                continue
             logger.debug(
                 "routing %d changes to %s, past %s", len(batch.changes), state.repo.id, batch.reroutes
             )
@@ -94,6 +97,20 @@ class Sender:
             else:
                 self._repos.create(state)
         return None
+
+    def _drop_held_back(self, batch: Batch) -> bool:
+        """A file may be held back while it waits in the queue, together with another of its folder."""
+
+        def is_held_back(change: Change) -> bool:
+            paths = [entry.path for entry in change.entries if entry.version != ASIDE]
+            return bool(paths) and not change.landed_in and all(map(self._fates.is_held_back_unsent, paths))
+
+        if not (held_back := set(filter(is_held_back, batch.changes))):
+            return False
+        self._queue.put_back(batch)
+        for group, _ in batch.shares:
+            group.waiting = [change for change in group.waiting if change not in held_back]
+        return True
 
     def _next_batch(self, behind: RepoState | None) -> Batch | None:
         while True:

@@ -88,9 +88,7 @@ class Sending:
             self._progress.stage("uploading", len(sizes), sum(sizes), is_upload=True)
         # Chains that share a repo go one after the other, since they share its room.
         families: dict[str, list[str]] = defaultdict(list)
-        for key in (
-            key for key, each in work.items() if (each.groups or each.to_pack) and key not in self._refused
-        ):
+        for key in (key for key, each in work.items() if each.has_any and key not in self._refused):
             families[self._remote.families.of_chain(self._repos[key].chain)].append(key)
 
         def send_family(keys: list[str]) -> None:

@@ -5,6 +5,7 @@
                CLAIMED -> VERIFIED              it is recorded, and not on this disk
               VERIFIED -> COMMITTED             it moves to another repo with its folder
                FOR_GIT -> IN_GIT                its home is git, whose remote holds it
+  any before COMMITTED -> WAITING               in mid-run: a later pass takes it
        any but DELETED -> FAILED -> STORED_ASIDE, or CLAIMED
 
 Only this module changes a state, and it refuses any other step. `Fates.problems` alone grants exit 0, and
@@ -18,6 +19,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
+from uploader.disk.walk import DiskFile
+from uploader.disk.watchdog import Abandoned
 from uploader.formats.record import ASIDE, Entry
 from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
@@ -36,6 +39,7 @@ class State(Enum):
     DELETED = "it was verified, and then removed from this disk"
     FOR_GIT = "an `in_git` rule takes it"
     IN_GIT = "git's remote was found to hold its bytes"
+    WAITING = "its writer is not done with it, so a pass in mid-run passes over it"
     FAILED = "a problem holds it back"
     STORED_ASIDE = "it failed, and its bytes are under the round's _conflicts folder"
 
@@ -43,6 +47,7 @@ class State(Enum):
     __hash__ = object.__hash__
 
 
+_UNCOMMITTED = {State.DECLARED, State.HASHED, State.TO_SEND, State.TO_RECORD, State.FOR_GIT}
 _REACHED_FROM = {
     State.HASHED: {State.DECLARED},
     State.TO_SEND: {State.HASHED},
@@ -51,11 +56,16 @@ _REACHED_FROM = {
     State.VERIFIED: {State.HASHED, State.COMMITTED, State.CLAIMED, State.VERIFIED},
     State.DELETED: {State.VERIFIED},
     State.IN_GIT: {State.FOR_GIT},
+    State.WAITING: _UNCOMMITTED,
     State.FAILED: set(State) - {State.DELETED},
     State.STORED_ASIDE: {State.FAILED, State.STORED_ASIDE},
     State.CLAIMED: {State.FAILED},
 }
 _SAFE = (State.VERIFIED, State.DELETED, State.IN_GIT)
+
+
+# In mid-run these are no errors, since the pass does not say that the machine may go.
+_WARNINGS_IN_MID_RUN = ("undeclared", "secret")
 
 
 class IllegalStep(Exception):
@@ -84,7 +94,9 @@ class Fates:
     `sent` has the size of each file whose bytes this pass brought to the Hub. Several threads report here.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_mid_run: bool = False) -> None:
+        self._is_mid_run, self._is_frozen = is_mid_run, False
+        self._bound: dict[str, list[str]] = {}
         self.disk = ClassifiedTree(is_unseen=True)
         self.sent: dict[str, int] = {}
         self.git_revisions: dict[str, str] = {}
@@ -108,7 +120,9 @@ class Fates:
 
     def counts(self) -> tuple[int, int]:
         """The files that are not ignored, and those of them that are verified or discarded."""
-        not_declared = self.disk.file_count - len(self.disk.declared) - len(self.disk.in_git)
+        not_declared = (
+            self.disk.file_count - len(self.disk.declared) - len(self.disk.in_git) - len(self.disk.withheld)
+        )
         safe = sum(fate.is_safe for fate in self._fates.values())
         return len(self._fates) + not_declared, safe + len(self.disk.discarded)
 
@@ -117,7 +131,44 @@ class Fates:
         self.disk, self._findings = disk, []
         self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
         self._fates.update((file.path, Fate(State.FOR_GIT)) for file, _ in disk.in_git)
+        self._fates.update((item.file.path, Fate(State.DECLARED, item)) for item in disk.withheld)
         self.report(disk.problems)
+        for path in (*(item.path for item in disk.withheld), *(file.path for file, _ in disk.in_git)):
+            if self._is_mid_run:
+                self.pass_over(path)
+
+    def bind(self, paths: list[str]) -> None:
+        """These files are of use only together: if one is held back, so are those not yet committed."""
+        self._bound.update(dict.fromkeys(paths, paths))
+        if held_back := next(filter(self.is_held_back, paths), None):
+            self._hold_back_with(held_back)
+
+    def pass_over(self, path: str) -> None:
+        with self._lock:
+            if self._fates[path].state in _UNCOMMITTED:
+                self._step(path, State.WAITING)
+                self._hold_back_with(path)
+
+    def stand_in(self, item: LocalFile) -> None:
+        """A snapshot takes the place of a growing file, before that is hashed."""
+        self._fates[item.path].file = item
+
+    def freeze(self) -> None:
+        """The pass is over. A thread of it that is still running changes nothing, and deletes nothing."""
+        with self._lock:
+            self._is_frozen = True
+
+    def is_held_back(self, path: str) -> bool:
+        return path in self._fates and self._fates[path].state in (State.WAITING, State.FAILED)
+
+    def is_held_back_unsent(self, path: str) -> bool:
+        """Not so a failed file whose recorded version moves with its folder."""
+        return self.is_held_back(path) and self._fates[path].hub_lacked_it
+
+    def left(self) -> list[DiskFile]:
+        """What would be lost with this disk: its files that are neither safe nor given up."""
+        unsafe = [fate.file.file for fate in self._fates.values() if fate.file and not fate.is_safe]
+        return [*unsafe, *self.disk.undeclared]
 
     def is_safe(self, path: str) -> bool:
         return path in self._fates and self._fates[path].is_safe
@@ -153,7 +204,7 @@ class Fates:
             fate = self._fates.get(entry.path)
             if (
                 not fate
-                or fate.state in (State.FOR_GIT, State.IN_GIT)
+                or fate.state in (State.FOR_GIT, State.IN_GIT, State.WAITING)
                 or (fate.state is State.COMMITTED and fate.entry and fate.entry.version > entry.version)
             ):
                 return
@@ -171,33 +222,44 @@ class Fates:
 
     def claim(self, entry: Entry) -> None:
         """Take in a recorded file that is not on this disk, or no longer."""
-        if fate := self._fates.get(entry.path):
-            fate.file = fate.problem = fate.sha256 = None
-            self._step(entry.path, State.CLAIMED, entry)
-        else:
-            self._fates[entry.path] = Fate(State.CLAIMED, entry=entry)
+        with self._lock:
+            self._require_running()
+            if fate := self._fates.get(entry.path):
+                fate.file = fate.problem = fate.sha256 = None
+                self._step(entry.path, State.CLAIMED, entry)
+            else:
+                self._fates[entry.path] = Fate(State.CLAIMED, entry=entry)
 
     def fail(self, path: str, problem: Problem) -> None:
         """A file's first problem is its row's. Any other is reported all the same."""
         located = replace(problem, path=path)
         with self._lock:
             fate = self._fates.get(path)
-            if fate and not fate.problem:
+            if self._is_mid_run and problem.kind in ("changed", *_WARNINGS_IN_MID_RUN):
+                if problem.kind != "changed":
+                    self._findings.append(replace(located, exit_code=ExitCode.OK))
+                if fate:
+                    self.pass_over(path)
+            elif fate and fate.state is State.WAITING:
+                return  # The pass that takes it will meet the problem again.
+            elif fate and not fate.problem:
                 self._step(path, State.FAILED)
                 fate.problem = located
+                self._hold_back_with(path)
             elif not fate or not fate.problem or fate.problem.kind != located.kind:
                 self._findings.append(located)
 
     def report(self, problems: Iterable[Problem]) -> None:
         """An error about one of the files fails that file."""
         for problem in problems:
-            if problem.path in self._fates and problem.path and not problem.is_warning:
+            if problem.path and not problem.is_warning:
                 self.fail(problem.path, problem)
             else:
                 self._findings.append(problem)
 
     def conclude(self) -> None:
         """Every check has run. Before this, nothing passes and nothing is deleted."""
+        self._require_running()
         self.is_concluded = True
 
     def problems(self, *, was_cut_short: bool = False) -> list[Problem]:
@@ -211,18 +273,34 @@ class Fates:
         bug = "This is a bug in uploader; run the same command again."
         if not self.is_concluded:
             return [*found, Problem("bug", f"the pass ended early. {bug}", ExitCode.BUG)]
-        unsettled = (path for path, fate in self._fates.items() if not fate.is_safe)
+        unsettled = (
+            path for path, fate in self._fates.items() if not fate.is_safe and fate.state is not State.WAITING
+        )
         message = f"was neither verified nor refused. {bug}"
         return found + [Problem("bug", message, ExitCode.BUG, path) for path in unsettled]
 
     def delete(self, path: str, remove: Callable[[], Problem | None]) -> None:
         """Call `remove`, which takes the file off the disk, only if the file is safe on the Hub."""
+        self._require_running()
         if not self.is_concluded or self._fates[path].state is not State.VERIFIED:
             raise IllegalStep(f"{path} cannot be deleted: {self._fates[path].state.value}")
         if problem := remove():
             self._findings.append(problem)
         else:
             self._step(path, State.DELETED)
+
+    def _require_running(self) -> None:
+        if self._is_frozen:
+            raise Abandoned
+
+    def _hold_back_with(self, path: str) -> None:
+        others = self._bound.get(path, [])
+        for other in others:
+            del self._bound[other]
+        message = f"was not sent, since it is of no use without {one_line(path)}. Run the same command again."
+        for other in others:
+            if self._fates[other].state in _UNCOMMITTED:
+                self.fail(other, Problem("changed", message, ExitCode.DISK))
 
     def _found(self) -> list[Problem]:
         return [
@@ -238,9 +316,10 @@ class Fates:
 
     def _step(self, path: str, state: State, entry: Entry | None = None) -> None:
         with self._lock:
+            self._require_running()
             fate = self._fates[path]
-            if fate.problem and state is not State.STORED_ASIDE:
-                return  # Work that was under way when the file failed cannot save it.
+            if (fate.problem and state is not State.STORED_ASIDE) or fate.state is State.WAITING:
+                return  # Work that was under way when the file was held back cannot save it.
             if fate.state not in _REACHED_FROM[state]:
                 raise IllegalStep(f"{path} cannot go from {fate.state.name} to {state.name}")
             if self._is_logging:

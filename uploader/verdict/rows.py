@@ -23,7 +23,7 @@ from uploader.formats.resolved import (
 from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
-from uploader.verdict.fates import Fate, Fates
+from uploader.verdict.fates import Fate, Fates, State
 from uploader.verdict.state import RoundState, Standing
 from uploader.verdict.tree import is_in_scope
 
@@ -65,7 +65,9 @@ def resolved_after(
             return False
         if disk.is_unseen or not is_in_scope(rules, scope, row.path):
             return True
-        return not fates.is_concluded and (bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT))
+        return (scope.settled or not fates.is_concluded) and (
+            bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
+        )
 
     files = {path: row for path, row in before.items() if outlives_pass(row)}
     # Where two rows have one path, the later wins.
@@ -111,7 +113,12 @@ def _row(path: str, fate: Fate, earlier: FileRow | None, was_sent: bool, log: Pa
         artifact, size = fate.file.artifact.name, fate.file.file.size
         if error:
             return FileRow(path, FAILED, artifact, size, fate.sha256, error=error)
-        is_same = earlier and earlier.size == size and fate.sha256 in (None, earlier.sha256)
+        is_same = (
+            earlier
+            and earlier.size == size
+            and fate.sha256 in (None, earlier.sha256)
+            and fate.state is not State.WAITING
+        )
         if earlier and earlier.status == UPLOADED and is_same and not fate.hub_lacked_it:
             return earlier
         return FileRow(path, PENDING, artifact, size, fate.sha256)

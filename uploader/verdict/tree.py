@@ -225,7 +225,11 @@ class RoundTree:
             ):
                 yield each._replace(paths=list(filter(self._is_in_scope, each.paths)))
         for artifact in (artifact for artifact in artifacts if artifact.mirror):
-            here = [item.file.path for item in self.disk.declared if item.artifact is artifact]
+            here = [
+                item.file.path
+                for item in (*self.disk.declared, *self.disk.withheld)
+                if item.artifact is artifact
+            ]
             absent = (
                 p
                 for p, e in self.elsewhere.items()

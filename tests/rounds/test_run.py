@@ -1,0 +1,327 @@
+"""`run`, with small scripts for jobs."""
+
+import json
+import os
+import pty
+import signal
+import sys
+import textwrap
+import time
+
+import pytest
+
+from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint
+from tests.support import before, data_files, everything, named, refuse, requests, tensor, tree
+from uploader.sandbox import Reply, refusals
+
+pytestmark = pytest.mark.hub
+
+PRELUDE = """
+import os, pathlib, signal, subprocess, sys, time
+os.chdir(sys.argv[1])
+def write(path, content=b"1"):
+    path = pathlib.Path("out", path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+def until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.02)
+    os._exit(99)
+def is_said(text):
+    return os.path.exists("said") and text in open("said").read()
+"""
+QUICK = {"every": 0.1, "settle": 0, "retry_budget": 20}
+
+
+def job(machine, script):
+    return [sys.executable, "-c", PRELUDE + textwrap.dedent(script), str(machine.folder)]
+
+
+class Said(list):
+    """The job reads what uploader has said, so that no test has to guess how long a pass takes."""
+
+    def __init__(self, machine):
+        self.file = machine.folder / "said"
+
+    def append(self, line):
+        super().append(line)
+        with open(self.file, "a") as file:
+            print(line, file=file)
+
+
+def run(machine, script, expect=0, **options):
+    machine.said = Said(machine)
+    release = {"release": f"mkdir {machine.folder}/released"}
+    result = machine.run("run", job(machine, script), expect=expect, **QUICK | release | options)
+    assert (machine.folder / "released").exists() == result.released
+    return result
+
+
+def start(machine, script, *flags, **popen):
+    release = f"mkdir {machine.folder}/released"
+    return machine.start(
+        "run", "--release", release, "--release-on-failure", *flags, "--", *job(machine, script), **popen
+    )
+
+
+def test_outputs_are_saved_while_the_job_runs_and_the_machine_is_released_once(hub, pod, tmp_path):
+    machine = pod(artifacts=[{"name": "results", "files": "*.json"}])
+    script = """
+        write("early.json")
+        write("stray.csv")
+        until(lambda: is_said("1 file (1 B) would be lost"))
+        until(lambda: open("said").read().count("a pass sent 0 files") >= 2)
+        manifest = pathlib.Path("artifacts.yaml")
+        pathlib.Path("edited").write_text(manifest.read_text().replace("*.json", "*.{json,csv}"))
+        os.replace("edited", manifest)
+        until(lambda: is_said("nothing would be lost"))
+        write("early.json", b"final")
+    """
+    notifier = f"sh -c 'echo \"$0\" >> {tmp_path}/notified'"
+    result = run(machine, script, notify_cmd=notifier)
+    assert (result.command_exit, result.released, result.state, result.complete) == (
+        0,
+        True,
+        "complete",
+        True,
+    )
+    assert (
+        sum("stray.csv" in line for line in machine.said)
+        == (tmp_path / "notified").read_text().count("\n")
+        == 1
+    )
+    assert result.commits == len(requests(hub, "commit")) <= 5
+    assert pod().fetched() == {"early.json": b"final", "stray.csv": b"1"}
+
+
+def test_input_output_and_status_pass_through(hub, pod):
+    machine = pod()
+    script = (
+        "write('x'); sys.stdout.write(sys.stdin.read().upper()); sys.stderr.write('own error'); sys.exit(3)"
+    )
+    done = machine.cli("run", "--", *job(machine, script), stdin="no line end")
+    assert (done.returncode, done.stdout, "own error" in done.stderr) == (8, "NO LINE END", True)
+    done = machine.cli("run", "--json", "--", *job(machine, script), stdin="no line end")
+    assert json.loads(done.stdout.splitlines()[-1])["command_exit"] == 3
+
+
+def test_a_failed_command_fails_the_round_until_it_is_resumed(hub, pod):
+    keys = {"artifacts": [CHECKPOINTS, *everything(expect=["final.json"])]}
+    first = pod(checkpoint(1) | {"checkpoint-2/state.json": b"half", "scores.json": b"so far"}, **keys)
+    command = [sys.executable, "-c", "import os; exec(os.environ['SCRIPT'])"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCRIPT", "exit(3)")
+        result = first.run("run", command, expect=8, release=f"mkdir {first.folder}/released")
+        assert (result.command_exit, result.state, result.released) == (3, "failed", False)
+        assert any("exit status 3" in p.message for p in pod(**keys).verify(expect=7).problems)
+
+        second = pod(**keys)
+        patch.setenv(
+            "SCRIPT",
+            f"print(*sorted(os.listdir('{second.root}')), file=open('{second.folder}/seen', 'w')); exit(3)",
+        )
+        second.run("run", command, expect=8, resume=True)
+        assert (second.folder / "seen").read_text() == "checkpoint-1 scores.json\n"
+        second.write(checkpoint(2) | {"final.json": b"1", "scores.json": b"all"})
+        patch.setenv("SCRIPT", "")
+        assert second.run("run", command, resume=True).state == "complete"
+    assert pod(**keys).fetched() == checkpoint(2) | {"final.json": b"1", "scores.json": b"all"}
+
+
+def test_another_pods_success_does_not_lift_a_failed_command(hub, pod):
+    assert run(pod(), "write('a'); sys.exit(1)", expect=8, release_on_failure=True).released
+    result = run(pod(), "write('b')", partial=True, resume=True)
+    assert (result.state, result.complete, result.released) == ("failed", False, True)
+
+
+def test_resume_takes_a_glob_replaces_nothing_and_starts_fresh_without_records(hub, pod):
+    assert run(pod(), "write('a/x'); write('a/y'); write('b/x')", resume=True).resumed == []
+    machine = pod({"a/y": b"mine"}, artifacts=everything(mutable=True))
+    assert run(machine, "", resume_only="a/").resumed == ["a/x"]
+    assert tree(machine.root) == {"a/x": b"1", "a/y": b"mine"}
+
+
+NO_RELEASE = {
+    "an undeclared file": ("write('d/x'); write('stray')", 4),
+    "a missing file": ("os.mkdir('out')", 4),
+    "no root": ("", 4),
+    "no root after a failure": ("sys.exit(1)", 4),
+    "a failure that leaves a file": ("write('d/x'); write('stray'); sys.exit(1)", 4),
+    "a conflict": ("write('d/taken')", 6),
+    "a broken manifest": ("write('d/x'); open('artifacts.yaml', 'a').write('oops: [')", 3),
+    "a child that still writes": (
+        """
+        write("d/x")
+        log = open("out/d/log", "w")
+        subprocess.Popen(["sleep", "5"], stdout=log, start_new_session=True)
+        """,
+        4,
+    ),
+}
+
+
+@pytest.mark.parametrize(("script", "code"), NO_RELEASE.values(), ids=NO_RELEASE)
+def test_no_release_after(hub, pod, script, code):
+    hub.put("lab/data", {"r/d/taken": b"theirs"})
+    machine = pod(artifacts=[{"name": "d", "files": "d/"}])
+    assert not run(machine, script, expect=code, every=600, grace=0.5, release_on_failure=True).released
+    assert ("r/d/x" in data_files(hub)) == ("d/x" in script)
+
+
+@pytest.mark.parametrize("fault", ["hub", "resolved", "bug"])
+def test_no_failure_of_ours_disturbs_the_command_or_releases_the_machine(hub, pod, monkeypatch, fault):
+    machine = pod()
+    if fault == "hub":
+        refuse(hub, "commit", Reply.gateway(503), None)
+    elif fault == "resolved":
+        monkeypatch.setattr("uploader.disk.atomic.os.fsync", lambda descriptor: os.close(-1))
+    else:
+        monkeypatch.setattr("uploader.upload.run.diff", None)
+    script = "write('x'); until(lambda: is_said('failed with exit') or is_said('a bug')); write('finished')"
+    if fault == "bug":
+        with pytest.raises(TypeError):
+            run(machine, script)
+    else:
+        assert run(machine, script, expect=5 if fault == "hub" else 4, retry_budget=0).command_exit == 0
+    assert ((machine.root / "finished").exists(), (machine.folder / "released").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"release": "no-such-program"}, 2),
+        ({"sandbox": "."}, 2),
+        ({"every": 0}, 2),
+        ({"require": "typo"}, 2),
+        ({}, 6),
+    ],
+)
+def test_the_command_does_not_start_unless_all_is_in_order(hub, pod, options, code):
+    hub.tokens, machine = {}, pod()
+    result = run(machine, "write('x')", expect=code, **options)
+    assert (result.command_exit, result.released, machine.root.exists()) == (None, False, False)
+
+
+def test_a_resume_that_fails_keeps_the_command_from_starting(hub, pod):
+    pod({"w.bin": tensor(1)}).apply()
+    refuse(hub, "resolve", Reply(200, bytes(len(tensor(1)))), None, lambda request: request.at_cdn)
+    assert run(pod(), "write('x')", expect=7, resume=True).command_exit is None
+
+
+def test_a_release_that_fails_is_told(hub, pod):
+    result = run(pod(), "write('x')", release="false")
+    assert (result.released, [warning.kind for warning in result.warnings]) == (False, ["release"])
+
+
+def test_a_child_is_waited_for_and_an_idle_one_is_ended_before_the_release(hub, pod):
+    late = "subprocess.Popen(['sh', '-c', 'sleep 0.5; echo late > out/late'], start_new_session=True)"
+    assert run(pod(), f"write('x'); {late}", every=600).matched == 2
+    idle = "subprocess.Popen(['sh', '-c', 'trap \"echo last > out/last; exit\" TERM; sleep 60 & wait'])"
+    assert run(pod(), f"write('x'); time.sleep(0.1); {idle}", every=600, grace=1).released
+    assert data_files(hub) == ["r/last", "r/late", "r/x"]
+
+
+def test_a_rate_limit_stretches_the_interval(hub, pod):
+    refuse(hub, "commit", refusals.commit_rate())
+    machine = pod()
+    result = run(machine, "write('x'); until(lambda: is_said('slower pace')); time.sleep(0.5)")
+    assert (len(requests(hub, "commit")), result.released) == (2, True)
+    assert any("the next pass is in 60 min" in line for line in machine.said)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_reaches_the_job_and_what_it_then_saves_is_uploaded(hub, pod, number):
+    machine = pod(artifacts=[CHECKPOINTS])
+    script = f"""
+        def save(number, frame):
+            write("checkpoint-7/w.bin", bytes(9))
+            write("checkpoint-7/state.json", b"%d" % number)
+            sys.exit(0)
+        signal.signal({number:d}, save)
+        print("ready", flush=True)
+        until(lambda: False)
+    """
+    process = start(machine, script, "--json", "--grace", 60)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(number)
+    result = json.loads(process.communicate(timeout=100)[0])
+    assert (process.returncode, result["command_exit"], result["state"]) == (128 + number, 0, "open")
+    assert hub.read("lab/data", "r/checkpoint-7/state.json") == b"%d" % number
+    assert not (machine.folder / "released").exists()
+
+
+def test_a_checkpoint_that_the_signal_tore_is_not_sent(hub, pod):
+    machine = pod(checkpoint(1) | checkpoint(2), artifacts=[CHECKPOINTS])
+    process = start(
+        machine, "file = open('out/checkpoint-2/w.bin', 'ab'); print(flush=True); until(lambda: False)"
+    )
+    process.stdout.readline()
+    process.terminate()
+    process.communicate(timeout=100)
+    assert (process.returncode, data_files(hub)) == (143, sorted(f"r/{path}" for path in checkpoint(1)))
+
+
+def test_a_checkpoint_that_a_crash_tore_is_kept_out_of_the_round(hub, pod):
+    keys = {"artifacts": [CHECKPOINTS]}
+    machine = pod(checkpoint(1) | checkpoint(2) | {"checkpoint-2/w.bin": b"PK\x03\x04 cut short"}, **keys)
+    result = run(machine, "sys.exit(1)", expect=4, every=600, release_on_failure=True)
+    assert (named(result, "torn"), result.released) == (sorted(checkpoint(2)), False)
+    assert sum("/_conflicts/" in path for path in data_files(hub)) == 2
+    assert pod(**keys).fetched() == checkpoint(1)
+
+
+def test_a_job_that_ignores_the_signal_is_killed_when_the_grace_is_over(hub, pod):
+    machine = pod()
+    script = """
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        subprocess.Popen(["sleep", "600"], start_new_session=True)
+        print(flush=True)
+        time.sleep(600)
+    """
+    process = start(machine, script, "--json", "--grace", 1.5)
+    process.stdout.readline()
+    process.terminate()
+    # The pipes close only once the job and its child are gone too.
+    assert (json.loads(process.communicate(timeout=100)[0])["command_exit"], process.returncode) == (137, 143)
+
+
+def test_a_signal_during_the_last_pass_releases_nothing(hub, pod):
+    machine = pod()
+    before(hub, "commit", lambda: (process.terminate(), time.sleep(0.3)))
+    process = start(machine, "write('x')")
+    process.communicate(timeout=100)
+    assert (process.returncode, data_files(hub), (machine.folder / "released").exists()) == (
+        143,
+        ["r/x"],
+        False,
+    )
+
+
+def test_on_a_terminal_the_job_reads_it_and_gets_ctrl_c_once(hub, pod):
+    machine, (controller, terminal) = pod(), pty.openpty()
+    script = """
+        signals = []
+        signal.signal(signal.SIGINT, lambda number, frame: signals.append(number))
+        write("typed", input().encode() + b" %d" % sys.stdout.isatty())
+        until(lambda: signals)
+        time.sleep(0.7)
+        write("signals", b"%d" % len(signals))
+    """
+
+    def take_the_terminal():
+        os.close(os.open(os.ttyname(0), os.O_RDWR))
+
+    streams = dict.fromkeys(("stdin", "stdout"), terminal)
+    process = start(machine, script, **streams, start_new_session=True, preexec_fn=take_the_terminal)
+    os.write(controller, b"hello\n")
+    deadline = time.monotonic() + 60
+    while not (machine.root / "typed").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    os.write(controller, b"\x03")
+    process.communicate(timeout=100)
+    assert (process.returncode, pod().fetched()) == (130, {"typed": b"hello 1", "signals": b"1"})
+    assert not (machine.folder / "released").exists()
+    os.close(controller)
+    os.close(terminal)

@@ -1,0 +1,183 @@
+"""One pass, from its start to its result: what `apply` does once, and `run` again and again."""
+
+import math
+import socket
+import threading
+import time
+from concurrent.futures import wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
+from uploader.disk.cache import state_folder
+from uploader.disk.lock import RoundLock
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.suggestion import suggested_rule
+from uploader.disk.watchdog import Watchdog
+from uploader.errors import UploaderError, usage_error
+from uploader.formats.blobs import Repo
+from uploader.formats.record import Reroute
+from uploader.formats.resolved import FileRow, NewerResolved, Resolved
+from uploader.idle.alerts import DEADLINE_SECONDS, notify
+from uploader.manifest.model import Manifest
+from uploader.manifest.scope import Scope
+from uploader.manifest.variables import RootOverride
+from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Say
+from uploader.remote.session import HubOptions, Session
+from uploader.text import counted
+from uploader.threads import spawn
+from uploader.upload.run import ApplyOptions, run_pass
+from uploader.verdict.fates import Fates, State
+from uploader.verdict.rows import PassLog, resolved_after
+from uploader.verdict.tree import recorded_files
+
+_OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
+_POLL_SECONDS = 0.05
+# Before a deadline, this much is kept for ending the transfers and writing the resolved manifest.
+_WIND_UP_SECONDS = 0.6
+_WIND_UP_SECONDS_PER_FILE = 20e-6
+
+
+@dataclass(kw_only=True)
+class ApplyResult(Verdict):
+    """`files` are the rows of the resolved manifest, by path. The other fields tell what this run did.
+
+    `left_files` and `left_bytes` count what would be lost with this disk.
+    """
+
+    resolved: Path | None = None
+    complete: bool = False
+    files: dict[str, FileRow] = field(default_factory=dict, repr=False)
+    sent_files: int = 0
+    sent_bytes: int = 0
+    commits: int = 0
+    created: list[Repo] = field(default_factory=list)
+    reroutes: list[Reroute] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list, repr=False)
+    removed: list[str] = field(default_factory=list, repr=False)
+    slots_freed: int = 0
+    left_files: int = 0
+    left_bytes: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {
+            "resolved": self.resolved and str(self.resolved),
+            "complete": self.complete,
+            "sent_files": self.sent_files,
+            "sent_bytes": self.sent_bytes,
+            "commits": self.commits,
+            "created": [repo._asdict() for repo in self.created],
+            "reroutes": [reroute.to_json() for reroute in self.reroutes],
+            "deleted": self.deleted,
+            "removed": self.removed,
+            "slots_freed": self.slots_freed,
+            "left_files": self.left_files,
+            "left_bytes": self.left_bytes,
+        }
+
+
+def require_seconds(flag: str, seconds: float, *, above_zero: bool = False) -> None:
+    if not 0 <= seconds < math.inf or (above_zero and not seconds):
+        raise usage_error(f"{flag} takes seconds {'above 0' if above_zero else 'from 0 up'}.")
+
+
+def outputs_of(
+    manifest: Manifest, root: RootOverride, scope: Scope, resolved: StrPath | None, options: HubOptions
+) -> tuple[Outputs, ResolvedFile]:
+    file = resolved_file_of(manifest, resolved, options, options.endpoint)
+    outputs = Outputs(
+        manifest, root_of(manifest, root), scope, file.path, options.sandbox_folder, options.stall_timeout
+    )
+    take_literally(outputs, lambda: recorded_files(outputs.rules, None, file.load()))
+    return outputs, file
+
+
+def make_pass(
+    result: ApplyResult,
+    session: Session,
+    outputs: Outputs,
+    resolved_file: ResolvedFile,
+    options: ApplyOptions,
+    stop: threading.Event | None = None,
+) -> None:
+    """Run one pass, and put its outcome into `result` and the resolved manifest, however it ends.
+
+    A pass that is cut off, by its deadline, by `stop` or by a signal, takes the session's connection with it.
+    """
+    resolved_file.load()
+    if isinstance(resolved_file.damage, NewerResolved):
+        raise UploaderError.of(resolved_file.damage_problem())
+    fates, log = Fates(is_mid_run=outputs.scope.settled), PassLog()
+    watchdog = Watchdog(session.options.stall_timeout)
+    # On a thread of its own, it can be left behind wherever it happens to wait.
+    running = spawn(run_pass, session, outputs, resolved_file, options, watchdog, fates, log)
+    has_ended = False
+    try:
+        with collecting(result):
+            while not (has_ended := bool(wait([running], _POLL_SECONDS).done)):
+                if (stop and stop.is_set()) or _is_out_of_time(options.ends_at, fates):
+                    raise UploaderError.of(Problem("deadline", _OUT_OF_TIME, ExitCode.HUB_FAILING))
+            running.result()
+    finally:
+        fates.freeze()
+        watchdog.abandon()
+        if not has_ended:
+            session.hub.connection.close()
+        result.add(*fates.problems(was_cut_short=bool(result.problems)))
+        session.progress.stage("writing the resolved manifest")
+        with RoundLock(state_folder(outputs.roots), str(resolved_file.path), 0, session.progress.say).held():
+            _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
+
+
+def _is_out_of_time(ends_at: float | None, fates: Fates) -> bool:
+    wind_up = _WIND_UP_SECONDS + _WIND_UP_SECONDS_PER_FILE * fates.disk.file_count
+    return ends_at is not None and time.monotonic() + wind_up >= ends_at
+
+
+def _write_down(
+    result: ApplyResult,
+    outputs: Outputs,
+    resolved_file: ResolvedFile,
+    fates: Fates,
+    log: PassLog,
+    endpoint: str,
+) -> None:
+    def change(previous: Resolved | None) -> Resolved:
+        resolved = resolved_after(
+            previous, outputs.rules, outputs.scope, fates, log, endpoint, has_passed=not result.problems
+        )
+        result.files, result.complete, result.reroutes = resolved.files, resolved.complete, resolved.reroutes
+        return resolved
+
+    result.add(*resolved_file.update(change))
+    result.resolved, result.complete = resolved_file.path, result.complete and not result.problems
+    result.state = log.standing.state.value if log.standing else None
+    result.removed, result.slots_freed = sorted(log.removed), log.slots_freed
+    result.disk, result.matched = fates.counts()
+    result.sent_files, result.sent_bytes = len(fates.sent), sum(list(fates.sent.values()))
+    result.commits, result.created = len(log.commits), log.created
+    result.deleted = [item.path for item in fates.files_in(State.DELETED)]
+    left = fates.left()
+    result.left_files, result.left_bytes = len(left), sum(file.size for file in left)
+    result.suggested_rule = suggested_rule(outputs.rules.manifest, fates.disk)
+
+
+def notify_failure(
+    result: ApplyResult, command: str, notify_cmd: str | None, say: Say, ends_at: float | None = None
+) -> None:
+    rehearsal = "rehearsal of " if result.rehearsal else ""
+    advice = (
+        "Its outputs are safe." if result.exit_code is ExitCode.COMMAND_FAILED else "Do not delete the pod."
+    )
+    message = (
+        f"{rehearsal}uploader {command} failed on {socket.gethostname()} for "
+        f"{result.round or result.manifest}: "
+        f"exit {result.exit_code:d}, {counted(len(result.problems), 'problem')}. {advice} "
+        f"{next(p for p in result.problems if p.exit_code is result.exit_code)}"
+    )
+    seconds = DEADLINE_SECONDS if ends_at is None else ends_at - time.monotonic() - _WIND_UP_SECONDS / 3
+    notify(message, notify_cmd, say=say, deadline=min(max(seconds, 0.1), DEADLINE_SECONDS))

@@ -1,0 +1,367 @@
+"""Keeps a job's outputs safe from its start to its end: the passes of `run`, and when each is made.
+
+The main thread only polls the job and the signals. Each pass runs on a thread of its own, so that nothing
+which a pass waits for can keep a signal from the job.
+"""
+
+import math
+import signal
+import socket
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from uploader.commands.common import collecting
+from uploader.commands.passes import ApplyResult, make_pass, outputs_of
+from uploader.disk.cache import state_folder
+from uploader.disk.open_files import OpenFiles
+from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.errors import UploaderError
+from uploader.idle.alerts import notify
+from uploader.job.process import JobProcess
+from uploader.manifest.load import ManifestSource, load_manifest
+from uploader.manifest.model import Manifest
+from uploader.manifest.params import Params
+from uploader.manifest.scope import Scope
+from uploader.manifest.variables import RootOverride
+from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Progress, Say
+from uploader.remote.session import HubOptions, Session, open_session
+from uploader.text import counted, human_duration, human_size, one_line, redact
+from uploader.threads import spawn
+from uploader.upload.outcome import Job
+from uploader.upload.run import ApplyOptions
+from uploader.upload.settling import Death
+
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_POLL_SECONDS = 0.02
+_CHILDREN_POLL_SECONDS = 0.2
+# In mid-run, a Hub that is failing is better left to the next pass.
+_MID_RUN_BUDGET_SECONDS = 30.0
+_LONGEST_INTERVAL_SECONDS = 3600.0
+# With notice, there is no time to let files lie, and a job that dies of the signal does so within this.
+_SETTLE_UNDER_NOTICE_SECONDS = 1.0
+_DYING_SECONDS = 0.5
+_PASSES_UNDER_NOTICE = 5
+_KILL_SECONDS = 0.3
+_WARNINGS_TO_SAY = 5
+
+
+class Passes:
+    """Makes passes over one session, each with the manifest read anew. They never overlap."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        source: ManifestSource,
+        params: Params | None,
+        root: RootOverride,
+        resolved: StrPath | None,
+        options: HubOptions,
+        progress: Progress,
+        result: ApplyResult,
+    ) -> None:
+        self.manifest, self.manifest_problems = manifest, list[Problem]()
+        self._source, self._params, self._root, self._resolved = (
+            manifest.path or source,
+            params,
+            root,
+            resolved,
+        )
+        self._options, self._progress, self._result = options, progress, result
+        self._stack = ExitStack()
+        self._session: Session | None = None
+        self._resolved_file: ResolvedFile | None = None
+
+    def outputs(self, scope: Scope) -> tuple[Outputs, ResolvedFile]:
+        outputs, file = outputs_of(self.manifest, self._root, scope, self._resolved, self._options)
+        # The same object reads its file again only if that has changed.
+        if not self._resolved_file or self._resolved_file.identity != file.identity:
+            self._resolved_file = file
+        return outputs, self._resolved_file
+
+    def session(self, outputs: Outputs) -> Session:
+        if not self._session or self._session.hub.connection.is_closed:
+            self.close()
+            folder = state_folder(outputs.roots)
+            self._session = self._stack.enter_context(
+                open_session(self._options, self._progress, self._result, self.manifest, folder)
+            )
+        return self._session
+
+    def read_manifest(self) -> None:
+        """If an edit has broken it, the last version that could be read goes on serving."""
+        try:
+            self.manifest, self.manifest_problems = load_manifest(self._source, self._params), []
+        except UploaderError as error:
+            self.manifest_problems = error.problems
+
+    def make(
+        self, scope: Callable[[Manifest], Scope], terms: ApplyOptions, stop: threading.Event
+    ) -> ApplyResult:
+        result = ApplyResult(
+            manifest=self._result.manifest, round=self.manifest.round, rehearsal=self._result.rehearsal
+        )
+        with collecting(result):
+            outputs, resolved_file = self.outputs(scope(self.manifest))
+            result.scope, session = outputs.scope.name, self.session(outputs)
+            is_brief = outputs.scope.settled and terms.ends_at is None
+            budget, connection = self._options.retry_budget, session.hub.connection
+            connection.retry_budget = min(budget, _MID_RUN_BUDGET_SECONDS) if is_brief else budget
+            connection.rate_limited = None
+            make_pass(result, session, outputs, resolved_file, terms, stop)
+        return result
+
+    def asked_to_wait(self) -> float | None:
+        """For how long, if the Hub met the last pass with a rate limit."""
+        refusal = self._session.hub.connection.rate_limited if self._session else None
+        return (refusal.wait or 0.0) if refusal else None
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Times are in seconds. `scope` is that of the last pass, after a command that succeeded."""
+
+    every: float
+    settle: float
+    grace: float
+    scope: Callable[[Manifest], Scope]
+    job: Job
+    notify_cmd: str | None
+    ends_idle_children: bool
+
+
+class Supervisor:
+    """`status` is the command's, as a shell gives it. `signal` is the first that has come, if any."""
+
+    def __init__(
+        self, passes: Passes, schedule: Schedule, say: Say, on_pass: Callable[[ApplyResult], None]
+    ) -> None:
+        self.signal: int | None = None
+        self.status: int | None = None
+        self.findings: list[Problem] = []
+        self._passes, self._schedule, self._say, self._on_pass = passes, schedule, say, on_pass
+        self._signals: deque[int] = deque()
+        self._ends_at, self._interval = math.inf, schedule.every
+        self._death, self._ended_at = Death(), math.inf
+        self._announced: set[tuple[str, str | None]] = set()
+        self._stop = threading.Event()
+
+    @contextmanager
+    def holding(self, argv: Sequence[str]) -> Iterator[None]:
+        """Start the command. Within the block, signals are passed on to it and raise nothing."""
+        with ExitStack() as stack:
+            for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+                # Whoever ignores a signal for us, as nohup does, means the job to outlive it.
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    previous = signal.signal(number, lambda number, frame: self._signals.append(number))
+                    stack.callback(signal.signal, number, previous)
+            self._job = stack.enter_context(closing(JobProcess(argv)))
+            try:
+                yield
+            finally:
+                # Whatever has gone wrong with us, the command runs to its end.
+                self._wait(lambda: self.status is not None or self.is_out_of_time())
+                if self.is_out_of_time():
+                    self._job.signal(signal.SIGKILL)
+                    self._wait(lambda: self.status is not None, _KILL_SECONDS)
+
+    def while_it_runs(self) -> None:
+        due = time.monotonic() + self._interval
+        while not self._wait(lambda: self.status is not None or bool(self.signal), due - time.monotonic()):
+            began = time.monotonic()
+            self._mid_run_pass(ApplyOptions(settle=self._schedule.settle), lambda: bool(self.signal))
+            asked = self._passes.asked_to_wait()
+            if asked is None:
+                self._interval = max(self._interval / 2, self._schedule.every)
+            else:
+                self._interval = max(
+                    min(2 * self._interval, _LONGEST_INTERVAL_SECONDS), self._interval, asked
+                )
+                self._say(
+                    "the Hub has asked for a slower pace; the next pass is in "
+                    f"{human_duration(self._interval)}"
+                )
+                began = time.monotonic()
+            due = began + self._interval
+
+    def after_its_end(self) -> ApplyResult | None:
+        """The last pass; None if a signal came first. Only this can make the run pass."""
+        self._wait(
+            lambda: bool(self.signal) or not self._job.members(), self._schedule.grace, _CHILDREN_POLL_SECONDS
+        )
+        if self.signal:
+            return None
+        last = self._pass(self._last_pass, lambda: bool(self.signal))
+        return None if self.signal else last
+
+    def under_notice(self) -> None:
+        """Within the grace: save what settles while the job lives, and the rest once it has ended."""
+
+        def has_ended() -> bool:
+            return self.status is not None and not self._job.members()
+
+        pause, settle = _DYING_SECONDS, min(self._schedule.settle, _SETTLE_UNDER_NOTICE_SECONDS)
+        while not self._wait(lambda: has_ended() or self.is_out_of_time(), pause, _CHILDREN_POLL_SECONDS):
+            # What the job has saved last must not wait behind this pass.
+            self._mid_run_pass(ApplyOptions(settle=settle, ends_at=self._ends_at), has_ended)
+            pause = self._schedule.grace / _PASSES_UNDER_NOTICE
+        if not self.is_out_of_time():
+            self._mid_run_pass(ApplyOptions(ends_at=self._ends_at, death=self._death), lambda: False)
+
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() + _KILL_SECONDS >= self._ends_at
+
+    @property
+    def ends_at(self) -> float | None:
+        return self._ends_at if self.signal else None
+
+    def poll(self) -> None:
+        while self._signals:
+            number = self._signals.popleft()
+            if not self.signal:
+                self.signal, self._ends_at = number, time.monotonic() + self._schedule.grace
+                self._say(
+                    f"{signal.Signals(number).name}: saving what can be saved in "
+                    f"{human_duration(self._schedule.grace)}"
+                )
+            if self._job.status() is None:
+                self._death = Death(open_files=OpenFiles.look())
+            self._job.forward(number)
+        if self.status is None and (status := self._job.status()) is not None:
+            self.status = 128 - status if status < 0 else status
+            self._ended_at = time.monotonic()
+            if not status:
+                self._death = Death()
+            elif self.status > 128 and not self._death.open_files:
+                self._death = Death(killed_at_ns=time.time_ns())
+
+    def _wait(
+        self, is_done: Callable[[], bool], seconds: float = math.inf, pause: float = _POLL_SECONDS
+    ) -> bool:
+        """False if the time ran out first."""
+        until = time.monotonic() + seconds
+        while True:
+            self.poll()
+            if is_done():
+                return True
+            if (left := until - time.monotonic()) <= 0:
+                return False
+            time.sleep(min(pause, left))
+
+    def _pass(self, make: Callable[[], ApplyResult], should_stop: Callable[[], bool]) -> ApplyResult | None:
+        """None if the grace ended first."""
+        self._stop = threading.Event()
+        running = spawn(make)
+        self._wait(lambda: running.done() or should_stop() or self.is_out_of_time(), pause=2 * _POLL_SECONDS)
+        self._stop.set()
+        if not self._wait(
+            running.done, math.inf if not self.signal else max(self._ends_at - time.monotonic(), 0)
+        ):
+            return None
+        self._on_pass(result := running.result())
+        return result
+
+    def _mid_run_pass(self, terms: ApplyOptions, should_stop: Callable[[], bool]) -> None:
+        def make() -> ApplyResult:
+            self._passes.read_manifest()
+            result = self._passes.make(lambda manifest: Scope(partial=True, settled=True), terms, self._stop)
+            self._announce([*self._passes.manifest_problems, *result.problems, *result.warnings])
+            self._say(_at_stake(result))
+            return result
+
+        try:
+            self._pass(make, should_stop)
+        except Exception:  # noqa: BLE001 - shown in full; the command comes first
+            self._passes.close()
+            self._say(f"{redact(traceback.format_exc())}This is a bug in uploader. The command goes on.")
+
+    def _announce(self, problems: list[Problem]) -> None:
+        """Each once for as long as it lasts, and each undeclared file once for good."""
+        keys = {(p.kind, p.path or p.message): p for p in problems if p.kind not in ("root", "deadline")}
+        new = [problem for key, problem in keys.items() if key not in self._announced]
+        self._announced = {*keys, *((kind, path) for kind, path in self._announced if kind == "undeclared")}
+        for problem in new[:_WARNINGS_TO_SAY]:
+            self._say(f"warning[{problem.kind}]: {problem}")
+        if len(new) > _WARNINGS_TO_SAY:
+            self._say(f"... and {len(new) - _WARNINGS_TO_SAY:,} more; `uploader apply --settled` lists them")
+        if (undeclared := [p.path for p in new if p.kind == "undeclared"]) and not self.signal:
+            message = (
+                f"{socket.gethostname()}: the job of {self._passes.manifest.round} has written "
+                f"{counted(len(undeclared), 'undeclared file')}, such as {one_line(undeclared[0] or '')}. "
+                "Declare it in the manifest now, or the run will fail at its end."
+            )
+            notify(message, self._schedule.notify_cmd, say=self._say, cancel=self._stop)
+
+    def _last_pass(self) -> ApplyResult:
+        self._passes.read_manifest()
+        failures = [*self._passes.manifest_problems, *self._children()]
+        self.findings += failures
+        causes = [f"its command's exit status {self.status}"] if self.status else []
+        causes += sorted({problem.kind for problem in failures if not problem.is_warning})
+        job = self._schedule.job._replace(failure=" and ".join(causes))
+        if not causes:
+            return self._passes.make(self._schedule.scope, ApplyOptions(keep_going=True, job=job), self._stop)
+        # What is missing is not judged, and nothing is confirmed: a resumed job may write it anew.
+        terms = ApplyOptions(keep_going=True, job=job, death=self._death)
+        return self._passes.make(lambda manifest: Scope(partial=True), terms, self._stop)
+
+    def _children(self) -> list[Problem]:
+        """The problem of processes that have outlived the command by the whole grace."""
+        if not (members := self._job.members()):
+            return []
+        names = ", ".join(f"{one_line(member.name)} ({member.pid})" for member in members[:_WARNINGS_TO_SAY])
+        try:
+            outputs, _ = self._passes.outputs(Scope(partial=True))
+            written = outputs.being_written(time.monotonic() - self._ended_at)
+        except UploaderError as error:
+            return error.problems
+        if written:
+            message = (
+                f"is still being written, and processes of the command are still running: {names}. "
+                "End them, or wait for them; then run `uploader apply`."
+            )
+            return [Problem("still-running", message, ExitCode.DISK, min(written))]
+        if self._schedule.ends_idle_children:
+            # The release would end them anyway. This way, what they write on their way out is uploaded.
+            self._job.signal(signal.SIGTERM)
+            until = time.monotonic() + self._schedule.grace
+            while (
+                self._job.members()
+                and time.monotonic() < until
+                and not self._stop.wait(_CHILDREN_POLL_SECONDS)
+            ):
+                continue
+            self._job.signal(signal.SIGKILL)
+        fate = "were ended" if self._schedule.ends_idle_children else "are still running"
+        return [
+            Problem(
+                "still-running", f"processes of the command write nothing, and {fate}: {names}.", ExitCode.OK
+            )
+        ]
+
+
+def _at_stake(result: ApplyResult) -> str:
+    """The line that each pass in mid-run ends on."""
+    if any(problem.kind == "root" for problem in result.problems):
+        return f"nothing is saved yet: {result.problems[0]}"
+    sent = f"sent {counted(result.sent_files, 'file')} ({human_size(result.sent_bytes)})"
+    if result.problems:
+        sent += f" and failed with exit {result.exit_code:d}"
+    if result.problems and not result.disk:
+        return f"a pass {sent}; it cannot tell what would be lost if the pod died now"
+    lost = (
+        f"{counted(result.left_files, 'file')} ({human_size(result.left_bytes)})"
+        if result.left_files
+        else "nothing"
+    )
+    return f"a pass {sent}; if the pod died now, {lost} would be lost"

@@ -1,0 +1,153 @@
+"""Tells which files a job has finished writing, for the passes that run beside it or after its death."""
+
+import os
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from uploader.disk.classify import ClassifiedTree, LocalFile
+from uploader.disk.digest import FileChanged, read_range
+from uploader.disk.hasher import Hasher
+from uploader.disk.open_files import OpenFiles
+from uploader.disk.outputs import Outputs
+from uploader.disk.torn import is_cut_short
+from uploader.disk.walk import DiskFile, changed_at_ns, stamp_of
+from uploader.disk.watchdog import Watchdog
+from uploader.filetypes import SAMPLE_BYTES, is_binary, wide_encoding
+from uploader.formats.ledger import Ledger
+from uploader.lists import grouped
+from uploader.manifest.model import Artifact
+from uploader.paths import folder_of, from_os, to_os, with_ancestors
+from uploader.problems import ExitCode, Problem
+from uploader.verdict.fates import Fates, State
+from uploader.verdict.units import broken_units, units_of
+
+_SECOND_NS = 10**9
+# A writer that is killed has touched its file within this time.
+_LAST_MOMENTS_NS = _SECOND_NS
+_BLOCK_BYTES = 2**20
+
+
+class Death(NamedTuple):
+    """What is known of a job that did not end well: the files it had open, or else when it was killed."""
+
+    open_files: OpenFiles | None = None
+    killed_at_ns: int | None = None
+
+
+def unsettled(
+    outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, settle: float, death: Death | None
+) -> set[str]:
+    """The declared files that a pass in mid-run passes over. After a `death`, it leaves only torn ones."""
+    manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
+    others = [*(file for file, _ in disk.discarded), *disk.undeclared]
+    files = [*(item.file for item in disk.declared if not item.artifact.live), *others]
+    since = time.time_ns() - int(settle * _SECOND_NS)
+    busy = hasher.open_among(files) | {f.path for f in files if settle and changed_at_ns(f.stamp) > since}
+    busy |= torn(outputs, disk, hasher, death or Death())
+    # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
+    busy_folders = {folder_of(path) for path in busy}
+    above_others = with_ancestors({folder_of(path) for path in busy if path not in artifacts})
+    broken = broken_units(manifest, artifacts)
+    checkpoints = units_of(manifest, artifacts, with_each=False) if death else broken
+    for unit, paths in units_of(manifest, artifacts).items():
+        is_busy = unit in busy_folders or unit in above_others or not busy.isdisjoint(paths)
+        # The job will not finish a cell now, so what it has is worth saving. Half a checkpoint is not.
+        if is_busy or (unit in broken and unit in checkpoints):
+            busy.update(paths)
+    return busy.intersection(artifacts)
+
+
+def torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death) -> set[str]:
+    """The files of each unit that has one which is cut short, or was being written when the job died."""
+    units, files = (
+        units_of(outputs.rules.manifest, _artifacts(disk)),
+        {i.file.path: i.file for i in disk.declared},
+    )
+    members = [files[path] for paths in units.values() for path in paths]
+
+    checkpoints = units_of(outputs.rules.manifest, _artifacts(disk), with_each=False).values()
+    saved = {path for paths in checkpoints for path in paths} if death.killed_at_ns else set()
+
+    def is_torn(file: DiskFile) -> bool:
+        hasher.watchdog.step()
+        if file.path in saved and changed_at_ns(file.stamp) > (death.killed_at_ns or 0) - _LAST_MOMENTS_NS:
+            return True
+        local = outputs.local_path(file.path)
+        return bool(death.open_files and death.open_files.has(local, file.inode)) or is_cut_short(local)
+
+    bad = hasher.watchdog.run("checkpoints were looked at", lambda: {f.path for f in members if is_torn(f)})
+    return {path for paths in units.values() if not bad.isdisjoint(paths) for path in paths}
+
+
+def withholding(disk: ClassifiedTree, paths: set[str]) -> ClassifiedTree:
+    parted = grouped(disk.declared, lambda item: item.file.path in paths)
+    return replace(disk, declared=parted.get(False, []), withheld=parted.get(True, []))
+
+
+def torn_problems(disk: ClassifiedTree) -> list[Problem]:
+    message = (
+        "lies in a folder that the command was still writing when it failed, so it is kept out of the round. "
+        "Delete the folder; or, if it is whole after all, run `uploader apply`."
+    )
+    return [Problem("torn", message, ExitCode.DISK, item.path) for item in disk.withheld]
+
+
+def take_snapshots(hasher: Hasher, ledger: Ledger, scratch: Path, fates: Fates) -> None:
+    """Let a copy stand in for each `live` file that has changed, since it will not hold still."""
+    live = [item for item in fates.files_in(State.DECLARED) if item.artifact.live]
+    for number, item in enumerate(live):
+        recorded, digest = ledger.current.get(item.path), hasher.digests.get(item.path)
+        if recorded and digest and recorded.sha256 == digest.sha256:
+            continue
+        local, copy = hasher.local_path(item.path), scratch / f"live-{number}"
+        keeps_tail = recorded is not None and recorded.size == item.file.size
+        try:
+            status = hasher.watchdog.run(
+                "a live file was copied", partial(_copy, local, copy, hasher.watchdog, keeps_tail)
+            )
+        except (FileNotFoundError, FileChanged):
+            fates.pass_over(item.path)
+        except OSError as error:
+            message = f"cannot be copied to {scratch} ({error.strerror}), so it waits for the last pass."
+            fates.report([Problem("local-write", message, ExitCode.OK, item.path)])
+            fates.pass_over(item.path)
+        else:
+            if not status.st_size:
+                fates.pass_over(item.path)
+                continue
+            file = item.file._replace(size=status.st_size, stamp=stamp_of(status), inode=status.st_ino)
+            hasher.snapshots[item.path] = from_os(str(copy))
+            hasher.digests.pop(item.path, None)
+            fates.stand_in(item._replace(file=file))
+
+
+def _copy(local: str, copy: Path, watchdog: Watchdog, keeps_tail: bool) -> os.stat_result:
+    """Text is cut after its last line end, unless it has the length of its recorded version."""
+    size, sample = os.path.getsize(to_os(local)), read_range(local, 0, SAMPLE_BYTES)
+    keeps_tail = keeps_tail or is_binary(sample) or wide_encoding(sample) is not None
+    copy.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with open(copy, "wb") as file:
+        end = 0
+        while block := read_range(local, file.tell(), min(_BLOCK_BYTES, size - file.tell())):
+            watchdog.step()
+            if kept := len(block) if keeps_tail else block.rfind(b"\n") + 1:
+                end = file.tell() + kept
+            file.write(block)
+        file.truncate(end)
+    return copy.stat()
+
+
+def bind_units(outputs: Outputs, hasher: Hasher, items: list[LocalFile], fates: Fates) -> None:
+    """After hashing: a unit in which a file has changed since the walk may be a mix of two saves."""
+    for paths in units_of(outputs.rules.manifest, _artifacts(fates.disk)).values():
+        fates.bind(paths)
+    for item in items:
+        if (digest := hasher.digests.get(item.file.path)) and digest.stamp != item.file.stamp:
+            fates.pass_over(item.path)
+
+
+def _artifacts(disk: ClassifiedTree) -> dict[str, Artifact]:
+    return {item.file.path: item.artifact for item in disk.declared}

@@ -1,0 +1,105 @@
+"""The order in which a pass sends its files. Each wave is hashed, committed and verified before the next."""
+
+import time
+from collections import deque
+
+from uploader import limits
+from uploader.disk.classify import LocalFile
+from uploader.disk.hasher import Hasher
+from uploader.filetypes import has_binary_name
+from uploader.formats.ledger import Ledger
+from uploader.lists import grouped
+from uploader.manifest.model import Manifest
+from uploader.paths import folder_of
+from uploader.verdict.units import units_of
+
+_SLOW_TO_HASH_BYTES = 10_000_000_000
+_FIRST_WAVE_BYTES = 16_000_000
+# A wave is sized to take this share of the time that is left, at the pace so far.
+_SHARE_OF_TIME_LEFT = 0.3
+
+
+def by_hashing_time(items: list[LocalFile], hasher: Hasher) -> list[list[LocalFile]]:
+    """The files in one wave; or in two, small ones first, where the large ones take long to hash."""
+
+    def is_large(item: LocalFile) -> bool:
+        return item.file.size >= limits.LFS_FROM_BYTES or item.artifact.chain.type == "model"
+
+    large = list(filter(is_large, items))
+    if sum(item.file.size for item in large if item.file.path not in hasher.digests) <= _SLOW_TO_HASH_BYTES:
+        return [items]
+    return [[item for item in items if not is_large(item)], large]
+
+
+class Waves:
+    """Hands out the files of a pass. `ends_at` is its deadline on the monotonic clock, if it has one.
+
+    With a deadline, small text goes first, and then whole folders from the smallest up, as many at a time as
+    will surely finish. So nothing waits behind a transfer that may not.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        items: list[LocalFile],
+        hasher: Hasher,
+        ledger: Ledger,
+        ends_at: float | None,
+    ) -> None:
+        self._ends_at, self._hasher, self._ledger = ends_at, hasher, ledger
+        self._began_at, self._sent_bytes = time.monotonic(), 0
+        self._text_left = 0
+        self._waiting = deque(
+            by_hashing_time(items, hasher) if ends_at is None else self._by_urgency(manifest, items)
+        )
+
+    def __iter__(self) -> "Waves":
+        return self
+
+    def has_more(self) -> bool:
+        return bool(self._waiting)
+
+    def later(self) -> list[LocalFile]:
+        return [item for items in self._waiting for item in items]
+
+    def __next__(self) -> list[LocalFile]:
+        if not self._waiting:
+            raise StopIteration
+        if self._ends_at is None:
+            return self._waiting.popleft()
+        now = time.monotonic()
+        pace = self._sent_bytes / max(now - self._began_at, 0.1)
+        room = max(_FIRST_WAVE_BYTES, pace * (self._ends_at - now) * _SHARE_OF_TIME_LEFT)
+        # Text shares its commits with nothing larger.
+        most = self._text_left or len(self._waiting)
+        wave: list[LocalFile] = []
+        size = taken = 0
+        while taken < most and (not wave or size + self._unsent_bytes(self._waiting[0]) <= room):
+            size += self._unsent_bytes(self._waiting[0])
+            wave += self._waiting.popleft()
+            taken += 1
+        self._sent_bytes, self._text_left = self._sent_bytes + size, max(self._text_left - taken, 0)
+        return wave
+
+    def _by_urgency(self, manifest: Manifest, items: list[LocalFile]) -> list[list[LocalFile]]:
+        artifacts = {item.file.path: item.artifact for item in items}
+        checkpoints = units_of(manifest, artifacts, with_each=False)
+        unit_of = {path: unit for unit, paths in checkpoints.items() for path in paths}
+
+        def is_small_text(item: LocalFile) -> bool:
+            digest = self._hasher.digests.get(item.file.path)
+            is_binary = digest.is_binary if digest else has_binary_name(item.path)
+            return item.file.size < limits.LFS_FROM_BYTES and not is_binary and item.file.path not in unit_of
+
+        parted = grouped(items, is_small_text)
+        text = [[item] for item in sorted(parted.get(True, []), key=lambda item: item.file.size)]
+        folders = grouped(parted.get(False, []), lambda item: unit_of.get(item.path, folder_of(item.path)))
+        self._text_left = len(text)
+        return [*text, *sorted(folders.values(), key=self._unsent_bytes)]
+
+    def _unsent_bytes(self, items: list[LocalFile]) -> int:
+        def is_recorded(path: str) -> bool:
+            entry, digest = self._ledger.current.get(path), self._hasher.digests.get(path)
+            return bool(entry and digest and entry.sha256 == digest.sha256)
+
+        return sum(item.file.size for item in items if not is_recorded(item.file.path))

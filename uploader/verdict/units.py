@@ -1,0 +1,55 @@
+"""Folders that are of use only whole, such as a checkpoint: here called units.
+
+A unit is a folder that `keep_last` or `each` names, or a model folder. In mid-run it is sent only once all of
+it is written, and in one commit; and `run --resume` restores it only if it is whole.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+
+from uploader.manifest.globs import GlobSet
+from uploader.manifest.model import Artifact, Manifest
+from uploader.paths import folder_of
+from uploader.remote.consolidate import folders_with_a_model
+from uploader.verdict.departures import outermost
+from uploader.verdict.missing import lacking
+
+
+def units_of(
+    manifest: Manifest, files: Mapping[str, Artifact], *, with_each: bool = True
+) -> dict[str, list[str]]:
+    """The paths in each unit. A `live` file grows until its job ends, and so belongs to none."""
+    kept = GlobSet(artifact.keep_last.dir for artifact in manifest.artifacts if artifact.keep_last)
+    checked = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if with_each)
+    models = folders_with_a_model(files) if with_each else set()
+
+    @cache
+    def unit_of(folder: str, is_in_model_repo: bool) -> str | None:
+        # A checkpoint must not wait for the end of the cell that it lies in.
+        named = outermost(kept, f"{folder}/") or outermost(checked, f"{folder}/")
+        return named or (folder if is_in_model_repo or folder in models else None)
+
+    units: dict[str, list[str]] = defaultdict(list)
+    for path, artifact in files.items():
+        if (
+            not artifact.live
+            and (unit := unit_of(folder_of(path), artifact.chain.type == "model")) is not None
+        ):
+            units[unit].append(path)
+    return units
+
+
+def broken_units(manifest: Manifest, files: Mapping[str, Artifact]) -> dict[str, list[str]]:
+    """The units that lack something which `each.has` names."""
+    checking = [artifact for artifact in manifest.artifacts if artifact.each]
+    units = units_of(manifest, files) if checking else {}
+    ordered = sorted(files) if units else []
+
+    def is_whole(unit: str) -> bool:
+        # "0" follows "/". Live files and inner units count toward `has` too.
+        below = ordered[bisect_left(ordered, f"{unit}/") : bisect_left(ordered, f"{unit}0")]
+        return not any(lacking(artifact, unit, below) for artifact in checking)
+
+    return {unit: paths for unit, paths in units.items() if not is_whole(unit)}
