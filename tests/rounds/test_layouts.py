@@ -40,7 +40,7 @@ def test_a_file_in_git_fails_the_round_until_it_is_pushed_and_holds_back_no_othe
     result = machine.apply(delete=True)
     assert (result.disk, result.matched, result.state) == (2, 2, "complete")
     row, commit = machine.rows()["figures/loss.svg"], git(machine.root, "rev-parse", "HEAD")
-    assert (row["status"], row["revision"], machine.resolved()["version"]) == ("in-git", commit, 2)
+    assert (row["status"], row["revision"]) == ("in-git", commit)
     assert (machine.root / "figures/loss.svg").exists()
     assert (machine.apply().commits, machine.verify().matched) == (0, 2)
     elsewhere.root.mkdir()

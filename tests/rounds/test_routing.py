@@ -266,3 +266,11 @@ def test_a_model_folder_that_cannot_be_made_whole_fails(hub, pod):
     )
     assert named(machine.verify(expect=7), "divided") == ["m/"]
     assert set(named(machine.apply(expect=6), "no-room")) == {"m/a", "m/b"}
+
+
+def test_apply_warns_when_an_artifact_comes_to_lie_in_two_repos(hub, pod):
+    leave_room(hub, 4)
+    machine = pod(texts(3, "a/x") | texts(3, "a/y"))
+    (warning,) = [warning for warning in machine.apply().warnings if warning.kind == "divided"]
+    assert "3 files in lab/data, 3 files in lab/data-2" in warning.message
+    assert machine.apply().warnings == []

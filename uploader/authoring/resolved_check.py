@@ -25,9 +25,9 @@ def _findings(manifest: Manifest) -> list[tuple[str, str, ExitCode]]:
         return []
     except (OSError, ValueError, RecursionError) as error:
         return [("resolved-damaged", f"cannot read it ({error}); {_REBUILD}", ExitCode.INVALID)]
-    if not 1 <= head["version"] <= VERSION:
+    if head["version"] != VERSION:
         message = (
-            f"it has version {head['version']}, and this uploader reads up to {VERSION}; upgrade uploader"
+            f"it has version {head['version']}, and this uploader reads only {VERSION}; upgrade uploader"
         )
         return [("resolved-version", message, ExitCode.INVALID)]
     findings = []

@@ -15,7 +15,7 @@ from uploader.formats.blobs import Blob, Repo, repo_type
 from uploader.formats.fields import string
 from uploader.formats.record import Entry, Reroute, Span
 
-VERSION = 2
+VERSION = 1
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
 IN_GIT = "in-git"
 _STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
@@ -126,8 +126,7 @@ class Resolved:
 
 def render(resolved: Resolved) -> Iterator[bytes]:
     head = {
-        # Release 0.1.0 would take the new status for damage.
-        "version": 2 if any(row.status == IN_GIT for row in resolved.files.values()) else 1,
+        "version": VERSION,
         "round": resolved.round,
         "complete": resolved.complete,
         **({"state": resolved.state} if resolved.state else {}),
@@ -180,8 +179,8 @@ def parse(content: bytes) -> Resolved:
         document = json.loads(content, object_hook=_row_or_fields)
         version = document["version"]
         if isinstance(version, int) and version > VERSION:
-            raise NewerResolved(f"it has version {version}, and this uploader reads up to version {VERSION}")
-        if version not in (1, 2) or not all(isinstance(row, FileRow) for row in document["files"]):
+            raise NewerResolved(f"it has version {version}, and this uploader reads version {VERSION}")
+        if version != VERSION or not all(isinstance(row, FileRow) for row in document["files"]):
             raise ValueError("its version or one of its files is not valid")
         return Resolved(
             round=sys.intern(document["round"]),
@@ -265,6 +264,6 @@ def _checked(document: object) -> dict[str, Any]:
     for key, kind in (_HEAD_FIELDS | {"files": list}).items():
         if type(document.get(key)) is not kind:
             raise ValueError(f"`{key}` is missing or has the wrong type")
-        if document["version"] not in (1, 2):
+        if document["version"] != VERSION:
             break  # Another version may have other fields.
     return document

@@ -39,6 +39,7 @@ from uploader.upload.waves import Waves
 from uploader.verdict.audit import check_again, check_git
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.rows import PassLog
+from uploader.verdict.spread import divided_artifacts
 from uploader.verdict.state import standing_of
 from uploader.verdict.tree import RoundTree
 
@@ -162,6 +163,7 @@ def run_pass(
                 break
             remote.refresh()
         find_races(remote.ledger, fates)
+        fates.report(divided_artifacts(rules, remote.ledger, fates.sent))
         if options.keep_going and not scope.settled and (rivals := in_conflict(fates)):
             items = sending.admitted(hashing.clear(rivals))
             sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
