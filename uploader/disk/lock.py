@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from uploader.disk.watchdog import Abandoned, Watchdog
 from uploader.errors import UploaderError
 from uploader.paths import to_bytes
 from uploader.problems import ExitCode, Problem
@@ -15,12 +16,19 @@ from uploader.text import human_duration
 
 _PULSE_SECONDS = 1.0
 _SHORTEST_PATIENCE = 15.0
+# A lock only spares the Hub some refused commits, so a disk that is silent for this long is not waited for.
+_LONGEST_STALL = 15.0
+
+
+class _FrozenHolder(Exception):
+    """The process that holds the lock shows no life."""
 
 
 class RoundLock:
     """A lock between processes, held once, that its holder lends out while it has nothing to commit.
 
     The holder touches a file every second. Others wait for as long as it does, and `patience` beyond.
+    Where no lock can be had, work goes on without one, and `failure` says why.
     """
 
     def __init__(self, folder: Path, name: str, patience: float, say: Callable[[str], None]) -> None:
@@ -34,7 +42,9 @@ class RoundLock:
         self._mutex = threading.Lock()
         self._working = self._waiting = 0
         self._released = threading.Event()
-        self._is_closed = False
+        self._is_closed = self._is_held = False
+        self._watchdog = Watchdog(_LONGEST_STALL)
+        self.failure = ""
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -72,16 +82,27 @@ class RoundLock:
                 self._take()
 
     def _take(self) -> None:
-        if not self._file_lock.is_locked and not self._is_closed:
-            try:
-                self._acquire()
-            except (OSError, NotImplementedError) as error:
-                self._is_closed = True
-                self._say(f"cannot take a lock ({error}); going on without taking turns")
+        if not self._is_held and not self._is_closed:
+            self._on_disk(self._acquire)
 
     def _release(self) -> None:
         self._released.set()
-        self._file_lock.release(force=True)
+        if self._is_held:
+            self._is_held = False
+            self._on_disk(lambda: self._file_lock.release(force=True))
+
+    def _on_disk(self, work: Callable[[], None]) -> None:
+        try:
+            self._watchdog.run("a lock was used", work)
+            return
+        except (OSError, NotImplementedError) as error:
+            self.failure = str(error)
+        except _FrozenHolder:
+            raise self._frozen_holder() from None
+        except UploaderError:
+            self.failure = f"the disk of {self._pulse.parent} gives no answer"
+        self._is_closed = True
+        self._say(f"cannot take a lock ({self.failure}); going on without taking turns")
 
     def _acquire(self) -> None:
         self._pulse.parent.mkdir(parents=True, exist_ok=True)
@@ -91,6 +112,7 @@ class RoundLock:
         self._pulse.touch()
         seen, seen_at, has_said = self._pulse.stat().st_mtime_ns, time.monotonic(), False
         while not self._is_closed:
+            self._watchdog.step()
             try:
                 self._file_lock.acquire(timeout=0.5, poll_interval=0.02)
             except TimeoutError:
@@ -100,11 +122,20 @@ class RoundLock:
                 if (pulse := self._pulse.stat().st_mtime_ns) != seen:
                     seen, seen_at = pulse, time.monotonic()
                 elif time.monotonic() - seen_at > self._patience:
-                    raise self._frozen_holder() from None
+                    raise _FrozenHolder from None
             else:
-                self._released = threading.Event()
-                threading.Thread(target=self._beat, args=(self._released,), daemon=True).start()
+                self._hold()
                 return
+
+    def _hold(self) -> None:
+        self._released, self._is_held = threading.Event(), True
+        try:
+            self._watchdog.step()
+        except Abandoned:  # The wait was given up or interrupted, so nobody else would release it.
+            self._is_held = False
+            self._file_lock.release(force=True)
+            raise
+        threading.Thread(target=self._beat, args=(self._released,), daemon=True).start()
 
     def _beat(self, released: threading.Event) -> None:
         try:
