@@ -1,10 +1,10 @@
-"""Proves the first incident, and uploader's guesses about the Hub, on a Hub of your choice.
+"""Tries uploader, and its guesses about the Hub, on a Hub of your choice.
 
-    UPLOADER_TEST_REPO=you/scratch .venv/bin/pytest tests/test_live_hub.py
+    UPLOADER_TEST_NAMESPACE=you .venv/bin/pytest tests/test_live_hub.py
 
-It writes under a fresh prefix of that dataset repo, which it creates private if need be, and removes the
-prefix afterwards. UPLOADER_TEST_FULL_REPO names a dataset repo at its file cap, for the guess that needs one.
-With neither set, it runs against the sandbox.
+Each test works in a private scratch repo of that user or organization, and deletes it, as `uploader doctor
+--live` does. Beyond that command, it tries the guesses that take thousands of files. UPLOADER_TEST_FULL_REPO
+names a dataset repo at its file cap, for the guess that needs one. With neither set, it runs on the sandbox.
 """
 
 import os
@@ -14,7 +14,9 @@ import uuid
 import pytest
 import yaml
 
-from tests.support import PROJECT, leave_room, tensor
+import uploader
+from tests.support import PROJECT, leave_room
+from uploader.diagnosis.scratch import scratch_name, scratch_repo
 from uploader.disk.sources import Upload
 from uploader.errors import Result
 from uploader.formats.blobs import Blob, Repo
@@ -24,9 +26,11 @@ from uploader.hub.messages import CommitRequest
 from uploader.progress import Progress
 from uploader.remote.session import HubOptions, open_session
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
-LIVE_REPO, LIVE_FULL_REPO = os.environ.get("UPLOADER_TEST_REPO"), os.environ.get("UPLOADER_TEST_FULL_REPO")
+LIVE_NAMESPACE = os.environ.get("UPLOADER_TEST_NAMESPACE")
+LIVE_FULL_REPO = os.environ.get("UPLOADER_TEST_FULL_REPO")
+NAMESPACE = LIVE_NAMESPACE or "lab"
 LIVE_SETTINGS = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
 LIVE_HOME = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "huggingface")
 
@@ -61,22 +65,42 @@ class Scratch:
 
 
 @pytest.fixture
-def scratch(request, monkeypatch):
-    if LIVE_REPO:
+def chosen_hub(request, monkeypatch):
+    if LIVE_NAMESPACE:
         for name in [name for name in os.environ if name.startswith("HF_")]:
             monkeypatch.delenv(name)
         for name, value in ({"HF_HOME": LIVE_HOME} | LIVE_SETTINGS).items():
             monkeypatch.setenv(name, value)
     else:
         request.getfixturevalue("hub")
+
+
+@pytest.fixture
+def scratch(chosen_hub):
+    clean_up = []
     with (
         Progress() as progress,
         open_session(HubOptions(None, 600, 300), progress, Result()) as session,
+        scratch_repo(session.hub, scratch_name(NAMESPACE), clean_up.append) as made,
     ):
-        place = Scratch(session.hub, Repo(LIVE_REPO or "lab/data", "dataset"))
-        session.hub.ensure(place.repo, private=True)
-        yield place
-        place.remove()
+        yield Scratch(session.hub, made.repo)
+    assert [check.findings for check in clean_up] == [()]
+
+
+def test_a_tiny_round_passes_and_every_guess_holds(chosen_hub, request):
+    result = uploader.doctor(live=NAMESPACE)
+    assert [guess for guess in result.guesses if not guess.held] == []
+    assert {"private", "last-commit", "stale-parent", "absent-delete", "gitattributes"} <= {
+        guess.name for guess in result.guesses
+    }
+    steps = ("scratch repo", "upload", "second pass", "removal", "deep verify", "fetch", "clean-up")
+    assert [(check.name, check.status) for check in result.checks[-7:]] == [(step, "ok") for step in steps]
+    if not LIVE_NAMESPACE:
+        hub = request.getfixturevalue("hub")
+        assert hub.repos() == [("dataset", "lab/data")]
+        assert {sent.repo for sent in hub.requests if sent.kind in ("commit", "delete-repo")} == {
+            result.scratch_repo
+        }
 
 
 def test_forgotten_shards_cannot_pass_and_declared_ones_arrive(scratch, pod):
@@ -91,22 +115,6 @@ def test_forgotten_shards_cannot_pass_and_declared_ones_arrive(scratch, pod):
     assert machine.apply(retry_budget=600).commits == 0
 
 
-def test_what_records_and_consolidate_rely_on(scratch):
-    first = scratch.commit({"record": b"1"})
-    scratch.commit({"other": b"2"})
-    path = f"{scratch.prefix}/record"
-    assert scratch.client.last_commits(scratch.repo, "main", [path]) == {path: first}
-    assert scratch.refusal({"x": b"3"}, parent=first).kind is Kind.CONTENDED
-    assert scratch.refusal({"x": b"3"}, deletes=["absent"]).kind is Kind.NO_ENTRY
-
-
-def test_gitattributes_counts_as_a_file_and_grows_only_for_uncovered_lfs_files(scratch):
-    scratch.commit({"covered.safetensors": tensor(1), "uncovered.odd": tensor(2)})
-    attributes = scratch.client.read(scratch.repo, "main", ".gitattributes").decode()
-    assert f"{scratch.prefix}/uncovered.odd" in attributes
-    assert f"{scratch.prefix}/covered" not in attributes
-
-
 def test_subfolders_count_toward_the_directory_cap(scratch):
     for thousand in range(10):
         scratch.commit({f"wide/{thousand}_{n}": b"" for n in range(1000)})
@@ -114,13 +122,14 @@ def test_subfolders_count_toward_the_directory_cap(scratch):
     assert (refusal.kind, refusal.directory_limit()) == (Kind.DIRECTORY_CAP, 10_000)
 
 
-@pytest.mark.skipif(bool(LIVE_REPO) and not LIVE_FULL_REPO, reason="UPLOADER_TEST_FULL_REPO is not set")
+@pytest.mark.skipif(bool(LIVE_NAMESPACE) and not LIVE_FULL_REPO, reason="UPLOADER_TEST_FULL_REPO is not set")
 def test_the_file_cap_counts_the_tree_after_the_commit(scratch, request):
     """The repo needs room for one file at least, and for fewer than 1,000."""
-    if LIVE_REPO:
+    if LIVE_NAMESPACE:
         scratch.repo = Repo(LIVE_FULL_REPO, "dataset")
+        request.addfinalizer(scratch.remove)
     else:
-        leave_room(request.getfixturevalue("hub"), 5)
+        leave_room(request.getfixturevalue("hub"), 5, scratch.repo.id)
     would_hold, limit = scratch.refusal({str(n): b"1" for n in range(1000)}).file_counts()
     scratch.commit({str(n): b"1" for n in range(limit - would_hold + 1000)})
     assert scratch.refusal({"one more": b"1"}).kind is Kind.FILE_CAP

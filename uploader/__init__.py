@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from uploader.commands.check import CheckResult, check
     from uploader.commands.close import CloseResult, close
     from uploader.commands.consolidate import ConsolidateResult, consolidate
+    from uploader.commands.doctor import DoctorResult, doctor
     from uploader.commands.fetch import FetchResult, fetch, fetch_dir, fetch_file, read_file
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
@@ -33,6 +34,7 @@ __all__ = [
     "CheckResult",
     "CloseResult",
     "ConsolidateResult",
+    "DoctorResult",
     "ExitCode",
     "FetchResult",
     "InitResult",
@@ -55,6 +57,7 @@ __all__ = [
     "check",
     "close",
     "consolidate",
+    "doctor",
     "fetch",
     "fetch_dir",
     "fetch_file",

@@ -1,4 +1,5 @@
 import json
+import subprocess
 import threading
 import time
 
@@ -126,3 +127,66 @@ def test_the_probe_writes_text_and_lfs_and_removes_them(hub, pod):
     assert [len(commit.added) for commit in hub.commits("lab/data")[1:]] == [2, 0]
     refuse(hub, "lfs-batch", refusals.private_storage(), None)
     assert "storage limit" in pod().run("preflight", probe=True, expect=6).problems[0].message
+
+
+def kinds(findings):
+    """Less the one that depends on the machine under the test."""
+    return {finding.kind for finding in findings} - {"free-space"}
+
+
+def test_a_rename_and_a_hub_that_cannot_tell_access_are_warnings(hub, pod):
+    hub.has_auth_check = False
+    hub.rename("lab/data", "lab/archive")
+    result = pod().run("preflight")
+    assert kinds(result.warnings) == {"renamed", "access-unknown"}
+    assert any("lab/archive" in warning.message for warning in result.warnings)
+
+
+@pytest.mark.parametrize("repo", ["lab/new", "lab/public"])
+def test_an_organizations_policy_is_named(hub, pod, repo):
+    hub.create_repo("lab/public")
+    hub.tokens = {"a-test-token": Access("me", {"lab": "write"}, restrictions={"lab": ["sso"]})}
+    result = pod(repos={"data": {"id": repo}}).run("preflight", expect=6)
+    assert "(sso)" in result.problems[0].message
+
+
+def test_absurd_arguments_get_a_message(hub, pod, tmp_path, monkeypatch):
+    machine = pod(repos=ONE_REPO)
+    assert kinds(machine.run("preflight", files=10**400, time_limit=1e300, expect=6).problems) == {"no-room"}
+    for census in ("", "a\0b", "x" * 5000):
+        machine.run("preflight", census=census, expect=2)
+    monkeypatch.chdir(tmp_path)
+    machine.run("preflight", census="~no-such-user")
+    assert (tmp_path / "~no-such-user").is_file()
+
+
+def test_parameters_captures_and_several_roots_count_toward_the_promise(hub, pod):
+    cells = {"files": "models/**", "strip": "models/{cell}", "prefix": "{tag}/{cell}", "pack": True}
+    machine = pod(
+        params={"tag": None},
+        round="r_{tag}",
+        root={"models": "m/{tag}", "evals": "e"},
+        artifacts=[
+            {"name": "cells", "expect": ["models/c{1..30}/s{0..1}.json"], **cells},
+            {"name": "scores", "files": "evals/**", "expect": ["evals/{tag}_{0..4}.json"]},
+        ],
+    )
+    machine.run("preflight", expect=2)
+    (machine.folder / "e").write_text("no folder")
+    result = machine.run("preflight", params={"tag": "x"})
+    # A shard for each cell, five scores, and a record.
+    assert (result.round, result.needed, kinds(result.warnings)) == ("r_x", {"data": 36}, {"unreadable"})
+
+
+def test_a_remote_of_git_that_cannot_be_asked_fails_before_the_job(hub, pod):
+    def git(*arguments):
+        subprocess.run(["git", "-C", machine.folder, *arguments], check=True, capture_output=True)
+
+    machine = pod(root={"evals": "work/results", "logs": "logs"}, in_git=[{"files": "evals/figures/**"}])
+    assert kinds(machine.run("preflight").warnings) == {"git-remote"}
+    git("init", "work")
+    assert "git remote add" in machine.run("preflight", expect=4).problems[0].message
+    git("-C", "work", "remote", "add", "origin", machine.folder / "remote.git")
+    assert "git ls-remote -- origin" in machine.run("doctor", expect=4).problems[0].message
+    git("init", "--bare", "remote.git")
+    assert not kinds(machine.run("preflight").warnings)

@@ -27,6 +27,7 @@ _COMMANDS = (
     "init",
     "check",
     "plan",
+    "doctor",
     "preflight",
     "run",
     "apply",

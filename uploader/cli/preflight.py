@@ -19,6 +19,7 @@ from uploader.text import counted
 )
 @options.manifest
 @options.params
+@options.root
 @click.option(
     "--files",
     type=int,

@@ -1,15 +1,19 @@
-"""`preflight`: before the GPU hours, check the token, the repos and their room."""
+"""`preflight`: before the GPU hours, check the disk, the token, the repos and their room."""
 
 import math
+import threading
+import time
 from concurrent.futures import wait
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from uploader.commands.common import RoundResult, collecting
+from uploader.commands.common import RoundResult, collecting, root_if_known
 from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
+from uploader.diagnosis.checks import findings_of, finish, start
+from uploader.diagnosis.machine import disk_checks, silent_disk
 from uploader.disk.cache import state_folder
 from uploader.disk.census_file import CensusStore
+from uploader.disk.git_proof import GIT_TIMEOUT
 from uploader.errors import passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally
@@ -20,13 +24,18 @@ from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, listed
+from uploader.manifest.variables import RootOverride, path_argument
 from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.chains import ChainRepo
-from uploader.remote.headroom import Headroom, RepoRoom, promised_files, with_records
+from uploader.remote.headroom import Headroom, RepoRoom, promised_files, used_chains, with_records
 from uploader.remote.probe import probe as probe_chain
 from uploader.remote.session import HubOptions, open_session
 from uploader.threads import spawn
+
+# A disk is given this long beyond what git may take.
+_DISK_SECONDS = 10.0
 
 
 @dataclass(kw_only=True)
@@ -52,6 +61,7 @@ def preflight(
     manifest: ManifestSource,
     *,
     params: Params | None = None,
+    root: RootOverride = None,
     files: int | None = None,
     repo: Names = (),
     count: bool = False,
@@ -71,16 +81,17 @@ def preflight(
         loaded = load_manifest(manifest, params)
         result.round, result.needed = loaded.round, _needs(loaded, files, listed(repo))
         options = HubOptions(sandbox, retry_budget, stall_timeout)
+        census_path = None if census is None else path_argument("--census", census)
+        result.add(*_local_findings(loaded, root, stall_timeout))
         with open_session(options, progress, result, loaded, state_folder()) as session:
             hub = session.hub
-            store = CensusStore(session.cache, None if census is None else Path(census).expanduser())
+            store = CensusStore(session.cache, census_path)
             progress.stage("checking the token and the repos")
             identity = hub.identity()
             result.user = identity.name
             chains = [
-                Headroom(hub, c, None if result.rehearsal else identity, session.cache)
-                for c in loaded.chains
-                if c.key in result.needed
+                Headroom(hub, chain, None if result.rehearsal else identity, session.cache)
+                for chain in used_chains(loaded)
             ]
             result.add(*(finding for chain in chains for finding in chain.findings))
             unsettled = [
@@ -98,6 +109,15 @@ def preflight(
                     probe_chain(hub, loaded.round, chain.usable, session.cache, progress.say).id
                 )
     return passed(result)
+
+
+def _local_findings(manifest: Manifest, root: RootOverride, stall_timeout: float) -> list[Problem]:
+    """`doctor`'s checks of the disk. The job may run elsewhere, so all but that of git only warn."""
+    roots, _ = root_if_known(manifest, root)
+    git_timeout = min(stall_timeout, GIT_TIMEOUT)
+    started = start(disk_checks(manifest, roots, git_timeout))
+    findings = findings_of(finish(started, time.monotonic() + git_timeout + _DISK_SECONDS, silent_disk))
+    return [f if f.kind == "git-remote" else replace(f, exit_code=ExitCode.OK) for f in findings]
 
 
 def _needs(manifest: Manifest, files: int | None, keys: list[str]) -> dict[str, int]:
@@ -124,7 +144,7 @@ def _count(
     }
     counting = [spawn(counter.run) for counter in counters.values()]
     try:
-        finished = wait(counting, timeout=time_limit).done
+        finished = wait(counting, timeout=min(time_limit, threading.TIMEOUT_MAX)).done
     finally:
         for counter in counters.values():
             counter.stop()

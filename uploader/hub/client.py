@@ -14,7 +14,16 @@ from dataclasses import dataclass, replace
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
-from uploader.hub.messages import Arrival, CommitRequest, Folder, Head, Identity, Page, RangeRequest
+from uploader.hub.messages import (
+    Arrival,
+    ClientSetup,
+    CommitRequest,
+    Folder,
+    Head,
+    Identity,
+    Page,
+    RangeRequest,
+)
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
 from uploader.paths import from_os
@@ -219,6 +228,14 @@ class Hub:
                 return arrival
             asked = left()
         return Arrival.WHOLE
+
+    def client_setup(self) -> ClientSetup:
+        setup: ClientSetup = self.connection.call("starting the client", "client_setup")
+        return setup
+
+    def reach(self) -> None:
+        """Fail unless a Hub answers. No token is sent."""
+        self.connection.call("reaching the Hub", "reach")
 
     def identity(self) -> Identity:
         identity: Identity = self.connection.call("checking the token", "identity")

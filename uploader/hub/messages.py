@@ -32,12 +32,14 @@ class Identity(NamedTuple):
 
     It may create repos in `namespaces`, and sees the private repos of `readable`, which may also name single
     repos. `restricted` has the organizations whose security policy shuts it out, each with the reasons.
+    `writable_repos` are the single repos that a fine-grained token may write to.
     """
 
     name: str
     namespaces: frozenset[str]
     readable: frozenset[str]
     restricted: dict[str, list[str]]
+    writable_repos: frozenset[str] = frozenset()
 
     def may_create(self, repo_id: str) -> bool:
         return self._namespace(repo_id) in self.namespaces
@@ -56,6 +58,17 @@ class Identity(NamedTuple):
 
     def _namespace(self, repo_id: str) -> str:
         return (repo_id.rpartition("/")[0] or self.name).lower()
+
+
+class ClientSetup(NamedTuple):
+    """What the client finds on this machine. `token_source` and `why_no_xet` are clauses, or empty."""
+
+    version: str
+    token_source: str
+    is_copied_login: bool
+    xet_version: str
+    xet_cache: str
+    why_no_xet: str
 
 
 class CommitRequest(NamedTuple):

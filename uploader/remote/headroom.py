@@ -1,6 +1,6 @@
 """What a token may do along a chain, and how many files the chain can still take."""
 
-import math
+from collections import Counter
 from typing import NamedTuple
 
 from uploader import limits
@@ -11,7 +11,7 @@ from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Identity
 from uploader.manifest.globs import expand_braces
-from uploader.manifest.model import Artifact, Chain
+from uploader.manifest.model import Artifact, Chain, Manifest
 from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover, exposure
 from uploader.text import counted
@@ -86,6 +86,9 @@ class Headroom:
     def _finding(self, member: ChainRepo) -> Problem | None:
         if reason := exposure(member, self.members[0]):
             return Problem("visibility", reason, ExitCode.HUB_REFUSES)
+        if self._identity and (reason := self._identity.restriction(member.repo.id)):
+            is_needed = member.head or member is self.members[0]
+            return Problem("token", reason, ExitCode.HUB_REFUSES if is_needed else ExitCode.OK)
         if member.head:
             try:
                 self._hub.check_write_access(member.repo)
@@ -105,6 +108,12 @@ class Headroom:
         return None
 
 
+def used_chains(manifest: Manifest) -> list[Chain]:
+    """Defaults that a manifest extends may name repos to which it sends nothing."""
+    used = {artifact.chain.key for artifact in manifest.artifacts}
+    return [chain for chain in manifest.chains if chain.key in used]
+
+
 # A guess: sizes are not known yet.
 _MEMBERS_PER_SHARD = 250
 
@@ -116,8 +125,18 @@ def promised_files(artifact: Artifact) -> int:
         e.count.min * sum(len(expand_braces(name)) for name in e.has) for e in artifact.each if e.count
     )
     files = max(artifact.count.min, len(expected), *in_folders, 0)
-    return math.ceil(files / _MEMBERS_PER_SHARD) if artifact.pack else files
+    if not artifact.pack:
+        return files
+    # Where captures lead to several prefixes, each has shards of its own.
+    by_prefix = Counter(artifact.prefix_of(glob) for glob in expected if not artifact.misfit(glob))
+    shards = sum(_groups(members, _MEMBERS_PER_SHARD) for members in by_prefix.values())
+    return max(shards, _groups(files, _MEMBERS_PER_SHARD))
 
 
 def with_records(files: int) -> int:
-    return files + math.ceil(files / (limits.COMMIT_OPERATIONS - 1))
+    return files + _groups(files, limits.COMMIT_OPERATIONS - 1)
+
+
+def _groups(things: int, size: int) -> int:
+    """In whole numbers, which no count overflows."""
+    return (things + size - 1) // size

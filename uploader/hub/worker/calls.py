@@ -6,16 +6,19 @@ They go through the client's session and not `HfApi`, which is slow to load and 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module, metadata
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+from huggingface_hub import constants
 
 from uploader import limits
 from uploader.disk import partial
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Arrival, Folder, Head, Identity, Page, RangeRequest
-from uploader.hub.worker.machine import proxies_for
-from uploader.hub.worker.transport import ENDPOINT, headers, session, streamed
+from uploader.hub.messages import Arrival, ClientSetup, Folder, Head, Identity, Page, RangeRequest
+from uploader.hub.worker.machine import describe, proxies_for
+from uploader.hub.worker.transport import CLIENT_VERSION, ENDPOINT, headers, session, streamed, token_source
 
 # Storage refuses to give a very large file in one piece.
 _RANGE_BYTES = 2**32
@@ -111,6 +114,37 @@ def _writing(local: str) -> Iterator[None]:
         ) from error
 
 
+def client_setup() -> ClientSetup:
+    """It asks nothing of the Hub."""
+    try:
+        token = headers().get("authorization", "").removeprefix("Bearer ")
+        source = token_source() if token else ""
+    except HubFailure:  # The first request with the token says what is wrong with it.
+        token, source = "", token_source()
+    is_copied_login = token.startswith("hf_oauth_") and token == os.environ.get("HF_TOKEN", "").strip()
+    xet_version = why_no_xet = ""
+    if constants.HF_HUB_DISABLE_XET:
+        why_no_xet = "HF_HUB_DISABLE_XET is set. Unset it, unless Xet has failed here."
+    else:
+        try:
+            import_module("hf_xet")
+            xet_version = metadata.version("hf_xet")
+        except ImportError as error:
+            why_no_xet = f"hf_xet cannot be loaded ({describe(error)}). Run: pip install --upgrade hf_xet"
+    return ClientSetup(
+        CLIENT_VERSION, source, is_copied_login, xet_version, constants.HF_XET_CACHE, why_no_xet
+    )
+
+
+def reach() -> None:
+    """Prove that a Hub answers, whatever the state of the token."""
+    try:
+        _json(session().get(f"{ENDPOINT}/api/whoami-v2"), dict)
+    except HubFailure as failure:
+        if failure.status != 401:
+            raise
+
+
 def identity() -> Identity:
     found = _json(session().get(f"{ENDPOINT}/api/whoami-v2", headers=headers()), dict)
     if "name" not in found:
@@ -123,13 +157,16 @@ def identity() -> Identity:
     writers = ("admin", "write", "contributor")
     writable = {name for name in readable if orgs.get(name, {}).get("roleInOrg", "write") in writers}
     token = found.get("auth", {}).get("accessToken", {})
+    writable_repos = {name for name in _scoped(token, "repo.write") if "/" in name}
     if token.get("role") == "read":
         writable = set()
     elif token.get("role") == "fineGrained":
         writable &= _scoped(token, "repo.write")
         in_scope = _scoped(token, "repo.write") | _scoped(token, "repo.content.read")
         readable = {name for name in in_scope if name.partition("/")[0] not in restricted}
-    return Identity(found["name"], frozenset(writable), frozenset(readable), restricted)
+    return Identity(
+        found["name"], frozenset(writable), frozenset(readable), restricted, frozenset(writable_repos)
+    )
 
 
 def _scoped(token: dict[str, Any], permission: str) -> set[str]:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from uploader.hub.failures import HubFailure, Kind
 
 _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_CERTIFICATE_SETTINGS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+CERTIFICATE_SETTINGS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG", "UNKNOWN_PROTOCOL")
 # By name, since each client brings another HTTP library.
 _UNUSABLE_URL = {
@@ -52,7 +52,7 @@ def unloadable_client(error: BaseException) -> HubFailure:
 
 def unusable_session(error: BaseException) -> HubFailure:
     """Making an HTTP session reads the settings for certificates and proxies."""
-    if isinstance(error, OSError) and (broken := _broken_certificates()):
+    if isinstance(error, OSError) and (broken := broken_certificates()):
         return broken
     if proxies := [name for name, value in os.environ.items() if value and name.lower() in _PROXY_SETTINGS]:
         return _unusable_proxy(proxies, error)
@@ -68,7 +68,7 @@ def no_answer(error: BaseException, url: str) -> HubFailure:
     text = f"no answer from {host}{route} ({describe(error)})"
 
     is_about_a_file = type(error) is OSError or "FileNotFoundError" in names
-    if (tls or is_about_a_file) and (broken := _broken_certificates()):
+    if (tls or is_about_a_file) and (broken := broken_certificates()):
         return HubFailure(Kind.SETUP, broken.text, host=host)
     if untrusted := next((cause for cause in tls if isinstance(cause, ssl.SSLCertVerificationError)), None):
         text = (
@@ -136,8 +136,8 @@ def _unusable_proxy(settings: list[str], error: BaseException) -> HubFailure:
     return _setup(f"{names} cannot be used ({type(error).__name__}). Correct or unset it")
 
 
-def _broken_certificates() -> HubFailure | None:
-    for name in _CERTIFICATE_SETTINGS:
+def broken_certificates() -> HubFailure | None:
+    for name in CERTIFICATE_SETTINGS:
         path = os.environ.get(name)
         try:
             if path and not os.path.isdir(path):

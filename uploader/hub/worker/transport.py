@@ -158,17 +158,17 @@ def headers() -> dict[str, str]:
     try:
         built = build_hf_headers(library_name="uploader")
     except Exception as error:
-        text = f"{_token_source()} cannot be read ({machine.describe(error)})"
+        text = f"{token_source()} cannot be read ({machine.describe(error)})"
         raise as_failure(error) or HubFailure(Kind.TOKEN, text) from error
     token = built.get("authorization", "").removeprefix("Bearer ")
     if not re.fullmatch(r"[!-~]*", token):
-        raise HubFailure(Kind.TOKEN, f"{_token_source()} holds a character that no token has")
+        raise HubFailure(Kind.TOKEN, f"{token_source()} holds a character that no token has")
     if len(token) >= 8 and token not in _tokens:
         _tokens.append(token)
     return built
 
 
-def _token_source() -> str:
+def token_source() -> str:
     for name in ("HF_OIDC_RESOURCE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         if os.environ.get(name, "").strip():
             return f"the token from {name}"
@@ -249,7 +249,7 @@ def _name_the_token(failure: HubFailure, first: Any, last: Any) -> None:
     """To a request with no token, "no such repo" says nothing about the repo."""
     if "authorization" in last.headers:
         if failure.kind is Kind.TOKEN:
-            failure.text += f" (with {_token_source()})"
+            failure.text += f" (with {token_source()})"
         return
     failure.kind = Kind.TOKEN
     if "authorization" in first.headers:

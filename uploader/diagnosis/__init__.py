@@ -1,0 +1,1 @@
+"""Checks whether uploads can work from this machine, for `doctor` and `preflight`."""

@@ -1,0 +1,148 @@
+"""Checks of the way to the Hub, from the client to each repo of a manifest. None of them writes."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from uploader.diagnosis.checks import Check, checked, skipped, warning
+from uploader.diagnosis.machine import nearest_existing
+from uploader.disk.cache import Cache, state_folder
+from uploader.hub.client import Hub
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import ClientSetup, Identity
+from uploader.hub.worker.machine import CERTIFICATE_SETTINGS, broken_certificates, proxies_for
+from uploader.manifest.model import Manifest
+from uploader.problems import ExitCode, Problem
+from uploader.remote.headroom import Headroom, used_chains
+from uploader.threads import in_parallel
+
+# In order. Each needs those before it, and none of those after it.
+ROWS = ("client", "xet", "endpoint", "proxy", "certificates", "token", "repos")
+
+_SILENCE_FIX = "Check this machine's network, its proxy and HF_ENDPOINT, or try again later."
+
+
+def check_access(hub: Hub, manifest: Manifest | None) -> Iterator[Check]:
+    """The rows of `ROWS`, for as long as each can be checked."""
+    try:
+        setup = hub.client_setup()
+    except HubFailure as failure:
+        yield checked("client", "cannot be started", _problem(failure))
+        return
+    yield checked("client", f"huggingface_hub {setup.version} loads")
+    yield _check_xet(setup)
+    route = _check_route(hub)
+    yield from route
+    if any(check.status == "failed" for check in route):
+        return
+    try:
+        identity = hub.identity()
+    except HubFailure as failure:
+        yield checked("token", setup.token_source or "there is none", _problem(failure))
+        return
+    yield _check_token(setup, identity, is_judged_by_repos=manifest is not None)
+    yield (
+        _check_repos(hub, manifest, identity)
+        if manifest
+        else skipped("repos", "name a manifest to check them")
+    )
+
+
+def unanswered(hub: Hub, row: str) -> Check:
+    """For the row that was still being checked when time ran out."""
+    if row == "client":
+        message = "huggingface_hub did not load in time. Check the disk that Python lies on, and its load."
+    else:
+        message = f"{_host(hub.endpoint)} gave no answer in time. {_SILENCE_FIX}"
+    return checked(row, "no answer", Problem("hub-failing", message, ExitCode.HUB_FAILING))
+
+
+def _problem(failure: HubFailure) -> Problem:
+    if failure.kind is Kind.GAVE_UP:
+        return Problem("hub-failing", f"{failure}. {_SILENCE_FIX}", ExitCode.HUB_FAILING)
+    return failure.problem()
+
+
+def _check_xet(setup: ClientSetup) -> Check:
+    if setup.why_no_xet:
+        message = f"large files will go by plain LFS, which is slower, since {setup.why_no_xet}"
+        return checked("xet", "off", warning("xet", message))
+    detail = f"hf_xet {setup.xet_version} loads; its cache is {setup.xet_cache}"
+    folder = nearest_existing(Path(setup.xet_cache))
+    if folder.is_dir() and os.access(folder, os.W_OK):
+        return checked("xet", detail)
+    message = f"Xet cannot write to {setup.xet_cache}. Set HF_XET_CACHE to a folder that can be written."
+    return checked("xet", detail, warning("xet", message))
+
+
+def _check_route(hub: Hub) -> list[Check]:
+    """One request with no token tries the endpoint, the proxy and the certificates together."""
+    findings = []
+    try:
+        hub.reach()
+    except HubFailure as failure:
+        findings.append(_problem(failure))
+
+    def part(name: str, settings: dict[str, str], default: str) -> Check:
+        detail = ", ".join(f"{setting}={value}" for setting, value in settings.items()) or default
+        if not findings:
+            return checked(name, detail)
+        suspects = CERTIFICATE_SETTINGS if name == "certificates" else settings
+        blamed = [finding for finding in findings if any(setting in finding.message for setting in suspects)]
+        return checked(name, detail, *blamed) if blamed else skipped(name, f"{detail}; not proved")
+
+    proxies = {name: _host(os.environ[name]) for name in proxies_for(hub.endpoint)}
+    files = {name: os.environ[name] for name in CERTIFICATE_SETTINGS if os.environ.get(name)}
+    certificates = part("certificates", files, "those that come with the client")
+    if not findings and (broken := broken_certificates()):
+        certificates = checked("certificates", certificates.detail, warning("setup", f"{broken.text}."))
+    source = "from HF_ENDPOINT" if "HF_ENDPOINT" in os.environ else "the default"
+    return [
+        checked("endpoint", f"{_host(hub.endpoint)}, {source}", *findings),
+        part("proxy", proxies, "none"),
+        certificates,
+    ]
+
+
+def _host(url: str) -> str:
+    """With its scheme, and without what may be secret, however the URL is malformed."""
+    scheme = re.match(r"\w+://|", url)
+    assert scheme
+    return scheme[0] + re.sub(r"[/?#].*", "", url[scheme.end() :].rpartition("@")[2], flags=re.DOTALL)
+
+
+def _check_token(setup: ClientSetup, identity: Identity, *, is_judged_by_repos: bool) -> Check:
+    writable = ", ".join(sorted(identity.namespaces | identity.writable_repos))
+    detail = (
+        f"{setup.token_source or 'none is needed'}: {identity.name}, may write to {writable or 'nothing'}"
+    )
+    for organization, reasons in identity.restricted.items():
+        detail += f"; shut out of {organization} ({', '.join(reasons)})"
+    findings = []
+    if not writable and not is_judged_by_repos:
+        findings.append(HubFailure(Kind.TOKEN, f"{identity.name}'s token may only read").problem())
+    if setup.is_copied_login:
+        message = (
+            f"{setup.token_source} is a copy of a browser login, which expires and is never renewed. "
+            "Use a token from the Hub's settings, or unset it and run `hf auth login` here."
+        )
+        findings.append(warning("token", message))
+    return checked("token", detail, *findings)
+
+
+def _check_repos(hub: Hub, manifest: Manifest, identity: Identity) -> Check:
+    try:
+        with closing(Cache(state_folder(), hub.connection.say)) as cache:
+            chains = in_parallel(lambda chain: Headroom(hub, chain, identity, cache), used_chains(manifest))
+    except HubFailure as failure:
+        return checked("repos", "cannot be looked at", _problem(failure))
+    states = [
+        f"{member.repo.id} "
+        f"({'private' if member.is_private else 'public'}{'' if member.head else ', to be made'})"
+        for chain in chains
+        for member in chain.members
+    ]
+    findings = [finding for chain in chains for finding in chain.findings]
+    return checked("repos", ", ".join(states), *findings, *hub.warnings)

@@ -1,0 +1,72 @@
+"""One row of a diagnosis, and the running of many checks side by side under one deadline."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+from uploader.errors import UploaderError
+from uploader.hub.failures import HubFailure
+from uploader.problems import ExitCode, Problem
+from uploader.text import mask_tokens, redact
+from uploader.threads import spawn
+
+
+@dataclass(frozen=True)
+class Check:
+    """`status` is ok, warning, failed or skipped. `findings` give the cause and the fix."""
+
+    name: str
+    status: str
+    detail: str
+    findings: tuple[Problem, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [finding.to_json() for finding in self.findings]
+        return {"name": self.name, "status": self.status, "detail": self.detail, "findings": findings}
+
+
+def checked(name: str, detail: str, *findings: Problem) -> Check:
+    """The row that follows from the findings. It is meant for bug reports, so it holds no secret."""
+    status = "warning" if findings else "ok"
+    if any(not finding.is_warning for finding in findings):
+        status = "failed"
+    safe = tuple(replace(finding, message=without_secrets(finding.message)) for finding in findings)
+    return Check(name, status, without_secrets(detail), safe)
+
+
+def skipped(name: str, why: str) -> Check:
+    return Check(name, "skipped", without_secrets(why))
+
+
+def without_secrets(text: str) -> str:
+    return redact(mask_tokens(text))
+
+
+def warning(kind: str, message: str) -> Problem:
+    return Problem(kind, message, ExitCode.OK)
+
+
+def problems_of(error: UploaderError | HubFailure) -> list[Problem]:
+    return [error.problem()] if isinstance(error, HubFailure) else error.problems
+
+
+def findings_of(checks: Iterable[Check]) -> list[Problem]:
+    """Each once, although one cause may fail several checks."""
+    return list(dict.fromkeys(finding for check in checks for finding in check.findings))
+
+
+def start(checks: Mapping[str, Callable[[], Check]]) -> dict[str, Future[Check]]:
+    return {name: spawn(check) for name, check in checks.items()}
+
+
+def finish(
+    started: Mapping[str, Future[Check]], deadline: float, late: Callable[[str], Problem]
+) -> list[Check]:
+    """The rows, by `deadline` on the monotonic clock. `late` gives the finding for a check that hangs."""
+    wait(started.values(), timeout=max(deadline - time.monotonic(), 0))
+    return [
+        future.result() if future.done() else checked(name, "no answer", late(name))
+        for name, future in started.items()
+    ]

@@ -1,0 +1,289 @@
+"""What uploader assumes of the Hub without proof, each with a small experiment in a scratch repo."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from uploader.diagnosis.checks import without_secrets
+from uploader.diagnosis.scratch import Scratch
+from uploader.disk.sources import Upload
+from uploader.errors import UploaderError
+from uploader.formats.blobs import Blob, Repo
+from uploader.hub import tree_ids
+from uploader.hub.client import PATHS_PER_REQUEST, Hub
+from uploader.hub.commit import commit
+from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.messages import CommitRequest, Folder
+from uploader.problems import ExitCode, Problem
+
+_FOLDER = "guesses"
+# These say that the experiment could not be made, and nothing about the guess.
+_NO_ANSWER = (Kind.GAVE_UP, Kind.STOPPED, Kind.TOKEN, Kind.ACCOUNT, Kind.SETUP, Kind.BUG)
+
+
+@dataclass(frozen=True)
+class Guess:
+    """`held` is None where it could not be tried. `seen` is what happened, unless it held."""
+
+    name: str
+    claim: str
+    held: bool | None
+    seen: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "claim": self.claim, "held": self.held, "seen": self.seen}
+
+
+class _NotHeld(Exception):
+    """The text is what the Hub did instead."""
+
+
+class _Bench:
+    """The scratch repo with two commits of sample files, which the experiments share."""
+
+    def __init__(self, hub: Hub, scratch: Scratch) -> None:
+        self.hub, self.repo, self.created = hub, scratch.repo, scratch.head
+        # Random, so that the Hub cannot have them already. The zeros make them go by LFS.
+        self.files = {
+            f"{_FOLDER}/text.txt": b"text\n",
+            f"{_FOLDER}/sub/text.txt": b"more text\n",
+            f"{_FOLDER}/covered.safetensors": bytes(16) + os.urandom(3000),
+            f"{_FOLDER}/uncovered.odd": bytes(16) + os.urandom(3000),
+        }
+        self.first = commit(hub, self.request(self.files))
+        self.second = commit(hub, self.request({f"{_FOLDER}/later.txt": b"later\n"}))
+
+    def request(
+        self, files: Mapping[str, bytes], deletes: Sequence[str] = (), parent: str | None = None
+    ) -> CommitRequest:
+        uploads = [Upload(Blob.of(path, content), content) for path, content in files.items()]
+        return CommitRequest(self.repo, "uploader doctor", uploads, list(deletes), parent)
+
+    def require_refusal(self, kind: Kind, request: CommitRequest) -> None:
+        """A refusal for another passing reason is waited out."""
+        budget = self.hub.connection.new_budget()
+
+        def send() -> None:
+            while True:
+                try:
+                    self.hub.send(self.hub.prepare(request))
+                    return
+                except HubFailure as failure:
+                    if failure.kind is kind:
+                        raise
+                    budget.wait_out(failure)
+
+        _require_failure(kind, send)
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise _NotHeld(otherwise)
+
+
+def _require_failure(kind: Kind, call: Callable[[], object]) -> None:
+    try:
+        call()
+    except HubFailure as failure:
+        if failure.kind is not kind:
+            raise
+    else:
+        raise _NotHeld("the Hub accepted it")
+
+
+def _first_files(bench: _Bench) -> None:
+    paths = [entry.path for entry in bench.hub.listing(bench.repo, bench.created.commit, "")]
+    _require(paths == [".gitattributes"], f"it had {', '.join(paths) or 'no file'}")
+
+
+def _whoami(bench: _Bench) -> None:
+    identity = bench.hub.identity()
+    _require(identity.may_create(bench.repo.id), "by its answer, the token could not create this repo")
+    _require(identity.could_see(bench.repo.id), "by its answer, the token could not see this repo")
+
+
+def _auth_check(bench: _Bench) -> None:
+    _require(bench.hub.check_write_access(bench.repo), "the Hub has no such call")
+
+
+def _error_codes(bench: _Bench) -> None:
+    hub, repo = bench.hub, bench.repo
+    _require(hub.head(Repo(f"{repo.id}-absent", repo.type)) is None, "it shows a repo that was never made")
+    _require_failure(Kind.NO_REVISION, lambda: hub.paths(repo, "1" * len(bench.first), [_FOLDER]))
+    _require_failure(Kind.NO_ENTRY, lambda: hub.page(repo, bench.second, "absent", recursive=False))
+    _require_failure(Kind.NO_ENTRY, lambda: hub.read(repo, bench.second, "absent.txt"))
+
+
+def _many_paths(bench: _Bench) -> None:
+    paths = [f"{_FOLDER}/absent/{number}.json" for number in range(PATHS_PER_REQUEST - 1)]
+    wanted = [*paths, f"{_FOLDER}/text.txt"]
+    found = bench.hub.connection.call("asking for many paths", "paths_info", bench.repo, bench.second, wanted)
+    _require(len(found) == 1, f"it gave {len(found)} entries where one of the paths exists")
+
+
+def _folder_ids(bench: _Bench) -> None:
+    folder = bench.hub.paths(bench.repo, bench.second, [_FOLDER]).get(_FOLDER)
+    if not isinstance(folder, Folder):
+        raise _NotHeld("it gave no entry for a folder")
+    _require(
+        tree_ids.are_real(bench.hub, bench.repo, bench.second, [folder]), f"the id was {folder.tree_id!r}"
+    )
+
+
+def _last_commits(bench: _Bench) -> None:
+    path = f"{_FOLDER}/text.txt"
+    named = bench.hub.last_commits(bench.repo, bench.second, [path]).get(path)
+    _require(named == bench.first, f"it named {named or 'no commit'}, not {bench.first}")
+
+
+def _ranges(bench: _Bench) -> None:
+    for path, content in bench.files.items():
+        _require(bench.hub.read(bench.repo, bench.second, path, (1, 3)) == content[1:4], "other bytes came")
+
+
+def _gitattributes(bench: _Bench) -> None:
+    lines = bench.hub.read(bench.repo, bench.second, ".gitattributes")
+    _require(b"uncovered.odd" in lines, "it has no line for an LFS file that no pattern covers")
+    _require(b"covered.safetensors" not in lines, "it has a line for a file that a pattern covers")
+
+
+def _stale_parent(bench: _Bench) -> None:
+    bench.require_refusal(Kind.CONTENDED, bench.request({"stale.txt": b"1"}, parent=bench.first))
+
+
+def _absent_delete(bench: _Bench) -> None:
+    bench.require_refusal(Kind.NO_ENTRY, bench.request({"beside.txt": b"1"}, deletes=["absent.txt"]))
+
+
+def _file_against_folder(bench: _Bench) -> None:
+    bench.require_refusal(Kind.BAD_FILE, bench.request({f"{_FOLDER}/later.txt/below.txt": b"1"}))
+
+
+def _lfs_pointer(bench: _Bench) -> None:
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{os.urandom(32).hex()}\nsize 12345\n"
+    bench.require_refusal(Kind.BAD_FILE, bench.request({"pointer.txt": pointer.encode()}))
+
+
+def _history(bench: _Bench) -> None:
+    commit(bench.hub, bench.request({}, deletes=list(bench.files)))
+    for path, content in bench.files.items():
+        _require(bench.hub.read(bench.repo, bench.first, path) == content, "other bytes came")
+
+
+class _Experiment(NamedTuple):
+    """With `is_needed`, uploader cannot be trusted on a Hub where the claim is false."""
+
+    name: str
+    claim: str
+    otherwise: str
+    run: Callable[[_Bench], None]
+    is_needed: bool = False
+
+
+_PRIVATE = "A repo that is created private comes back private"
+_EXPERIMENTS = (
+    _Experiment(
+        "first-files", "A new repo holds just .gitattributes", "Counts of room may be off", _first_files
+    ),
+    _Experiment(
+        "whoami", "whoami tells where the token may act", "`preflight` may refuse a good token", _whoami
+    ),
+    _Experiment(
+        "auth-check", "Write access can be asked for", "Only `preflight --probe` proves access", _auth_check
+    ),
+    _Experiment(
+        "error-codes",
+        "A missing repo, revision or path has its error code",
+        "Commands fail where something is merely absent",
+        _error_codes,
+        is_needed=True,
+    ),
+    _Experiment(
+        "many-paths",
+        f"One request looks up {PATHS_PER_REQUEST} paths",
+        "Runs need more requests",
+        _many_paths,
+    ),
+    _Experiment("folder-ids", "Folder ids are git's tree ids", "Repeated runs are slower", _folder_ids),
+    _Experiment(
+        "last-commit", "A file's last commit can be asked for", "Files are read from the head", _last_commits
+    ),
+    _Experiment(
+        "ranges", "A range of a file can be read", "Packed files cannot be restored", _ranges, is_needed=True
+    ),
+    _Experiment(
+        "gitattributes",
+        ".gitattributes gains a line only for an LFS file that no pattern covers",
+        "uploader misjudges how that file grows",
+        _gitattributes,
+    ),
+    _Experiment(
+        "stale-parent",
+        "A commit on an outdated parent is refused",
+        "A removal may delete what another writer has just put there",
+        _stale_parent,
+        is_needed=True,
+    ),
+    _Experiment(
+        "absent-delete",
+        "A commit that deletes an absent path is refused",
+        "Two writers may both merge the same records",
+        _absent_delete,
+    ),
+    _Experiment(
+        "file-as-folder",
+        "A path below a file is refused, in known words",
+        "One such path may hold back other files",
+        _file_against_folder,
+    ),
+    _Experiment(
+        "lfs-pointer",
+        "An LFS pointer without content is refused, in known words",
+        "Keep such pointers out of the outputs",
+        _lfs_pointer,
+    ),
+    _Experiment(
+        "history",
+        "A deleted file can still be read at its old commit",
+        "`fetch` cannot restore what another writer has replaced",
+        _history,
+    ),
+)
+
+
+def try_guesses(hub: Hub, scratch: Scratch) -> Iterator[tuple[Guess, Problem | None]]:
+    """Each guess, with the finding if it did not hold. Nothing is written to a repo that is public."""
+    if not scratch.head.private:
+        message = (
+            f"{scratch.repo.id} was to be created private, but the Hub made it public. "
+            "Create your repos there by hand, and make them private."
+        )
+        yield (
+            Guess("private", _PRIVATE, False, "it is public"),
+            Problem("visibility", message, ExitCode.HUB_REFUSES),
+        )
+        return
+    yield Guess("private", _PRIVATE, True), None
+    bench = _Bench(hub, scratch)
+    for experiment in _EXPERIMENTS:
+        try:
+            experiment.run(bench)
+        except (_NotHeld, HubFailure, UploaderError) as error:
+            if isinstance(error, HubFailure) and error.kind in _NO_ANSWER:
+                raise
+            seen = without_secrets(str(error))
+            message = (
+                f"not held: {experiment.claim} ({seen}). {experiment.otherwise}. "
+                "Put this output into a bug report on uploader."
+            )
+            code = ExitCode.HUB_REFUSES if experiment.is_needed else ExitCode.OK
+            yield Guess(experiment.name, experiment.claim, False, seen), Problem("guess", message, code)
+        else:
+            yield Guess(experiment.name, experiment.claim, True), None
+
+
+def untried(tried: Sequence[Guess]) -> list[Guess]:
+    claims = {"private": _PRIVATE} | {experiment.name: experiment.claim for experiment in _EXPERIMENTS}
+    done = {guess.name for guess in tried}
+    return [Guess(name, claim, None) for name, claim in claims.items() if name not in done]
