@@ -1,26 +1,35 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-OLDER_CLIENTS := 0.36.2 1.33.0
+LOWEST := .venv-lowest
+CLIENT_1_VERSION := 1.33.0
+CLIENT_1 := .venv-hub-$(CLIENT_1_VERSION)
 # One more than there are cores, since many tests wait on a deadline.
 PYTEST := -m pytest -q --dist worksteal -n $(shell expr $$(nproc || echo 2) + 1)
 
 # Tests and benchmarks start hundreds of interpreters, which should not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: environments demo test test-older-clients lint bench bench-scale
+.PHONY: environments demo test test-lowest test-client-1 lint bench bench-no-sha bench-scale
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade huggingface_hub --editable ".[dev]"
 	touch $@
 
-.venv-hub-%/.installed: pyproject.toml
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile "huggingface_hub==$*" --editable ".[test]"
+# The oldest Python, with the lowest version of each dependency that pyproject.toml allows.
+$(LOWEST)/.installed: $(VENV)/.installed .ci/lowest_versions.py .ci/oldest-python
+	"$$(.ci/oldest-python $(PYTHON))" -m venv --clear $(@D)
+	$(BIN)/python .ci/lowest_versions.py > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/constraints.txt --editable ".[test]"
 	touch $@
 
-environments: $(VENV)/.installed $(OLDER_CLIENTS:%=.venv-hub-%/.installed)
+$(CLIENT_1)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile "huggingface_hub==$(CLIENT_1_VERSION)" --editable ".[test]"
+	touch $@
+
+environments: $(VENV)/.installed $(LOWEST)/.installed $(CLIENT_1)/.installed
 
 demo: $(VENV)/.installed
 	rm -rf build/demo
@@ -31,10 +40,13 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/python $(PYTEST)
 
-test-older-clients: $(OLDER_CLIENTS:%=.venv-hub-%/.installed)
-	for client in $(OLDER_CLIENTS); do \
-		.venv-hub-$$client/bin/python $(PYTEST) -m hub || exit 1; \
-	done
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python --version
+	$(LOWEST)/bin/python $(PYTEST) -m "not sweep"
+
+# The newest client is under `test`, and the oldest under `test-lowest`.
+test-client-1: $(CLIENT_1)/.installed
+	$(CLIENT_1)/bin/python $(PYTEST) -m client
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -45,6 +57,11 @@ lint: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/against_upload_folder.py
+	$(BIN)/python benchmarks/downloads.py
+
+bench-no-sha: $(VENV)/.installed
+	$(BIN)/python benchmarks/against_upload_folder.py --no-sha
+	$(BIN)/python benchmarks/downloads.py --no-sha
 
 bench-scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/scale.py

@@ -9,7 +9,7 @@ from uploader.hub.commit import commit
 from uploader.hub.failures import Kind
 from uploader.sandbox import Access, Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 MISSING = Repo("lab/data-2", "dataset")
 

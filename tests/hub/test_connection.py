@@ -12,7 +12,7 @@ from uploader.hub import connection
 from uploader.hub.commit import commit
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from uploader.hub.failures import Kind
 from uploader.hub.worker.machine import no_answer
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from uploader.hub.commit import commit
 from uploader.hub.failures import Kind
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 
 def test_the_debug_log_has_each_request_retry_and_worker_but_no_secret(hub, connect, caplog):

@@ -7,7 +7,7 @@ from tests.support import refuse, requests, tensor
 from uploader.hub.failures import Kind
 from uploader.sandbox import Access, Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 # Stand-ins for a later client, which commits by `post`.
 LATER_CLIENT = """

@@ -5,7 +5,7 @@ import pytest
 from tests.support import named, refuse, tensor, texts
 from uploader.sandbox import Access, Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 FILES = texts(1) | {"w.bin": tensor(1)}
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support import assert_each_in_one_repo, assert_true_record, leave_room, tensor, texts
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 FILES = texts(2, "fits") | texts(3, "spills") | {"spills/w.safetensors": tensor(1)}
 # What a clean run of FILES takes on any client; the last test keeps this honest.

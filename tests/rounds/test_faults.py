@@ -25,7 +25,7 @@ from tests.support import (
 )
 from uploader.sandbox import Link, Reply, Sandbox, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 MIXED = texts(2) | {"a/w.safetensors": tensor(1)}
 

@@ -20,7 +20,7 @@ from tests.support import (
     tree,
 )
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 EXAMPLES = runpy.run_path(str(PROJECT / "examples/make_outputs.py"))["EXAMPLES"]
 SHARDS = [f"raw_completions/phaseA/A0__7b/shards/shard_{n}of4.json" for n in range(4)]

@@ -8,7 +8,7 @@ from tests.rounds.test_fault_sweep import fail_at, kill
 from tests.support import assert_true_record, tensor, texts
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 PARTS = 3
 

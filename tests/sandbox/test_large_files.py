@@ -7,7 +7,7 @@ import pytest
 
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.client]
 
 UPLOAD = """
 import sys

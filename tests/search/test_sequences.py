@@ -23,7 +23,7 @@ from tests.search.advice import User
 from tests.search.layout import CHECKPOINTS, PATHS, ROOTS
 from tests.search.world import PODS
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 SEQUENCES = int(os.environ.get("SEARCH_SEQUENCES", "12"))
 SEED = int(os.environ.get("SEARCH_SEED", "0"))
