@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,13 +44,45 @@ def slow_upload() -> dict[str, bytes]:
     return {path: generations(path, 2_000) for path in names}
 
 
-EXAMPLES = {example.__name__: example for example in (forgotten_shards, full_repo, slow_upload)}
+def sweep() -> dict[str, bytes]:
+    conditions = ("villain", "librarian", "pirate", "doctor", "tutor", "critic", "coach", "control")
+    files = {}
+    for cell in (f"{condition}_seed{seed}" for condition in conditions for seed in (1, 2, 3, 42)):
+        for path in ("adapter/adapter_model.safetensors", "merged/model.safetensors"):
+            files[f"models/{cell}/{path}"] = weights(f"{cell}/{path}", 2_000)
+        for path in ("adapter/adapter_config.json", "merged/config.json"):
+            files[f"models/{cell}/{path}"] = json.dumps({"trained_as": cell}).encode()
+        files[f"evals/{cell}/scores.json"] = generations(cell, 1_000)
+    return files | {
+        f"paper/figures/{name}.svg": f"<svg><!-- {name} --></svg>".encode() for name in conditions
+    }
+
+
+EXAMPLES = {example.__name__: example for example in (forgotten_shards, full_repo, slow_upload, sweep)}
+
+
+def push(work_tree: Path, remote: Path) -> None:
+    """Commit a folder, and push it to a bare repository that stands in for the team's."""
+
+    def git(*arguments: str | Path) -> None:
+        settings = ["user.name=example", "user.email=example@example.com", "commit.gpgsign=false"]
+        options = [word for setting in settings for word in ("-c", setting)]
+        subprocess.run(["git", *options, "-C", work_tree, *arguments], check=True)
+
+    git("init", "--quiet", "--bare", "--initial-branch=main", remote.absolute())
+    git("init", "--quiet", "--initial-branch=main")
+    git("config", "remote.origin.url", remote.absolute())
+    git("add", ".")
+    git("commit", "--quiet", "--allow-empty", "--message", "Add the figures")
+    git("push", "--quiet", "origin", "main")
 
 
 def write(example: str, folder: Path) -> None:
     for name, content in EXAMPLES[example]().items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+    if example == "sweep":
+        push(folder / "paper", folder / "remote.git")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from uploader.commands.remove import RemoveResult, remove
     from uploader.commands.report import ReportResult, report
     from uploader.commands.run import RunResult, run
+    from uploader.commands.status import StatusResult, status
     from uploader.commands.unpack import UnpackResult, unpack
     from uploader.commands.verify import VerifyResult, verify
     from uploader.commands.watch import WatchResult, watch
@@ -48,6 +49,7 @@ __all__ = [
     "Result",
     "RoundWarning",
     "RunResult",
+    "StatusResult",
     "UnpackResult",
     "UploaderError",
     "VerifyResult",
@@ -69,6 +71,7 @@ __all__ = [
     "remove",
     "report",
     "run",
+    "status",
     "unpack",
     "verify",
     "watch",

@@ -22,19 +22,23 @@ from uploader.text import counted, one_line, printable
 def command(as_json: bool, **given: Any) -> None:
     """Say where the files that match GLOB are.
 
-    A line has path, repo, commit, URL and any note, separated by tabs.
+    GLOB is held against paths under the root and in the repo, and may be a SHA-256. A line has path, repo,
+    commit, URL and any note, separated by tabs. MANIFEST may be a folder of manifests: each line then
+    starts with its round.
     """
     show_and_exit([lambda: locate(**given)], _show, as_json)
 
 
 def _show(result: LocateResult) -> None:
-    for file, url in result.files:
+    for location in result.files:
+        file, url = location
         notes = [] if file.status == UPLOADED else [file.status, *filter(None, [file.reason])]
         if file.pack:
             notes.append(f"packed: {file.pack.length} bytes from offset {file.pack.offset}")
         if file.parts:
             notes.append(f"split: {counted(len(file.parts), 'part')}")
         fields = [
+            *([] if result.round else [location.round]),
             file.path,
             file.repo or "-",
             file.revision or "-",

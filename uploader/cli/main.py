@@ -33,6 +33,7 @@ _COMMANDS = (
     "apply",
     "watch",
     "verify",
+    "status",
     "locate",
     "report",
     "fetch",
@@ -46,7 +47,7 @@ _COMMANDS = (
 # Once its work is done, a command waits this long for a stdout that takes nothing.
 STDOUT_PATIENCE_SECONDS = 30.0
 # For these the output is the work, and its reader may be a pager or a slow loop.
-_PRINTING_COMMANDS = ("init", "check", "plan", "locate", "report")
+_PRINTING_COMMANDS = ("init", "check", "plan", "status", "locate", "report")
 _PRINTING_PATIENCE_SECONDS = 3600.0
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)

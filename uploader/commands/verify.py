@@ -1,7 +1,8 @@
 """`verify`: hold the records against the Hub's head, and the disk against both. It writes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from uploader.commands.common import (
     Verdict,
@@ -12,19 +13,22 @@ from uploader.commands.common import (
     take_literally,
 )
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.hasher import Hasher
 from uploader.disk.listing import Listing, read_listing
 from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
+from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
 from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.formats.blobs import Blob
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
-from uploader.manifest.scope import Names, Scope
+from uploader.manifest.scope import Names, Scope, listed
 from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
@@ -32,17 +36,40 @@ from uploader.progress import Progress, Say
 from uploader.remote.chains import exposure
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
-from uploader.remote.session import HubOptions, open_session
+from uploader.remote.session import HubOptions, Session, open_session
 from uploader.text import counted
 from uploader.verdict.audit import check_claims, check_disk, check_git
 from uploader.verdict.fates import Fates
 from uploader.verdict.state import Standing, standing_of
 from uploader.verdict.tree import NO_RECORDS, RoundTree, recorded_files
 
+# From the scope that proves the least to the one that proves the most.
+_SCOPES = ("only", "records", "names", "partial", "round")
+
 
 @dataclass(kw_only=True)
 class VerifyResult(Verdict):
-    """`scope` is `names` where a listing proved names only, and `records` where there was no disk."""
+    """`scope` is `names` where a listing proved names only, and `records` where there was no disk.
+
+    For a folder of manifests, `rounds` has each round's own result. This one then has all their problems,
+    the sums of their counts, and the narrowest of their scopes.
+    """
+
+    rounds: list["VerifyResult"] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        rounds = {} if self.rounds is None else {"rounds": [each.to_json() for each in self.rounds]}
+        return super().to_json() | rounds
+
+
+@dataclass
+class _Evidence:
+    """What the Hub is held against: this disk, a listing of one, or neither; and the resolved manifest."""
+
+    outputs: Outputs
+    listing: Listing | None
+    has_disk: bool
+    resolved_file: ResolvedFile
 
 
 def verify(
@@ -62,72 +89,150 @@ def verify(
     stall_timeout: float = STALL_TIMEOUT,
     say: Say | None = None,
 ) -> VerifyResult:
-    """Prove that the Hub holds a round, trusting no cache."""
+    """Prove that the Hub holds a round, or each round of a folder of manifests, trusting no cache."""
     result = VerifyResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
+    only, artifact, require = listed(only), listed(artifact), listed(require)
+
+    def scope_of(loaded: Manifest) -> Scope:
+        return Scope.of(loaded, only, artifact, partial, require)
+
     with collecting(result), Progress(say) as progress:
-        options, loaded = HubOptions(sandbox, retry_budget, stall_timeout), load_manifest(manifest, params)
-        scope = Scope.of(loaded, only, artifact, partial, require)
-        result.round, result.scope = loaded.round, scope.name
-        folder, why_not = root_if_known(loaded, root)
-        resolved_file = resolved_file_of(loaded, resolved, options, options.endpoint)
-        outputs = Outputs(loaded, folder, scope, resolved_file.path, options.sandbox_folder, stall_timeout)
-        listing = (
-            None if outroot_listing is None else read_listing(outroot_listing, root_spellings(folder, root))
-        )
-        has_disk = not listing and folder is not None and not outputs.absent_root()
-        if listing and not listing.hashes:
+        options = HubOptions(sandbox, retry_budget, stall_timeout)
+        if found := manifests_below(manifest):
+            refuse_for_a_folder(root=root, resolved=resolved, outroot_listing=outroot_listing)
+            with open_session(options, progress, result) as session:
+                _verify_each(result, session, Fleet(found, params), scope_of, deep=deep)
+        else:
+            loaded = load_manifest(manifest, params)
+            evidence = _gather(
+                result, loaded, scope_of(loaded), options, progress, root, resolved, outroot_listing
+            )
+            with open_session(options, progress, result, loaded) as session:
+                _verify_round(result, session, evidence, deep=deep)
+    return passed(result)
+
+
+def _verify_each(
+    result: VerifyResult, session: Session, fleet: Fleet, scope_of: Callable[[Manifest], Scope], *, deep: bool
+) -> None:
+    def verify_one(own: Session, manifest: Manifest, remote: RemoteRound) -> VerifyResult:
+        each = VerifyResult(manifest="", rehearsal=result.rehearsal)
+        evidence = _gather(each, manifest, scope_of(manifest), own.options, own.progress)
+        _verify_round(each, own, evidence, deep=deep)
+        return each
+
+    # One at a time, since each may read a whole disk.
+    visits = fleet.visit(
+        session,
+        result,
+        verify_one,
+        threads=1,
+        known_here=(lambda manifest: ()) if result.rehearsal else resolved_rounds,
+        if_no_round=ExitCode.HUB_MISMATCH,
+    )
+    result.rounds = []
+    for visit in visits:
+        each = visit.value or VerifyResult(manifest="", scope="records", rehearsal=result.rehearsal)
+        each.manifest, each.round = visit.manifest, visit.round
+        each.add(*visit.problems)
+        result.rounds.append(each)
+        result.add(*visit.labelled([*each.problems, *each.warnings]))
+    result.disk = sum(each.disk for each in result.rounds)
+    result.matched = sum(each.matched for each in result.rounds)
+    result.scope = min((each.scope for each in result.rounds), key=_SCOPES.index, default="records")
+
+
+def _gather(
+    result: VerifyResult,
+    manifest: Manifest,
+    scope: Scope,
+    options: HubOptions,
+    progress: Progress,
+    root: RootOverride = None,
+    resolved: StrPath | None = None,
+    outroot_listing: StrPath | None = None,
+) -> _Evidence:
+    """Find out what there is to compare, before the Hub is asked, and set the result's scope by it."""
+    result.round, result.scope = manifest.round, scope.name
+    roots, why_not = root_if_known(manifest, root)
+    resolved_file = resolved_file_of(manifest, resolved, options, options.endpoint)
+    outputs = Outputs(
+        manifest, roots, scope, resolved_file.path, options.sandbox_folder, options.stall_timeout
+    )
+    if outroot_listing is not None:
+        listing = read_listing(outroot_listing, root_spellings(roots, root))
+        if not listing.hashes:
             result.scope = "names"
             message = "the listing proves names only: not that the Hub has the bytes that were on that disk."
             result.add(Problem("names-only", message, ExitCode.OK))
-        elif not listing and not has_disk:
-            if root:
-                raise UploaderError.of(*filter(None, [outputs.absent_root()]))
-            result.scope = "records"
-            progress.say(f"judging the records alone: {why_not or f'the root {folder} is not there'}")
-        with (
-            open_session(options, progress, result, loaded) as session,
-            Watchdog(stall_timeout) as watchdog,
-        ):
-            previous = resolved_file.load()
-            if resolved_file.damage:
-                raise UploaderError.of(resolved_file.damage_problem())
-            progress.stage("reading the round's records")
-            remote = session.round(loaded)
-            remote.read_also(previous)
-            remote.refresh()
-            listed_tree = listing.tree if listing else Tree()
-            recorded = recorded_files(outputs.rules, remote.ledger, previous)
-            take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
-            disk = outputs.of_disk(watchdog) if has_disk else outputs.of_listing(listed_tree)
-            tree, fates = RoundTree(outputs.rules, outputs.scope, disk, remote.ledger, previous), Fates()
-            fates.declare(tree.disk)
-            result.suggested_rule = suggested_rule(loaded, disk)
-            standing = standing_of(remote, outputs.rules)
-            result.state = standing.state.value
-            with collecting(result):
-                hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if has_disk else None
-                known = _hashes(hasher, fates, progress) if hasher else _listed(tree.disk, listing)
-                progress.stage("comparing with the Hub")
-                check_disk(remote, tree, known, hasher, fates)
-                if hasher:
-                    check_git(hasher, fates, stall_timeout)
-                else:
-                    _leave_git_unproved(fates)
-                check_claims(remote, tree, fates)
-                is_compared = bool(disk.file_count) or (
-                    has_disk and _has_uploaded(outputs, remote, progress.say)
-                )
-                fates.report(_judged(remote, tree, standing, fates, is_compared=is_compared))
-                if deep:
-                    held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
-                    fates.report(Restorer(remote.hub, progress).check(held))
-                if hasher:
-                    changes = outputs.changes_since(tree.disk, hasher, watchdog)
-                    fates.report(problem for problem in changes if not tree.is_retired(problem.path or ""))
-                fates.conclude()
-            result.add(*fates.problems(was_cut_short=bool(result.problems)))
-            result.disk, result.matched = fates.counts()
-    return passed(result)
+        return _Evidence(outputs, listing, has_disk=False, resolved_file=resolved_file)
+    absent = outputs.absent_root() if roots else None
+    if absent and root:
+        raise UploaderError.of(absent)
+    has_disk = roots is not None and not absent
+    if not has_disk:
+        result.scope = "records"
+        progress.say(f"judging the records alone: {why_not or f'the root {roots} is not there'}")
+    return _Evidence(outputs, None, has_disk, resolved_file)
+
+
+def _verify_round(result: VerifyResult, session: Session, evidence: _Evidence, *, deep: bool) -> None:
+    outputs, progress, fates = evidence.outputs, session.progress, Fates()
+    remote = session.round(outputs.rules.manifest)
+    with Watchdog(session.options.stall_timeout) as watchdog:
+        tree = _read_tree(remote, evidence, watchdog, progress)
+        fates.declare(tree.disk)
+        result.suggested_rule = suggested_rule(outputs.rules.manifest, tree.disk)
+        standing = standing_of(remote, outputs.rules)
+        result.state = standing.state.value
+        with collecting(result):
+            hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if evidence.has_disk else None
+            _compare_files(session, remote, tree, hasher or evidence.listing, fates)
+            is_compared = bool(tree.disk.file_count) or (
+                evidence.has_disk and _has_uploaded(outputs, remote, progress.say)
+            )
+            fates.report(_judged(remote, tree, standing, fates, is_compared=is_compared))
+            if deep:
+                held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
+                fates.report(Restorer(remote.hub, progress).check(held))
+            if hasher:
+                changes = outputs.changes_since(tree.disk, hasher, watchdog)
+                fates.report(problem for problem in changes if not tree.is_retired(problem.path or ""))
+            fates.conclude()
+    result.add(*fates.problems(was_cut_short=bool(result.problems)))
+    result.disk, result.matched = fates.counts()
+
+
+def _read_tree(remote: RemoteRound, evidence: _Evidence, watchdog: Watchdog, progress: Progress) -> RoundTree:
+    """The round's records, together with the files of the disk or the listing."""
+    outputs, previous = evidence.outputs, evidence.resolved_file.load()
+    if evidence.resolved_file.damage:
+        raise UploaderError.of(evidence.resolved_file.damage_problem())
+    progress.stage("reading the round's records")
+    remote.read_also(previous)
+    remote.refresh()
+    listed_tree = evidence.listing.tree if evidence.listing else Tree()
+    recorded = recorded_files(outputs.rules, remote.ledger, previous)
+    take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
+    disk = outputs.of_disk(watchdog) if evidence.has_disk else outputs.of_listing(listed_tree)
+    return RoundTree(outputs.rules, outputs.scope, disk, remote.ledger, previous)
+
+
+def _compare_files(
+    session: Session, remote: RemoteRound, tree: RoundTree, source: Hasher | Listing | None, fates: Fates
+) -> None:
+    """Give each file its fate: those of the disk or listing, those in git, and those only recorded."""
+    progress = session.progress
+    if isinstance(source, Hasher):
+        known = _hashes(source, fates, progress)
+        progress.stage("comparing with the Hub")
+        check_disk(remote, tree, known, source, fates)
+        check_git(source, fates, session.options.stall_timeout)
+    else:
+        progress.stage("comparing with the Hub")
+        check_disk(remote, tree, _listed(tree.disk, source), None, fates)
+        _leave_git_unproved(fates)
+    check_claims(remote, tree, fates)
 
 
 def _leave_git_unproved(fates: Fates) -> None:

@@ -1,0 +1,61 @@
+"""`uploader status`."""
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from uploader.cli import options
+from uploader.cli.output import say, say_problems, say_table
+from uploader.cli.results import show_and_exit
+from uploader.commands.status import ORDERS, RoundStatus, StatusResult, status
+from uploader.text import counted, human_size
+
+_UNREADABLE = "unreadable"
+
+
+@click.command("status", epilog=options.example("uploader status experiments/ --sort size"))
+@click.argument("paths", nargs=-1, type=options.MANIFEST, metavar="[PATH]...")
+@options.params
+@click.option(
+    "--sort",
+    type=click.Choice(ORDERS),
+    default="round",
+    show_default=True,
+    help="By name, or with the largest first.",
+)
+@click.option("--strict", is_flag=True, help="Fail if a round is open, failed or unreadable.")
+@click.option("--offline", is_flag=True, help="Read the resolved manifests here, and not the Hub.")
+@options.hub
+@options.as_json
+def command(as_json: bool, **given: Any) -> None:
+    """List rounds with their state, size and repos.
+
+    A PATH is a folder of manifests, a manifest or a round's name. With none, the folders in
+    UPLOADER_MANIFESTS are searched, or else this git work tree. Only the records are read.
+    """
+    show_and_exit([lambda: status(**given)], _show, as_json)
+
+
+def _show(result: StatusResult) -> None:
+    rows = result.rounds
+    say_table([("round", "state", "files", "size", "in LFS", "repos"), *map(_cells, rows)], right=(2, 3, 4))
+    if rows:
+        states = Counter(row.state or _UNREADABLE for row in rows)
+        size, lfs_size = sum(row.size for row in rows), sum(row.lfs_size for row in rows)
+        say(
+            f"{counted(len(rows), 'round')}: "
+            f"{', '.join(f'{n:,} {state}' for state, n in states.most_common())}; "
+            f"{human_size(size)}, of which {human_size(lfs_size)} in LFS"
+        )
+    say_problems([*result.warnings, *result.problems], err=True)
+    if result.rehearsal:
+        say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
+
+
+def _cells(row: RoundStatus) -> tuple[str, ...]:
+    name = row.round or row.manifest
+    if row.state is None:
+        return name, _UNREADABLE, "-", "-", "-", "-"
+    sizes = human_size(row.size), human_size(row.lfs_size)
+    return name, row.state, f"{row.files:,}", *sizes, ", ".join(row.repos) or "-"

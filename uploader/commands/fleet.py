@@ -1,0 +1,260 @@
+"""The rounds that many manifests stand for: what `status`, and `verify` and `locate` of a folder, go through.
+
+A manifest is one round. With parameters, it is each round on the Hub that fits its `round`. What cannot be
+read is handed back with the reason, and never keeps another round from its turn.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, TypeVar
+
+from uploader.errors import Result, UploaderError, usage_error
+from uploader.formats.blobs import Repo
+from uploader.hub.failures import HubFailure
+from uploader.manifest.load import Loader, ManifestSource, source_name
+from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.params import Params, as_options, as_text, names_in, unknown_parameter
+from uploader.manifest.search import Found, find_manifests
+from uploader.problems import ExitCode, Problem
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import Session
+from uploader.remote.survey import Survey
+from uploader.text import one_line
+from uploader.threads import in_parallel
+from uploader.verdict.tree import NO_RECORDS
+
+T = TypeVar("T")
+
+# Or a Hub that has gone down would get the whole retry budget again for each of hundreds of rounds.
+_MOST_GIVEN_UP_IN_A_ROW = 3
+_NOT_ASKED = Problem(
+    "hub-failing",
+    "it was not read, since the Hub failed on the rounds before it. Run the same command again later.",
+    ExitCode.HUB_FAILING,
+)
+
+
+class Candidate(NamedTuple):
+    """A round that a manifest may stand for. `manifest` has the round's name, but not yet all its values.
+
+    Where it `is_a_guess`, only the name of a folder on the Hub speaks for it.
+    """
+
+    source: ManifestSource
+    manifest: Manifest
+    is_a_guess: bool = False
+
+
+@dataclass
+class Visit(Generic[T]):
+    """What came of one round: a `value`, or the `problems` that kept it from being read.
+
+    `round` is None where the manifest itself could not be read.
+    """
+
+    manifest: str
+    round: str | None
+    value: T | None = None
+    problems: list[Problem] = field(default_factory=list)
+
+    def labelled(self, problems: Iterable[Problem]) -> Iterator[Problem]:
+        """The problems, such that each says which round it is about."""
+        for problem in problems:
+            if self.round:
+                yield replace(problem, message=f"in round {one_line(self.round)}: {problem.message}")
+            else:
+                yield problem if problem.position or problem.path else replace(problem, path=self.manifest)
+
+
+def manifests_below(source: ManifestSource) -> Found | None:
+    """None unless this is a folder of manifests that has none of its own."""
+    if isinstance(source, Mapping) or not os.path.isdir(source):
+        return None
+    if os.path.lexists(os.path.join(source, MANIFEST_NAME)):
+        return None
+    found = find_manifests([os.fspath(source)])
+    return found if found.manifests else None
+
+
+def refuse_for_a_folder(**given: object) -> None:
+    if flags := [f"--{name.replace('_', '-')}" for name, value in given.items() if value not in (None, ())]:
+        raise usage_error(f"a folder of manifests takes no {' or '.join(flags)}. Name one manifest.")
+
+
+class Fleet:
+    """Manifests, loaded with only those of `params` set that they declare.
+
+    `unreadable` has those that did not load, and the folders that could not be searched.
+    """
+
+    def __init__(self, found: Found, params: Params | None, mappings: Iterable[ManifestSource] = ()) -> None:
+        self._loader, given = Loader(), as_text(params)
+        self.manifests: list[tuple[ManifestSource, Manifest]] = []
+        self.unreadable = [(problem.path or "", [problem]) for problem in found.problems]
+        for source in (*found.manifests, *mappings):
+            try:
+                manifest = self._loader.load(source, allow_unset=True)
+                if own := {name: value for name, value in given.items() if name in manifest.choices}:
+                    manifest = self._loader.load(source, own, allow_unset=True)
+                self.manifests.append((source, manifest))
+            except UploaderError as error:
+                self.unreadable.append((source_name(source), error.problems))
+        declared = sorted({name for _, manifest in self.manifests for name in manifest.choices})
+        if (unknown := [name for name in given if name not in declared]) and not self.unreadable:
+            raise UploaderError.of(*(unknown_parameter(name, declared) for name in unknown))
+
+    def visit(
+        self,
+        session: Session,
+        result: Result,
+        use: Callable[[Session, Manifest, RemoteRound], T],
+        *,
+        threads: int = 16,
+        known_here: Callable[[Manifest], Iterable[str]] = lambda manifest: (),
+        if_no_round: ExitCode = ExitCode.OK,
+    ) -> list[Visit[T]]:
+        """Call `use` with each round once its records are read, in the order of the rounds' names.
+
+        `known_here` names rounds of a manifest with parameters that count even if the Hub has no trace.
+        """
+        survey = Survey(session.hub, session.cache)
+        visits: list[Visit[T]] = [Visit(name, None, problems=problems) for name, problems in self.unreadable]
+        by_round: dict[str, list[Candidate]] = defaultdict(list)
+        session.progress.stage("finding the rounds")
+        for source, manifest in self.manifests:
+            with _noting(failed := Visit[T](source_name(source), None)):
+                for candidate in _candidates(survey, source, manifest, known_here):
+                    by_round[candidate.manifest.round].append(candidate)
+                    survey.expect(candidate.manifest.round, manifest.chains)
+            visits += [failed] if failed.problems else []
+
+        given_up: set[Problem] = set()
+
+        def visit_round(name: str) -> list[Visit[T]]:
+            if len(given_up) >= _MOST_GIVEN_UP_IN_A_ROW:
+                return [Visit(source_name(each.source), name, None, [_NOT_ASKED]) for each in by_round[name]]
+            # A session keeps what it has read of its rounds, which for all of a fleet would be too much.
+            own = Session(survey, session.cache, session.options, session.progress)
+            some = list(self._visit_round(own, by_round[name], use))
+            # Rounds that share a failing repo share one failure, which counts once.
+            if failing := [
+                p for visit in some for p in visit.problems if p.exit_code is ExitCode.HUB_FAILING
+            ]:
+                given_up.add(failing[0])
+            else:
+                given_up.clear()
+            return some
+
+        session.progress.stage("reading the rounds' records")
+        visits += (visit for some in in_parallel(visit_round, sorted(by_round), threads) for visit in some)
+        result.add(*survey.warnings, *self.without_rounds(visits, "on the Hub", if_no_round))
+        return visits
+
+    def without_rounds(self, visits: list[Visit[T]], where: str, exit_code: ExitCode) -> Iterator[Problem]:
+        seen = {visit.manifest for visit in visits}
+        for source, manifest in self.manifests:
+            if source_name(source) not in seen:
+                message = (
+                    f"no round {where} fits `{one_line(manifest.round)}`. "
+                    "Check its repos and any --set, or run `uploader apply`."
+                )
+                yield Problem("no-records", message, exit_code, source_name(source))
+
+    def with_values(self, candidate: Candidate, recorded: Mapping[str, str]) -> Manifest:
+        """The manifest with its parameters set: as the round recorded them, or else as its name implies."""
+        manifest = candidate.manifest
+        if not manifest.unset:
+            return manifest
+        fits = manifest.values_that_fit(manifest.round)
+        agreeing = [fit for fit in fits if all(recorded.get(name, fit[name]) == fit[name] for name in fit)]
+        if len(agreeing or fits) > 1:
+            ways = "; or ".join(one_line(as_options(fit)) for fit in agreeing or fits)
+            message = f"its records do not say which values it had: {ways}. Pass the right ones."
+            raise UploaderError.of(Problem("ambiguous-round", message, ExitCode.INVALID))
+        [fit] = agreeing or fits
+        declared = {name: value for name, value in recorded.items() if name in manifest.unset}
+        return self._loader.load(candidate.source, declared | fit)
+
+    def _visit_round(
+        self,
+        session: Session,
+        candidates: list[Candidate],
+        use: Callable[[Session, Manifest, RemoteRound], T],
+    ) -> Iterator[Visit[T]]:
+        """The candidates share a name. Where the round is plainly one's, it is not another's by a guess."""
+        read: list[tuple[Candidate, RemoteRound, Visit[T]]] = []
+        for candidate in candidates:
+            visit = Visit[T](source_name(candidate.source), candidate.manifest.round)
+            with _noting(visit):
+                read.append((candidate, _read(session, candidate.manifest), visit))
+            if visit.problems:
+                yield visit
+        claimed = {repo for each, remote, _ in read if _is_certain(each, remote) for repo in _holders(remote)}
+        for candidate, remote, visit in read:
+            if _is_certain(candidate, remote) or _holders(remote) - claimed:
+                with _noting(visit):
+                    if stands_for_many(candidate.manifest) and not _holders(remote):
+                        raise UploaderError.of(NO_RECORDS)
+                    visit.value = use(session, self.with_values(candidate, _recorded_params(remote)), remote)
+                yield visit
+
+
+@contextmanager
+def _noting(visit: Visit[T]) -> Iterator[None]:
+    try:
+        yield
+    except UploaderError as error:
+        visit.problems += error.problems
+    except HubFailure as failure:
+        visit.problems.append(failure.problem())
+
+
+def stands_for_many(manifest: Manifest) -> bool:
+    return not set(names_in(manifest.round_template)).isdisjoint(manifest.unset)
+
+
+def resolved_rounds(manifest: Manifest) -> list[str]:
+    """The rounds whose resolved manifests lie beside a manifest with parameters."""
+    names = map(manifest.round_of_resolved, sorted(os.listdir(manifest.folder))) if manifest.path else ()
+    return [name for name in names if name and manifest.values_that_fit(name)]
+
+
+def _candidates(
+    survey: Survey,
+    source: ManifestSource,
+    manifest: Manifest,
+    known_here: Callable[[Manifest], Iterable[str]],
+) -> list[Candidate]:
+    if not stands_for_many(manifest):
+        return [Candidate(source, manifest)]
+    known = set(known_here(manifest))
+    folders = {name for chain in manifest.chains for name in survey.top_folders(chain)}
+    names = [name for name in known | folders if manifest.values_that_fit(name)]
+    return [Candidate(source, replace(manifest, round=name), name not in known) for name in names]
+
+
+def _read(session: Session, manifest: Manifest) -> RemoteRound:
+    remote = session.round(manifest)
+    remote.refresh()
+    # A repo that the token cannot see looks like one that does not exist.
+    for first in (members[0] for members in remote.members.values()):
+        if not first.head:
+            session.hub.require_sight(first.repo)
+    return remote
+
+
+def _holders(remote: RemoteRound) -> set[Repo]:
+    """The repos that have records of the round, sound or not."""
+    sound = {repo for repo, files in remote.records.files.items() if files}
+    return sound | {repo for repo, _ in remote.records.damaged}
+
+
+def _recorded_params(remote: RemoteRound) -> dict[str, str]:
+    return {name: value for record in remote.ledger.records for name, value in record.params.items()}
+
+
+def _is_certain(candidate: Candidate, remote: RemoteRound) -> bool:
+    return not candidate.is_a_guess or _recorded_params(remote).keys() == candidate.manifest.choices.keys()

@@ -1,0 +1,206 @@
+"""`status`: a row for each round of a fleet, from the records alone."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from uploader import limits
+from uploader.commands.common import HubResult, collecting
+from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
+from uploader.commands.fleet import Candidate, Fleet, Visit, resolved_rounds, stands_for_many
+from uploader.disk.cache import state_folder
+from uploader.disk.resolved_file import ResolvedFile
+from uploader.errors import UploaderError, passed, usage_error
+from uploader.filetypes import has_binary_name
+from uploader.formats.record import Entry
+from uploader.formats.resolved import FAILED, PENDING, UNDECLARED, Resolved
+from uploader.manifest.load import ManifestSource, source_name
+from uploader.manifest.model import Manifest
+from uploader.manifest.params import Params
+from uploader.manifest.rules import Rules
+from uploader.manifest.search import SEARCH_PATH_VARIABLE, find_manifests, search_folders
+from uploader.paths import StrPath
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Progress, Say
+from uploader.remote.round import RemoteRound
+from uploader.remote.session import HubOptions, Session, open_session
+from uploader.verdict.state import RoundState, in_words, standing_of
+from uploader.verdict.tree import recorded_files
+
+ORDERS = ("round", "size")
+
+
+@dataclass(frozen=True)
+class RoundStatus:
+    """One row. `lfs_size` is judged by names and sizes, since the records do not say how a file is stored.
+
+    For what could not be read, `state` is None and `error` says why; for a manifest, `round` is None too.
+    """
+
+    round: str | None
+    manifest: str
+    state: str | None = None
+    files: int = 0
+    size: int = 0
+    lfs_size: int = 0
+    repos: list[str] = field(default_factory=list)
+    params: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass(kw_only=True)
+class StatusResult(HubResult):
+    """With `offline`, the rows are what the resolved manifests say, and the Hub was not asked."""
+
+    rounds: list[RoundStatus] = field(default_factory=list)
+    offline: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"offline": self.offline, "rounds": list(map(asdict, self.rounds))}
+
+
+# A round's row, which lacks the manifest's name as yet, and what there is to say of it.
+_Reading = tuple[RoundStatus, list[Problem]]
+
+
+def status(
+    paths: ManifestSource | Iterable[ManifestSource] = (),
+    *,
+    sort: str = "round",
+    strict: bool = False,
+    offline: bool = False,
+    params: Params | None = None,
+    sandbox: StrPath | None = None,
+    retry_budget: float = RETRY_BUDGET,
+    stall_timeout: float = STALL_TIMEOUT,
+    say: Say | None = None,
+) -> StatusResult:
+    """List the rounds of the manifests named or below the folders; with none, of those that names look in.
+
+    With `strict`, a round that is open, failed or unreadable fails it. Otherwise one readable round will do.
+    """
+    result = StatusResult(rehearsal=sandbox is not None, offline=offline)
+    with collecting(result), Progress(say) as progress:
+        options = HubOptions(sandbox, retry_budget, stall_timeout)
+        if sort not in ORDERS:
+            raise usage_error(f"--sort takes {' or '.join(ORDERS)}.")
+        if offline and sandbox is not None:
+            raise usage_error("--offline asks no Hub, and so no sandbox. Drop one of the two.")
+        if offline:
+            visits = _from_resolved(_fleet(paths, params), result, stall_timeout)
+        else:
+            # The session comes first, so that its worker starts while the manifests load.
+            with open_session(options, progress, result, None, state_folder()) as session:
+                visits = _fleet(paths, params).visit(session, result, _from_records)
+        _tabulate(result, visits, strict=strict)
+        result.rounds.sort(key=lambda row: (-row.size * (sort == "size"), row.round or "", row.manifest))
+    return passed(result)
+
+
+def _fleet(paths: ManifestSource | Iterable[ManifestSource], params: Params | None) -> Fleet:
+    named = [paths] if isinstance(paths, str | os.PathLike | Mapping) else list(paths)
+    sources: Sequence[ManifestSource] = named or search_folders()
+    if not sources:
+        raise usage_error(
+            f"this is no git work tree. Name a folder of manifests, or set {SEARCH_PATH_VARIABLE}."
+        )
+    found = find_manifests(os.fspath(source) for source in sources if not isinstance(source, Mapping))
+    return Fleet(found, params, [source for source in sources if isinstance(source, Mapping)])
+
+
+def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bool) -> None:
+    has_read_any = any(visit.value for visit in visits)
+    for visit in visits:
+        if visit.value:
+            row, findings = visit.value
+        else:
+            row, findings = RoundStatus(visit.round, "", error=str(visit.problems[0])), visit.problems
+        result.rounds.append(replace(row, manifest=visit.manifest))
+        if strict or not has_read_any:
+            result.add(*visit.labelled(findings))
+        else:
+            # The row says that a round is unfinished.
+            news = (replace(each, exit_code=ExitCode.OK) for each in findings if each.kind != "unfinished")
+            result.add(*visit.labelled(news))
+    # What is wrong in a file that many manifests extend is said once.
+    result.problems, result.warnings = (
+        list(dict.fromkeys(each)) for each in (result.problems, result.warnings)
+    )
+
+
+def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> _Reading:
+    standing = standing_of(remote, Rules(manifest))
+    findings = standing.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
+    row, damage = _row(manifest, standing.state, remote.ledger.current.values()), remote.damage()
+    if damage:
+        row = replace(row, error=str(damage[0]))
+    return row, [*damage, *(finding for finding in findings if not finding.is_warning)]
+
+
+def _row(manifest: Manifest, state: RoundState, entries: Collection[Entry]) -> RoundStatus:
+    stored = {(entry.repo, blob.path): blob for entry in entries for blob in entry.blobs}
+    in_lfs = (b for b in stored.values() if b.size >= limits.LFS_FROM_BYTES or has_binary_name(b.path))
+    return RoundStatus(
+        round=manifest.round,
+        manifest="",
+        state=state.value,
+        files=len(entries),
+        size=sum(entry.size for entry in entries),
+        lfs_size=sum(blob.size for blob in in_lfs),
+        repos=sorted({entry.repo.id for entry in entries}),
+        params=dict(manifest.params),
+    )
+
+
+def _from_resolved(fleet: Fleet, result: StatusResult, stall_timeout: float) -> list[Visit[_Reading]]:
+    visits: list[Visit[_Reading]] = [Visit(name, None, None, problems) for name, problems in fleet.unreadable]
+    for candidate in _resolved_candidates(fleet):
+        visits.append(visit := Visit[_Reading](source_name(candidate.source), candidate.manifest.round))
+        try:
+            visit.value = _read_resolved(fleet, candidate, stall_timeout)
+        except UploaderError as error:
+            visit.problems = error.problems
+    result.add(*fleet.without_rounds(visits, "with a resolved manifest here", ExitCode.OK))
+    return visits
+
+
+def _resolved_candidates(fleet: Fleet) -> Iterator[Candidate]:
+    for source, manifest in fleet.manifests:
+        names = resolved_rounds(manifest) if stands_for_many(manifest) else [manifest.round]
+        yield from (Candidate(source, replace(manifest, round=name)) for name in names)
+
+
+def _read_resolved(fleet: Fleet, candidate: Candidate, stall_timeout: float) -> _Reading:
+    file = ResolvedFile(candidate.manifest.resolved_path, candidate.manifest.round, None, stall_timeout)
+    resolved = file.load()
+    if file.damage:
+        raise UploaderError.of(file.damage_problem())
+    if not resolved:
+        message = (
+            "it has no resolved manifest here, so it counts as empty. Drop --offline to ask the Hub, "
+            "or commit the one that `apply` wrote."
+        )
+        return _row(candidate.manifest, RoundState.EMPTY, ()), [Problem("resolved", message, ExitCode.OK)]
+    manifest, state = fleet.with_values(candidate, resolved.params), _state_of(resolved)
+    findings = []
+    if state in (RoundState.OPEN, RoundState.FAILED):
+        message = (
+            f"by its resolved manifest it is {in_words(state.value)}. "
+            "Drop --offline to learn from the Hub what it lacks."
+        )
+        findings.append(Problem("unfinished", message, ExitCode.HUB_MISMATCH))
+    return _row(manifest, state, recorded_files(Rules(manifest), None, resolved).values()), findings
+
+
+def _state_of(resolved: Resolved) -> RoundState:
+    """A pass that could not reach the Hub leaves the state as it was, but its rows say what it left."""
+    if resolved.state in (RoundState.FAILED, RoundState.CLOSED):
+        return RoundState(resolved.state)
+    if any(row.status in (FAILED, PENDING, UNDECLARED) for row in resolved.files.values()):
+        return RoundState.OPEN
+    if resolved.state in (RoundState.COMPLETE, RoundState.EMPTY):
+        return RoundState(resolved.state)
+    if resolved.state is None and not any(resolved.claims()):
+        return RoundState.EMPTY
+    return RoundState.UNKNOWN if resolved.state is None and resolved.complete else RoundState.OPEN

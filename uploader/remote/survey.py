@@ -1,0 +1,93 @@
+"""Reads many rounds for little more than the price of one, by sharing what they would each ask of the Hub."""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from uploader.disk.cache import Cache
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import records_folder
+from uploader.hub.client import Hub
+from uploader.hub.messages import Folder, Head
+from uploader.hub.tree_ids import git_tree_id
+from uploader.manifest.families import spec_of
+from uploader.manifest.model import Chain
+from uploader.remote.chains import discover
+
+R = TypeVar("R")
+
+
+class Survey(Hub):
+    """The Hub for one command that only reads, with each repo held at the head where it was first seen.
+
+    The records' folders of all expected rounds are looked up together. One that is absent is not listed, nor
+    is one whose remembered listing adds up to the git tree id that it has now.
+    """
+
+    def __init__(self, hub: Hub, cache: Cache) -> None:
+        super().__init__(hub.connection, hub.endpoint)
+        self._cache = cache
+        self._expected: dict[str, list[Chain]] = defaultdict(list)
+        self._answers: dict[Hashable, Future[Any]] = {}
+        self._answers_lock = threading.Lock()
+
+    def expect(self, round_name: str, chains: tuple[Chain, ...]) -> None:
+        """Name a round before any is read."""
+        self._expected[records_folder(round_name)] += chains
+
+    def top_folders(self, chain: Chain) -> set[str]:
+        """Every round in the chain's repos is among these. Only the top level of each is listed."""
+
+        def of_repo(repo: Repo, head: Head) -> list[str]:
+            entries = self.listing(repo, head.commit, "")
+            return self._once(("top", repo), lambda: [e.path for e in entries if isinstance(e, Folder)])
+
+        members = discover(self, chain, self._cache)
+        if not members[0].head:
+            self.require_sight(members[0].repo)
+        return {name for member in members if member.head for name in of_repo(member.repo, member.head)}
+
+    def head(self, repo: Repo, overflow_of: Repo | None = None) -> Head | None:
+        ask = super().head
+        return self._once(("head", repo, overflow_of), lambda: ask(repo, overflow_of))
+
+    def listing(
+        self, repo: Repo, revision: str, folder: str, *, recursive: bool = False
+    ) -> Iterator[Blob | Folder]:
+        asked = super().listing(repo, revision, folder, recursive=recursive)
+        if recursive or folder not in self._expected or not self._is_expected_in(repo, folder):
+            return asked
+        found = self._records_folders(repo, revision).get(folder)
+        if not isinstance(found, Folder):
+            return iter(())
+        key = f"records-folder:{self.endpoint}/{repo.url_path}/{folder}"
+        remembered = [Blob(*fields) for fields in json.loads(self._cache.get(key) or "[]")]
+        if git_tree_id(remembered, len(found.tree_id or "")) == found.tree_id:
+            return iter(remembered)
+        entries = list(asked)
+        self._cache.put({key: json.dumps([entry for entry in entries if isinstance(entry, Blob)]).encode()})
+        return iter(entries)
+
+    def _is_expected_in(self, repo: Repo, folder: str) -> bool:
+        return any(spec_of(chain, repo) for chain in self._expected[folder])
+
+    def _records_folders(self, repo: Repo, revision: str) -> dict[str, Blob | Folder]:
+        def look() -> dict[str, Blob | Folder]:
+            return self.paths(repo, revision, [f for f in self._expected if self._is_expected_in(repo, f)])
+
+        return self._once(("folders", repo, revision), look)
+
+    def _once(self, question: Hashable, ask: Callable[[], R]) -> R:
+        """The first thread asks, and the others get its answer or its failure."""
+        own: Future[R] = Future()
+        with self._answers_lock:
+            answer: Future[R] = self._answers.setdefault(question, own)
+        if answer is own:
+            try:
+                own.set_result(ask())
+            except BaseException as error:  # noqa: BLE001 - raised again by result()
+                own.set_exception(error)
+        return answer.result()
