@@ -1,13 +1,20 @@
 """Measures how time and memory grow with a round, on a model of a pod's link. Each figure is one run.
 
-Usage: python benchmarks/scale.py [--files 25500 255000] [--gigabytes 1 10]
+Last, it compares `plan` with captures against without, by the medians of runs that take turns.
+
+Usage: python benchmarks/scale.py [--files 25500 255000] [--gigabytes 1 10] [--captures 255000]
 """
 
 import argparse
+import json
+import os
+import statistics
+from pathlib import Path
 
 from harness import Measure, run_uploader, workbench, write_json, write_manifest, write_tensor
 
 FILE_BYTES = 4355
+PLAN_RUNS = 5
 
 
 def show(what: str, measure: Measure) -> None:
@@ -47,10 +54,33 @@ def one_file(gigabytes: int) -> None:
         show(f"`apply`, one file of {gigabytes} GB", run_uploader(hub, folder / "pod", "apply", manifest))
 
 
+def captures(count: int) -> None:
+    with workbench() as (folder, hub):
+        # `plan` reads no content, so the files can be small.
+        write_json(folder / "out", count, count * 50, per_folder=500)
+        plain, captured = (
+            Path(write_manifest(folder / name, folder / "out", "bench/data", pack=True))
+            for name in ("plain", "captured")
+        )
+        keys = json.loads(captured.read_text())
+        keys["artifacts"][0] |= {"strip": "raw_completions/cell_{cell}", "prefix": "bench/{cell}"}
+        captured.write_text(json.dumps(keys))
+        runs: dict[Path, list[Measure]] = {plain: [], captured: []}
+        for manifest in [plain, captured] * PLAN_RUNS:
+            runs[manifest].append(run_uploader(hub, manifest.parent, "plan", str(manifest)))
+    print(f"\n| `plan`, {count:,} files | Without captures | With | Ratio |\n|---|---|---|---|")
+    for label, name in (("Seconds", "seconds"), ("CPU seconds", "cpu_seconds")):
+        without, with_them = (statistics.median(getattr(run, name) for run in each) for each in runs.values())
+        print(f"| {label} | {without:.2f} | {with_them:.2f} | {with_them / without:.2f} |")
+    last_minutes_load, _, _ = os.getloadavg()
+    print(f"\nThe machine's load was {last_minutes_load:.1f}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, nargs="*", default=[25_500, 255_000])
     parser.add_argument("--gigabytes", type=int, nargs="*", default=[1, 10])
+    parser.add_argument("--captures", type=int, nargs="*", default=[255_000], metavar="FILES")
     arguments = parser.parse_args()
     print("| Command | Seconds | Requests | Commits | MB sent | Peak MB | MB from disk |")
     print("|---|---|---|---|---|---|---|")
@@ -58,6 +88,8 @@ def main() -> None:
         many_files(count)
     for gigabytes in arguments.gigabytes:
         one_file(gigabytes)
+    for count in arguments.captures:
+        captures(count)
 
 
 if __name__ == "__main__":
