@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from uploader.diagnosis.checks import Check, checked, warning
-from uploader.disk.git_proof import _Git, _GitFailed, _Remote, _remotes, _tips
+from uploader.disk.git_proof import Git, GitFailed, Remote, remotes_of, tips_of
 from uploader.disk.roots import Roots
 from uploader.manifest.globs import expand_braces
 from uploader.manifest.model import Manifest
@@ -49,8 +49,8 @@ def _folders(manifest: Manifest, roots: Roots) -> set[str]:
 def _finding(top: str, timeout: float) -> Problem | None:
     try:
         with tempfile.TemporaryDirectory(prefix="uploader-git-") as scratch:
-            cause = _why_none_answers(_Git(top, scratch, timeout))
-    except (_GitFailed, OSError) as error:
+            cause = _why_none_answers(Git(top, scratch, timeout))
+    except (GitFailed, OSError) as error:
         cause = f"git fails there ({error}). Mend that."
     if cause is None:
         return None
@@ -58,11 +58,11 @@ def _finding(top: str, timeout: float) -> Problem | None:
     return Problem("git-remote", message, ExitCode.DISK)
 
 
-def _why_none_answers(git: _Git) -> str | None:
-    def failure_of(remote: _Remote) -> str | None:
+def _why_none_answers(git: Git) -> str | None:
+    def failure_of(remote: Remote) -> str | None:
         try:
-            _tips(git, remote)
-        except _GitFailed as error:
+            tips_of(git, remote)
+        except GitFailed as error:
             advice = git.advice(f"git ls-remote -- {shlex.quote(remote.name)}")
             return (
                 f"the remote {remote.name} cannot be asked ({error}). "
@@ -70,7 +70,7 @@ def _why_none_answers(git: _Git) -> str | None:
             )
         return None
 
-    failures = in_parallel(failure_of, _remotes(git))
+    failures = in_parallel(failure_of, remotes_of(git))
     if not failures:
         return (
             f"it has no remote outside its work tree. Add one with `{git.advice('git remote add NAME URL')}`."

@@ -99,9 +99,9 @@ def _judge_work_tree(
         return revisions, dict.fromkeys(paths, cause)
     try:
         with tempfile.TemporaryDirectory(prefix="uploader-git-") as scratch:
-            git = _Git(top, scratch, timeout)
+            git = Git(top, scratch, timeout)
             return revisions, _judge(git, paths, revisions)
-    except (_GitFailed, OSError) as error:
+    except (GitFailed, OSError) as error:
         cause = (
             f"is not proved to be pushed, since git failed in {one_line(top)} ({error}). "
             "Mend that, and run the same command again."
@@ -109,30 +109,30 @@ def _judge_work_tree(
         return revisions, dict.fromkeys(paths, cause)
 
 
-def _judge(git: "_Git", paths: list[str], revisions: dict[str, str]) -> dict[str, str]:
+def _judge(git: "Git", paths: list[str], revisions: dict[str, str]) -> dict[str, str]:
     """Fills in `revisions`, and returns the messages for the other paths."""
     wanted = git.blob_ids(paths, "--no-filters")
-    remotes = _remotes(git)
+    remotes = remotes_of(git)
     if not remotes:
         cause = (
             "lies in a repository with no remote outside its work tree. "
             f"Add one with `{git.advice('git remote add NAME URL')}`, and run the same command again."
         )
         return dict.fromkeys(paths, cause)
-    answers: dict[_Remote, dict[str, str] | _GitFailed] = {}
+    answers: dict[Remote, dict[str, str] | GitFailed] = {}
     for remote in remotes:
         try:
-            answers[remote] = tips = _tips(git, remote)
+            answers[remote] = tips = tips_of(git, remote)
             for found in _search(git, remote, tips, wanted):
                 revisions.update((path, found[path]) for path in wanted if path in found)
                 wanted = {path: blob for path, blob in wanted.items() if path not in revisions}
                 if not wanted:
                     return {}
-        except _GitFailed as error:
+        except GitFailed as error:
             answers[remote] = error
     usual = remotes[0]
     answer = answers[usual]
-    if isinstance(answer, _GitFailed):
+    if isinstance(answer, GitFailed):
         cause = (
             f"is not proved to be pushed, since git's remote {one_line(usual.name)} cannot be asked "
             f"({answer}). See that `{git.advice(f'git ls-remote -- {shlex.quote(usual.name)}')}` works "
@@ -142,11 +142,11 @@ def _judge(git: "_Git", paths: list[str], revisions: dict[str, str]) -> dict[str
     return _advice(git, wanted, _push_command(git, usual, answer))
 
 
-class _GitFailed(Exception):
+class GitFailed(Exception):
     """The text is git's own, with no credential in it."""
 
 
-class _Git:
+class Git:
     """Runs git in one work tree. Whatever objects it fetches go to `scratch`."""
 
     def __init__(self, top: str, scratch: str, timeout: float) -> None:
@@ -181,20 +181,20 @@ class _Git:
                     start_new_session=True,  # With no terminal, ssh cannot prompt either.
                 )
             except OSError as error:
-                raise _GitFailed(f"the program `git` cannot be started: {error.strerror}") from error
+                raise GitFailed(f"the program `git` cannot be started: {error.strerror}") from error
             code = self._wait(process)
             stdout.seek(0)
             stderr.seek(0)
             if code and not (may_deny and code == 1):
                 said = " ".join(stderr.read().decode(errors="replace").split())
-                raise _GitFailed(one_line(redact(_LOGIN_IN_URL.sub("", said)))[:400] or f"exit {code}")
+                raise GitFailed(one_line(redact(_LOGIN_IN_URL.sub("", said)))[:400] or f"exit {code}")
             return stdout.read().decode("utf-8", "surrogateescape")
 
     def _wait(self, process: "subprocess.Popen[bytes]") -> int:
         try:
             return process.wait(self._timeout)
         except subprocess.TimeoutExpired:
-            raise _GitFailed(f"no answer within {human_duration(self._timeout)}") from None
+            raise GitFailed(f"no answer within {human_duration(self._timeout)}") from None
         finally:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -218,14 +218,14 @@ class _Git:
         return {path: blob for blob, path in re.findall(r"100\d{3} blob (\w+)\t([^\0]*)\0|[^\0]*\0", listed)}
 
 
-class _Remote(NamedTuple):
+class Remote(NamedTuple):
     """`address` is its name again, or the other URL that it is pushed to."""
 
     name: str
     address: str
 
 
-def _remotes(git: _Git) -> list[_Remote]:
+def remotes_of(git: Git) -> list[Remote]:
     """The one that the branch is pushed to comes first."""
     urls: dict[str, dict[str, None]] = defaultdict(dict)
     for name, url in re.findall(r"^(\S+)\t(.+?) \((?:fetch|push)\)", git.run("remote", "-v"), re.MULTILINE):
@@ -234,9 +234,9 @@ def _remotes(git: _Git) -> list[_Remote]:
     remotes = []
     for name in sorted(urls, key=lambda name: (name != usual, name != "origin")):
         fetch_url, *push_urls = urls[name]
-        remotes += [_Remote(name, url) for url in push_urls if not _is_inside(url, git.top)]
+        remotes += [Remote(name, url) for url in push_urls if not _is_inside(url, git.top)]
         if not _is_inside(fetch_url, git.top):
-            remotes.append(_Remote(name, name))
+            remotes.append(Remote(name, name))
     return remotes
 
 
@@ -246,7 +246,7 @@ def _is_inside(url: str, top: str) -> bool:
     return os.path.isdir(to_os(local)) and is_within(real_path(local), top)
 
 
-def _tips(git: _Git, remote: _Remote) -> dict[str, str]:
+def tips_of(git: Git, remote: Remote) -> dict[str, str]:
     """The commit of each branch and tag, as the remote has it now."""
     listed = git.run("ls-remote", "--heads", "--tags", "--", remote.address)
     # An annotated tag is followed by its commit, which takes its place.
@@ -256,7 +256,7 @@ def _tips(git: _Git, remote: _Remote) -> dict[str, str]:
 
 
 def _search(
-    git: _Git, remote: _Remote, tips: dict[str, str], wanted: Mapping[str, str]
+    git: Git, remote: Remote, tips: dict[str, str], wanted: Mapping[str, str]
 ) -> Iterator[dict[str, str]]:
     """Yields revisions by path, from the cheapest look to the dearest, for as long as more are asked for."""
     here = set(git.commits(tips.values(), "--no-walk"))
@@ -273,7 +273,7 @@ def _search(
             yield from _search_history(git, tips.values(), wanted)
 
 
-def _search_history(git: _Git, tips: Iterable[str], wanted: Mapping[str, str]) -> Iterator[dict[str, str]]:
+def _search_history(git: Git, tips: Iterable[str], wanted: Mapping[str, str]) -> Iterator[dict[str, str]]:
     held = git.commits(tips)
     if git.head in held:
         at_head = git.blobs_at_head(wanted)
@@ -293,7 +293,7 @@ def _search_history(git: _Git, tips: Iterable[str], wanted: Mapping[str, str]) -
     yield found
 
 
-def _push_command(git: _Git, remote: _Remote, tips: dict[str, str]) -> str:
+def _push_command(git: Git, remote: Remote, tips: dict[str, str]) -> str:
     """To the branch's own name where the remote would take that, and else to a new branch."""
     tip = tips.get(git.branch)
     is_plain = git.branch and (tip is None or tip in git.commits([git.head]))
@@ -301,7 +301,7 @@ def _push_command(git: _Git, remote: _Remote, tips: dict[str, str]) -> str:
     return f"git push -- {shlex.quote(remote.name)} {target}"
 
 
-def _advice(git: _Git, wanted: Mapping[str, str], push: str) -> dict[str, str]:
+def _advice(git: Git, wanted: Mapping[str, str], push: str) -> dict[str, str]:
     """Why each file is not at the remote, with commands that work for it alone and in any order."""
     at_head, names = git.blobs_at_head(wanted), "".join(f"./{path}\0" for path in wanted)
     ignored = set(
@@ -340,7 +340,7 @@ def _commit_commands(paths: list[str], options: str) -> list[str]:
     return [f"{git} add {options}-- {named}", f"{git} commit -m 'Add results' -- {named}"]
 
 
-def _store_as_it_is(git: _Git, path: str) -> list[str]:
+def _store_as_it_is(git: Git, path: str) -> list[str]:
     """The innermost .gitattributes has the last word."""
     folder = next((f for f in ancestors(path) if os.path.exists(to_os(f"{git.top}/{f}/.gitattributes"))), "")
     file = join(folder, ".gitattributes")
