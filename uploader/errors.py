@@ -64,7 +64,7 @@ class UploaderError(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM ended a command. `result` holds what it had done by then."""
+    """SIGHUP, SIGINT or SIGTERM ended a command. `result` holds what it had done by then."""
 
     def __init__(self, exit_code: ExitCode, result: Result | None = None) -> None:
         super().__init__()
