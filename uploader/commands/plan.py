@@ -109,8 +109,7 @@ def plan(
         folder = root_of(loaded, root) if outroot_listing is None else root_if_known(loaded, root)[0]
         resolved_file = ResolvedFile(resolved_path(loaded, resolved), loaded.round, None)
         outputs = Outputs(loaded, folder, scope, resolved_file.path)
-        for path in listed(explain):
-            result.explanations[path] = _explanation(outputs, path)
+        result.explanations = {path: _explanation(outputs, path) for path in listed(explain)}
         previous = resolved_file.load() if outroot_listing is None else None
         listed_tree = (
             None
@@ -138,6 +137,8 @@ def plan(
             result.add(
                 *(w for w in near_misses(loaded, disk, among_declared=True) if w not in result.warnings)
             )
+        # What `keep_last` retires shows only now, once the other folders are known.
+        result.explanations = {path: _explanation(outputs, path, tree) for path in result.explanations}
         result.uploaded_before = len(tree.elsewhere)
         _summarize(result, loaded, disk)
     return passed(result)
@@ -157,7 +158,12 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> 
         *manifest.ignores,
         *manifest.in_git,
     ]
-    rules += [rule for rule in sizes if isinstance(rule, Discard) and rule not in rules]
+    # `keep_last` makes a rule for each parent of its folders, which are one row here.
+    retiring: dict[str | None, Discard] = {}
+    for made in [rule for rule in sizes if isinstance(rule, Discard) and rule not in rules]:
+        if (first := retiring.setdefault(made.name, made)) is not made:
+            sizes[first] += sizes[made]
+    rules += retiring.values()
     for each in rules:
         where = f"{each.chain.repos[0].id}:{each.prefix}/" if isinstance(each, Artifact) else each.reason
         result.rules.append(RuleTotal(each.kind, each.name, len(sizes[each]), sum(sizes[each]), where))
@@ -167,7 +173,7 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> 
             result.add(*cap_warnings(chain, result.repos[-1].files))
 
 
-def _explanation(outputs: Outputs, given: str) -> str:
+def _explanation(outputs: Outputs, given: str, tree: RoundTree | None = None) -> str:
     if (path := _under_a_root(outputs, given)) is None:
         return f"lies outside the root {outputs.roots}"
     local = to_os(outputs.local_path(path))
@@ -177,16 +183,22 @@ def _explanation(outputs: Outputs, given: str) -> str:
         return "is a folder; rules take files"
     exists = os.path.isfile(local)
     rule, passed_over = outputs.rules.rule_on(path, outputs.is_binary if exists else has_binary_name)
-    if isinstance(rule, Artifact):
+    if isinstance(rule, Artifact) and tree and tree.is_retired(path):
+        verdict = (
+            f"{describe(rule)} ({rule.position}) takes it, but its `keep_last` discards this older folder"
+        )
+    elif isinstance(rule, Artifact) and (why := rule.misfit(path)):
+        verdict = f"{describe(rule)} ({rule.position}) takes it, but cannot place it: {why.rstrip('.')}"
+    elif isinstance(rule, Artifact):
         verdict = (
             f"{describe(rule)} ({rule.position}) sends it to "
             f"{rule.chain.repos[0].id}:{rule.path_in_repo(path)}"
         )
         verdict += ", as a line of a shard if it has at most 1 MB" if rule.pack else ""
+    elif rule:
+        verdict = f"{describe(rule)} takes it: {rule.reason}"
     else:
-        verdict = (
-            f"{describe(rule)} takes it: {rule.reason}" if rule else "no rule takes it, so it is undeclared"
-        )
+        verdict = "no rule takes it, so it is undeclared"
     return "; ".join(filter(None, (verdict, passed_over, "" if exists else "it is not on disk")))
 
 
