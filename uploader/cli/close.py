@@ -5,8 +5,10 @@ from typing import Any
 import click
 
 from uploader.cli import options
+from uploader.cli.output import LISTED_PER_KIND, say
 from uploader.cli.results import say_ending, show_and_exit
-from uploader.commands.close import close
+from uploader.commands.close import CloseResult, close
+from uploader.text import one_line
 
 
 @click.command("close", epilog=options.example('uploader close artifacts.yaml --reason "seed 3 diverged"'))
@@ -21,4 +23,15 @@ def command(as_json: bool, **given: Any) -> None:
 
     Its failures are lifted, and what is missing is no longer judged. Any later file reopens it.
     """
-    show_and_exit([lambda: close(**given)], say_ending, as_json)
+    show_and_exit([lambda: close(**given)], _show, as_json)
+
+
+def _show(result: CloseResult) -> None:
+    if result.accepted:
+        say("accepted as it is:")
+    for problem in result.accepted[:LISTED_PER_KIND]:
+        finding, _, _advice = problem.message.partition(". ")
+        say(f"    {one_line(problem.path)}: {finding}" if problem.path else f"    {finding}")
+    if (more := len(result.accepted) - LISTED_PER_KIND) > 0:
+        say(f"    ... and {more:,} more; JSON output lists them all")
+    say_ending(result)

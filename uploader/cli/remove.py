@@ -40,4 +40,6 @@ def _show(result: RemoveResult) -> None:
         say(removal_summary(len(result.removed), result.slots_freed, dry_run=result.dry_run))
     if result.dry_run and result.removed:
         say("Pass --yes to do it.")
+    elif result.removed:
+        say("A file that is still on a disk, and declared, comes back with the next `apply` there.")
     say_ending(result)

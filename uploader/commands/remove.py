@@ -18,7 +18,7 @@ from uploader.remote.removal import Removal, carry_out, plan_removal
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions
 from uploader.verdict.state import standing_of
-from uploader.verdict.tree import NO_RECORDS, RoundTree, is_among, is_in_scope
+from uploader.verdict.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
 
 
 @dataclass(kw_only=True)
@@ -62,11 +62,11 @@ def remove(
         ):
             entries = _chosen(tree, remote.ledger, scope)
             removal = plan_removal(remote, dict.fromkeys(entries, reason), asks_every_round=True)
-            result.add(*removal.warnings)
             try:
                 if yes:
                     carry_out(remote, removal, _notes(remote, tree, removal, machine), progress.say)
             finally:
+                result.add(*removal.warnings)
                 result.removed = sorted(removal.done if yes else removal.tombstones)
                 result.slots_freed, result.commits = removal.slots_freed(result.removed), len(removal.commits)
     return passed(result)
@@ -78,7 +78,7 @@ def _chosen(tree: RoundTree, ledger: Ledger, scope: Scope) -> list[Entry]:
     known = {*entries, *ledger.removed}
     if not known:
         raise UploaderError.of(NO_RECORDS)
-    scope = scope.taking_literally(lambda path: is_among(path, known))
+    scope = among_recorded(scope, known)
     chosen = [path for path in known if is_in_scope(tree.rules, scope, path)]
     if unmatched := scope.unmatched(lambda: chosen):
         raise UploaderError.of(*unmatched)

@@ -7,6 +7,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from uploader.formats.blobs import Repo
@@ -16,7 +17,7 @@ from uploader.formats.record import ASIDE, Entry, FileSet, GitFile, Record, Rero
 class Ledger:
     """The round as its records tell it.
 
-    `current` has each path's highest version, unless a higher one took its place in the repo. `ties` has,
+    `current` has each path's highest version, unless another file has `displaced` it in the repo. `ties` has,
     for each path in conflict, the versions that share the highest number. `removed` has the last tombstone of
     each path, and `forged` the tombstones that fit no recorded file and therefore remove nothing.
     """
@@ -30,7 +31,7 @@ class Ledger:
         self.aside: list[Entry] = []
         self._family_of = family_of
         self._at_target: dict[str, dict[str, Entry]] = defaultdict(dict)
-        self._displaced: dict[str, int] = {}
+        self.displaced: dict[str, Entry] = {}
         self.in_git = _last_in_git(file for record in records for file in record.in_git)
         self.seals = [seal for record in records for seal in record.seals]
         self.lifted = {each for record in records for each in record.lifted}
@@ -50,8 +51,8 @@ class Ledger:
 
     def version_of(self, path: str) -> int:
         """The highest that the path has had, or 0."""
-        known = (self.current.get(path), self.removed.get(path))
-        return max(self._displaced.get(path, 0), *(each.version if each else 0 for each in known))
+        known = (self.current.get(path), self.displaced.get(path), self.removed.get(path))
+        return max(each.version if each else 0 for each in known)
 
     def at_target(self, family: str, target: str) -> Entry | None:
         return self._at_target[family].get(target)
@@ -62,8 +63,12 @@ class Ledger:
             e for e in self.aside if e.path not in self.current or self.current[e.path].sha256 != e.sha256
         ]
 
+    def standing_entries(self) -> Iterator[Entry]:
+        """All whose bytes the round needs: the current ones, their rivals, and those stored aside."""
+        return chain(self.current.values(), self.aside, *self.ties.values())
+
     def knows(self, path: str) -> bool:
-        return path in self.current or path in self._displaced or path in self.removed
+        return path in self.current or path in self.displaced or path in self.removed
 
     def next_version(self, path: str, family: str, target: str) -> int:
         rival = self.at_target(family, target)
@@ -126,7 +131,7 @@ class Ledger:
     def _drop_if_displaced(self, entry: Entry) -> None:
         winner = self._at_target[self._family_of(entry.repo)][entry.target]
         if winner.version > entry.version and winner.sha256 != entry.sha256:
-            self._displaced[entry.path] = self.current.pop(entry.path).version
+            self.displaced[entry.path] = self.current.pop(entry.path)
 
 
 def _last_in_git(files: Iterable[GitFile]) -> dict[str, GitFile]:

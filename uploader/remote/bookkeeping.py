@@ -40,11 +40,17 @@ def commit_record(
 ) -> str:
     """Commit a record to the first of the repos that has room for it, and return that commit."""
     refusal = HubFailure(Kind.REFUSED, "no repo of the manifest may take a record of this")
-    for member in homes:
+    tries = [(member, True) for member in homes]
+    if homes and record_for(homes[0]).failures:
+        # Release 0.1.0 drops a failure that shares a file with entries when it merges that file.
+        tries = [*((member, False) for member in homes), *tries]
+    for member, may_merge in tries:
         if not member.head:
             create(remote.hub, member.repo, remote.cache, say, private=member.is_private)
         try:
-            return commit_to(remote, member.repo, record_for(member), [], summary, budget)
+            return commit_to(
+                remote, member.repo, record_for(member), [], summary, budget, may_merge=may_merge
+            )
         except HubFailure as failure:
             if failure.kind not in _NO_ROOM:
                 raise
@@ -59,6 +65,9 @@ def commit_to(
     deletes: list[Blob],
     summary: str,
     budget: RetryBudget | None = None,
+    *,
+    may_merge: bool = True,
+    on_other_bytes: Callable[[Repo, Blob], None] = lambda repo, blob: None,
 ) -> str:
     """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
 
@@ -71,11 +80,14 @@ def commit_to(
             raise HubFailure(Kind.NO_REPO, f"{repo.id} is gone")
         found = hub.paths(repo, head.commit, [blob.path for blob in deletes])
         paths = [blob.path for blob in deletes if found.get(blob.path) == blob]
+        for blob in deletes:
+            if found.get(blob.path, blob) != blob:
+                on_other_bytes(repo, blob)
         replaced: list[RecordFile] = []
         parent, uploads = head.commit if paths else None, []
         if record:
             records.read(repo, head.commit)
-            replaced = records.to_merge(repo, is_tight=repo in records.tight)
+            replaced = records.to_merge(repo, is_tight=repo in records.tight) if may_merge else []
             file, content = records.compose(repo, record, replaced)
             if file.blob.path not in records.files[repo]:
                 uploads.append(Upload(file.blob, content))
@@ -90,6 +102,8 @@ def commit_to(
         except HubFailure as failure:
             if failure.kind in _NO_ROOM and record and not replaced and records.has_spare(repo):
                 records.tight.add(repo)
+                if not may_merge:
+                    raise
             elif failure.kind is Kind.TOO_LARGE and len(replaced) > 1:
                 records.may_merge_many = False
             elif failure.kind is Kind.NO_ENTRY and paths:

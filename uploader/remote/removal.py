@@ -7,6 +7,7 @@ tombstone is written with its last deletion or after it, so after a crash the sa
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
@@ -45,12 +46,20 @@ class Removal:
     def slots_freed(self, paths: Iterable[str]) -> int:
         return sum(len(self.deletes[path]) for path in paths)
 
+    def spare(self, repo: Repo, blob: Blob) -> None:
+        """Another writer has replaced one of the files since the plan was made."""
+        for path, files in self.deletes.items():
+            if (repo, blob) in files:
+                files.remove((repo, blob))
+                self.warnings.append(_overwritten(repo, blob.path, path))
+
 
 def plan_removal(
     remote: RemoteRound, reasons: dict[Entry, str], *, asks_every_round: bool = False
 ) -> Removal:
     """What it takes to remove these entries' paths, with every version and copy that the records know."""
     ledger, removal = remote.ledger, Removal()
+    reasons = _displaced_by(remote, reasons) | reasons
     reason_for = {entry.path: reason for entry, reason in reasons.items()}
     versions: dict[str, set[Entry]] = {entry.path: set() for entry in sorted(reasons)}
     for entry in (*reasons, *(entry for record in ledger.records for entry in record.entries)):
@@ -63,12 +72,7 @@ def plan_removal(
         removal.tombstones[path] = [Tombstone(path, *version, reason_for[path]) for version in sorted(last)]
         removal.deletes[path] = []
     leaving = [entry for entries in versions.values() for entry in entries]
-    staying = (
-        *ledger.current.values(),
-        *ledger.aside,
-        *(entry for tied in ledger.ties.values() for entry in tied),
-    )
-    ours = {_place(entry) for entry in staying if entry.path not in versions}
+    ours = {_place(entry) for entry in ledger.standing_entries() if entry.path not in versions}
     with remote.looking_anew():
         theirs = _other_rounds(remote, leaving, removal.warnings, asks_every_round)
         _find_deletes(remote, leaving, ours, theirs, removal)
@@ -77,6 +81,7 @@ def plan_removal(
 
 def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) -> None:
     """`notes` go into each record. `removal.done` grows as the commits land."""
+    commit = partial(commit_to, remote, on_other_bytes=removal.spare)
     by_holder: dict[Repo, list[str]] = defaultdict(list)
     for path in removal.tombstones:
         by_holder[removal.entries[path].repo].append(path)
@@ -91,14 +96,27 @@ def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) ->
             with_record = deletes.pop(holder) if is_home else []
             for repo, blobs in deletes.items():
                 for part in chunks(blobs, _DELETES_PER_COMMIT):
-                    removal.commits.append(commit_to(remote, repo, None, list(part), summary))
+                    removal.commits.append(commit(repo, None, list(part), summary))
             if with_record:
-                removal.commits.append(commit_to(remote, holder, record, with_record, summary))
+                removal.commits.append(commit(holder, record, with_record, summary))
             else:
                 removal.commits.append(
                     _record_alone(remote, holder, record, [removal.entries[p] for p in some], say)
                 )
             removal.done += some
+
+
+def _displaced_by(remote: RemoteRound, reasons: dict[Entry, str]) -> dict[Entry, str]:
+    """The files whose places these have taken. Left behind, they would count again, without their bytes."""
+
+    def spot(entry: Entry) -> tuple[str, str]:
+        return remote.families.of_repo(entry.repo), entry.target
+
+    reason_for = {entry.path: reason for entry, reason in reasons.items()}
+    winners = ((entry, remote.ledger.at_target(*spot(entry))) for entry in remote.ledger.displaced.values())
+    return {
+        entry: reason_for[winner.path] for entry, winner in winners if winner and winner.path in reason_for
+    }
 
 
 def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: list[Entry], say: Say) -> str:
@@ -154,10 +172,7 @@ def _find_deletes(
     for entry, held in remote.check(sorted(leaving)):
         snapshot, is_current = remote.snapshot(entry.repo), entry == removal.entries[entry.path]
         if _place(entry) in theirs and is_current:
-            message = (
-                f"its bytes stay in {entry.repo.id}, since the round {theirs[_place(entry)]} records them "
-                "too."
-            )
+            message = f"its bytes stay in {entry.repo.id}, since {theirs[_place(entry)]}."
             removal.warnings.append(Problem("kept", message, ExitCode.OK, entry.path))
         if not snapshot:
             continue
@@ -185,16 +200,18 @@ def _find_deletes(
         snapshot = remote.snapshot(entry.repo)
         found = snapshot.lookup.file(entry.target) if snapshot else None
         if found and (entry.repo, found) not in owner and (entry.repo, entry.target) not in in_use:
-            message = (
-                f"{entry.target} stays in {entry.repo.id}, since another writer has put other bytes there."
-            )
-            removal.warnings.append(Problem("kept", message, ExitCode.OK, path))
+            removal.warnings.append(_overwritten(entry.repo, entry.target, path))
+
+
+def _overwritten(repo: Repo, target: str, path: str) -> Problem:
+    message = f"{target} stays in {repo.id}, since another writer has put other bytes there."
+    return Problem("kept", message, ExitCode.OK, path)
 
 
 def _other_rounds(
     remote: RemoteRound, leaving: list[Entry], warnings: list[Problem], asks_every_round: bool
 ) -> dict[Place, str]:
-    """The places that other rounds in these repos record, each with the name of one such round.
+    """The places that other rounds in these repos record, or may record, each with the reason to keep it.
 
     It costs a request for each round, so among many it is done only for files outside the round's own folder.
     """
@@ -212,8 +229,8 @@ def _other_rounds(
             repo, head.commit, [records_folder(top) for top in tops if top != remote.name]
         ):
             repos_of[folder_of(folder)].append(repo)
-    is_shared = any(not entry.target.startswith(remote.name + "/") for entry in leaving)
-    if len(repos_of) > _MOST_ROUNDS_TO_ASK and not (is_shared or asks_every_round):
+    shared = [entry for entry in leaving if not entry.target.startswith(remote.name + "/")]
+    if len(repos_of) > _MOST_ROUNDS_TO_ASK and not (shared or asks_every_round):
         return {}
 
     def read(name: str) -> None:
@@ -228,7 +245,13 @@ def _other_rounds(
             message = f"cannot tell whether the round {name} records the removed files too: {problem.message}"
             warnings.append(Problem(problem.kind, message, ExitCode.OK, problem.path))
         ledger = Ledger([file.record for files in store.files.values() for file in files.values()], str)
-        places.update(dict.fromkeys(map(_place, ledger.current.values()), name))
+        if unread:
+            doubt = f"the round {name} may record them too"
+            for entry in shared:
+                places.setdefault(_place(entry), doubt)
+        places.update(
+            dict.fromkeys(map(_place, ledger.standing_entries()), f"the round {name} records them too")
+        )
 
     in_parallel(read, sorted(repos_of))
     return places

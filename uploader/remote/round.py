@@ -100,10 +100,12 @@ class RemoteRound:
             return bool(known and known.version >= entry.version and known.sha256 == entry.sha256)
 
         entries = [entry for entry in self.ledger.current.values() if not is_known(entry)]
+        # A tombstone counts only beside the version that it names.
         removed = [
-            t
-            for t in self.ledger.removed.values()
-            if t.path in named.current and t.path not in self.ledger.current
+            self.ledger.removed[path]._replace(version=entry.version, sha256=entry.sha256)
+            for path, current in named.current.items()
+            if self.ledger.has_removed(path)
+            for entry in named.ties.get(path, [current])
         ]
         failures = [failure for failure in self.ledger.failures if failure not in named.failures]
         return Record(entries, removed=removed, failures=failures)

@@ -52,10 +52,10 @@ def let_depart(
     if not reasons or remote.damage():
         return
     removal = plan_removal(remote, reasons)
-    fates.report(removal.warnings)
     try:
         carry_out(remote, removal, notes, say)
     finally:
+        fates.report(removal.warnings)
         log.commits += removal.commits
         log.removed, log.slots_freed = removal.done, removal.slots_freed(removal.done)
     remote.refresh()

@@ -30,7 +30,7 @@ def find_races(ledger: Ledger, fates: Fates) -> None:
         current = ledger.current.get(path)
         if path in ledger.ties:
             fates.fail(path, race(path, ledger.ties[path]))
-        elif not ledger.knows(path):
+        elif not ledger.knows(path) or ledger.has_removed(path):
             message = "its record was removed from the Hub during the run. Run the same command again."
             fates.fail(path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
         elif not current or current.sha256 != fate.sha256:

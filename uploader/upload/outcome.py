@@ -5,15 +5,20 @@ verdict/state.py reads both.
 """
 
 import uuid
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
+from uploader.disk.cache import Cache
 from uploader.disk.classify import LocalFile
+from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
+from uploader.disk.walk import DiskFile
 from uploader.errors import UploaderError
 from uploader.filetypes import has_binary_name
 from uploader.formats.ledger import Ledger, file_sets
@@ -34,6 +39,7 @@ from uploader.verdict.state import RoundState, Standing, hashed_name, standing_o
 from uploader.verdict.tree import RoundTree
 
 _MOST_LEFT_TO_NAME = 20_000
+_MOST_BYTES_TO_HASH = 256_000_000
 # The files are safe, or the run fails anyway: either way the GPUs should not wait long for a note.
 _NOTE_BUDGET_SECONDS = 60.0
 _AFTER_AN_ERROR_SECONDS = 20.0
@@ -184,7 +190,12 @@ class Outcome:
             failure.left in (named, tuple(map(_hashed, named))) for failure in own
         ):
             return
-        failure = Failure(uuid.uuid4().hex[:16], self._machine, cause, named, len(named) == len(left))
+        # Nobody knows what lies in a folder that could not be listed, so no rule can account for it.
+        is_blind = any(
+            each.kind in ("root", "unreadable") and each.may_be_folder for each in self._fates.disk.oddities
+        )
+        names_all = len(named) == len(left) and not is_blind
+        failure = Failure(uuid.uuid4().hex[:16], self._machine, cause, named, names_all)
         if self._job.failure:
             # Only a resumed run can make good a command's failure, and only if no file was left as well.
             failure = failure._replace(
@@ -214,12 +225,14 @@ class Outcome:
                 yield left(path, is_binary=is_binary)
             else:
                 yield left(path, fate.file.file.size, fate.sha256 or "", is_binary)
+        unpushed = [file for file, _ in disk.in_git if not self._fates.is_safe(file.path)]
+        # An undeclared file may be a short secret, which its hash would give away.
+        is_private = all(member.is_private for members in self._remote.members.values() for member in members)
+        hashes = self._hashes([*unpushed, *disk.undeclared] if is_private else unpushed)
         for number, file in enumerate(disk.undeclared):
-            yield left(
-                file.path, file.size, is_binary=number < _MOST_LEFT_TO_NAME and self._is_binary(file.path)
-            )
-        unpushed = (file.path for file, _ in disk.in_git if not self._fates.is_safe(file.path))
-        yield from (left(path, sha256=self._fates.sha256_of(path) or "") for path in unpushed)
+            is_binary = number < _MOST_LEFT_TO_NAME and self._is_binary(file.path)
+            yield left(file.path, file.size, hashes.get(file.path, ""), is_binary)
+        yield from (left(file.path, sha256=hashes.get(file.path, "")) for file in unpushed)
         yield from (left(oddity.path) for oddity in disk.oddities)
         changed = {
             p.path
@@ -228,13 +241,24 @@ class Outcome:
         }
         yield from (left(path) for path in changed if path and not self._fates.get(path))
 
+    def _hashes(self, files: list[DiskFile]) -> dict[str, str]:
+        """Of the smaller files, so that another pod's file of the same name and size is not taken for one."""
+        by_size = sorted(files, key=lambda file: file.size)[:_MOST_LEFT_TO_NAME]
+        affordable = bisect_right(list(accumulate(file.size for file in by_size)), _MOST_BYTES_TO_HASH)
+        hasher = Hasher(
+            self._outputs.roots, Cache(None, lambda line: None), self._outputs.watchdog, scan=False
+        )
+        # One that cannot be read is named all the same, without a hash.
+        hasher.read(by_size[:affordable])
+        return {path: digest.sha256 for path, digest in hasher.digests.items()}
+
     def _is_binary(self, path: str) -> bool:
         return self._outputs.watchdog.run("a file was sampled", lambda: self._outputs.is_binary(path))
 
     def _accounts_for(self, standing: Standing, failure: Failure) -> bool:
         """Whether the files that another machine left are on this disk too, and a rule takes them."""
         disk = self._fates.disk
-        given_up = {hashed_name(file.path) for file, _ in (*disk.discarded, *disk.ignored, *disk.in_git)}
+        given_up = {hashed_name(file.path) for file, _ in (*disk.discarded, *disk.ignored)}
         return failure.names_all and all(
             _hashed(file).name in given_up for file in standing.still_left(failure)
         )

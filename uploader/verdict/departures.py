@@ -64,5 +64,7 @@ def retired(
     for siblings in grouped(sorted(candidates, key=natural_order), folder_of).values():
         kept = list(islice(filter(is_whole, reversed(siblings)), keep_last.count))
         if kept and (older := siblings[: siblings.index(kept[-1])]):
-            paths, after = ([path for folder in some for path in own(folder)] for some in (older, kept))
+            paths = [path for folder in older for path in own(folder)]
+            # What makes a folder whole may belong to another artifact.
+            after = [path for folder in kept for path in below[folder]]
             yield Departure(artifact, "keep_last: newer folders replace it", paths, after, frozenset(older))

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import islice
+from operator import itemgetter
 
 from uploader.disk.classify import ClassifiedTree
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
@@ -16,7 +18,8 @@ from uploader.paths import folder_of, with_ancestors
 from uploader.problems import ExitCode, Position, Problem
 from uploader.text import counted
 
-_FEW_PATHS = 50
+_FEW_PATHS = 20
+_WILD = re.compile(r"[*?\[\]\\]")
 _FIX = "Produce it, correct the manifest, or use --partial if another machine holds it."
 
 
@@ -103,19 +106,39 @@ class _Paths:
     def _reversed(self) -> list[str]:
         return sorted(path[::-1] for path in self.paths)
 
+    @cached_property
+    def _by_name(self) -> tuple[list[str], list[str]]:
+        """Every name along every path, in order, and the path that each is from."""
+        pairs = sorted((f"{name}/", path) for path in self.paths for name in path.split("/"))
+        return [name for name, _ in pairs], [path for _, path in pairs]
+
     def match(self, glob: str) -> bool:
         if (exact := literal(glob)) is not None:
             first = bisect_left(self._sorted, exact)
             return self._sorted[first : first + 1] == [exact]
-        # Only paths that share the glob's fixed start can match, and only those that share its fixed end.
-        start, *_, end = re.split(r"[*?\[\]\\]", glob + "**" * glob.endswith("/"))
+        matches, tried = GlobSet([glob]).matches, []
+        # An index is built only where the ones before it have not told.
+        for number, candidates in self._candidates(glob + "**" * glob.endswith("/")):
+            if any(map(matches, islice(candidates, _FEW_PATHS))):
+                return True
+            if number <= _FEW_PATHS:
+                return False
+            tried.append((number, candidates))
+        _, fewest = min(tried, key=itemgetter(0))
+        return any(map(matches, fewest))
+
+    def _candidates(self, glob: str) -> Iterator[tuple[int, Iterator[str]]]:
+        """Counted sets of paths, each with every match: by the glob's fixed start, end, and inner names."""
+        start, *_, end = _WILD.split(glob)
         ahead = _starting_with(self._sorted, start)
-        candidates: Iterable[str] = (self._sorted[index] for index in ahead)
-        if len(ahead) > _FEW_PATHS and len(
-            behind := _starting_with(self._reversed, end.lstrip("/")[::-1])
-        ) < len(ahead):
-            candidates = (self._reversed[index][::-1] for index in behind)
-        return any(map(GlobSet([glob]).matches, candidates))
+        yield len(ahead), map(self._sorted.__getitem__, ahead)
+        behind = _starting_with(self._reversed, end.lstrip("/")[::-1])
+        yield len(behind), (self._reversed[index][::-1] for index in behind)
+        # Behind a bracket or an escape, a slash may not be what it seems.
+        for name in re.findall(r"(?<=/)[^*?/]+/?", re.split(r"[\[\\]", glob)[0]):
+            names, paths = self._by_name
+            within = _starting_with(names, name)
+            yield len(within), map(paths.__getitem__, within)
 
 
 def _starting_with(ordered: list[str], start: str) -> range:

@@ -123,9 +123,10 @@ class Standing:
         files = f", and left {counted(len(left), 'file')} behind" if left else ""
         if names:
             files += f": {', '.join(names)}{', ...' * (len(left) > len(names))}"
+        where = "on that machine or on a copy of its outputs" if failure.names_all else "on that machine"
         return (
             f"the round has failed: a pass ended with {one_line(failure.cause)}{files}. Mend that, and run "
-            f"`uploader apply` on that machine or on a copy of its outputs; or {_CLOSE}."
+            f"`uploader apply` {where}; or {_CLOSE}."
         )
 
     @cached_property
@@ -134,7 +135,10 @@ class Standing:
 
     @cached_property
     def _paths_by_hash(self) -> dict[str, str]:
-        return {hashed_name(path): path for path in (*self.ledger.current, *self.ledger.removed)}
+        return {
+            hashed_name(path): path
+            for path in (*self.ledger.current, *self.ledger.removed, *self.ledger.in_git)
+        }
 
     def _path_of(self, file: LeftFile) -> str | None:
         return self._paths_by_hash.get(file.name) if file.is_hashed else file.name

@@ -5,7 +5,7 @@ artifact's name in a record is history, and decides nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
@@ -13,7 +13,7 @@ from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry
 from uploader.formats.resolved import Resolved
 from uploader.manifest.families import Families
-from uploader.manifest.globs import GlobSet
+from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Artifact, Chain, Discard
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
@@ -125,8 +125,9 @@ class RoundTree:
         problems: dict[str, Problem] = {}
         for one, other, clash in pairs:
             if all(map(self._is_declared, (one, other))) and any(map(self._is_in_scope, (one, other))):
-                problems.setdefault(one, collision(one, other, clash))
-                problems.setdefault(other, collision(other, one, clash))
+                is_here = one in self._on_disk or other in self._on_disk
+                problems.setdefault(one, collision(one, other, clash, is_one_on_disk=is_here))
+                problems.setdefault(other, collision(other, one, clash, is_one_on_disk=is_here))
         return list(problems.values())
 
     def races(self) -> list[Problem]:
@@ -277,6 +278,17 @@ def is_in_scope(rules: Rules, scope: Scope, path: str) -> bool:
     """For a recorded file, which belongs to the artifact that takes it today."""
     artifact = rules.declaring(path) if scope.artifacts else None
     return scope.has(path, artifact.name if artifact else None)
+
+
+def among_recorded(scope: Scope, files: Collection[str]) -> Scope:
+    """The scope, with `--only` taken as a path where it is one. A file's name never means a folder too."""
+    scope = scope.taking_literally(lambda path: is_among(path, files))
+    spelt = {glob: escape(text) for glob, text in scope.as_typed.items() if text in files}
+    return replace(
+        scope,
+        only=GlobSet(spelt.get(glob, glob) for glob in scope.only),
+        as_typed={spelt.get(glob, glob): text for glob, text in scope.as_typed.items()},
+    )
 
 
 def is_among(path: str, files: Iterable[str]) -> bool:

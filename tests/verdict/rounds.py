@@ -1,0 +1,34 @@
+"""Manifests, disks and ledgers, without a Hub."""
+
+from tests.disk.helpers import resolved
+from tests.support import OVERFLOWING, everything
+from tests.values import entry
+from uploader.formats.ledger import Ledger
+from uploader.formats.record import Record
+from uploader.manifest.families import Families
+from uploader.manifest.load import load_manifest
+from uploader.manifest.rules import Rules
+from uploader.manifest.scope import Scope
+from uploader.verdict.tree import RoundTree
+
+
+def rules_of(**keys):
+    defaults = {"version": 1, "round": "r", "repos": OVERFLOWING, "artifacts": everything()}
+    return Rules(load_manifest(defaults | keys))
+
+
+def ledger_of(rules, *records):
+    return Ledger(records, Families(rules.manifest).of_repo)
+
+
+def tree_of(disk=(), recorded=(), folders=(), scope=(), **keys):
+    """A recorded file is an entry, or just a path."""
+    rules = rules_of(**keys)
+    scope = Scope.of(rules.manifest, **dict(scope))
+    entries = [entry(each, 1, each) if isinstance(each, str) else each for each in recorded]
+    seen = resolved(rules, filter(scope.has_path, disk), folders)
+    return RoundTree(rules, scope, seen, ledger_of(rules, Record(entries)), None)
+
+
+def paths(problems):
+    return sorted(problem.path for problem in problems)
