@@ -1,0 +1,22 @@
+"""What a round looks like from a machine that has nothing but its manifest."""
+
+import shutil
+
+from tests.support import tree
+
+
+def warned(result, kind):
+    return sorted(warning.path or "" for warning in result.warnings if warning.kind == kind)
+
+
+def reader_of(pod, machine):
+    reader = pod()
+    shutil.copy(machine.manifest, reader.manifest)
+    return reader
+
+
+def assert_restorable(pod, machine, files, state="complete"):
+    reader = reader_of(pod, machine)
+    assert reader.verify().state == state
+    reader.run("fetch", reader.folder / "fetched")
+    assert tree(reader.folder / "fetched") == files

@@ -1,0 +1,254 @@
+"""What the Hub knows of how a round has ended, with several pods and two releases."""
+
+import json
+import subprocess
+
+import pytest
+
+import uploader
+from tests.disk.helpers import failing
+from tests.rounds.reader import assert_restorable, reader_of, warned
+from tests.support import (
+    ONE_REPO,
+    before,
+    everything,
+    leave_room,
+    named,
+    on,
+    outcome,
+    record_files,
+    refuse,
+    requests,
+    tensor,
+    texts,
+    tree,
+)
+from tests.values import HOME
+from uploader.formats.record import Record, encode_record
+from uploader.sandbox import refusals
+
+pytestmark = pytest.mark.hub
+
+TEXT_ONLY = [{"name": "text", "files": "**/*.json"}]
+SHARD = {"a/shard.bin": tensor(1)}
+
+
+def records(hub, repo="lab/data"):
+    return b"".join(hub.read(repo, path) for path in record_files(hub, repo))
+
+
+def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_them_arrives(hub, pod):
+    machine = pod(texts(2) | SHARD, artifacts=TEXT_ONLY)
+    machine.apply(expect=4)
+    assert requests(hub, "commit") == []
+    assert machine.apply(expect=4, keep_going=True).state == "failed"
+    assert machine.apply(expect=4, keep_going=True).commits == 0
+
+    reader = reader_of(pod, machine)
+    (problem,) = reader.verify(expect=7).problems
+    assert (problem.kind, "a/shard.bin" in problem.message) == ("unfinished", True)
+    reader.verify(only="a/0000.json")
+    report = reader.run("report").to_json()
+    assert (report["complete"], report["state"], "FAIL" in report["markdown"]) == (False, "failed", True)
+    fetched = reader.run("fetch", reader.folder / "to")
+    assert (fetched.state, len(fetched.written), warned(fetched, "unfinished")) == ("failed", 2, [""])
+
+    other = pod(texts(1, "b")).apply(partial=True)
+    assert (other.state, warned(other, "unfinished")) == ("failed", [""])
+    assert pod(texts(2) | SHARD).apply().state == "complete"
+    machine.declare(artifacts=everything())
+    assert_restorable(pod, machine, texts(2) | SHARD | texts(1, "b"))
+
+
+def test_another_pods_file_of_the_same_name_and_size_hides_no_failure(hub, pod):
+    machine = pod(texts(1) | SHARD, artifacts=TEXT_ONLY)
+    machine.apply(expect=4, keep_going=True)
+    assert pod({"a/shard.bin": tensor(2)}).apply().state == "failed"
+    (machine.root / "a/shard.bin").unlink()
+    assert machine.apply().state == "complete"
+
+
+def test_another_pods_checkout_hides_no_unpushed_change(hub, pod, tmp_path):
+    def git(folder, *arguments):
+        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", "-C", folder, *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def push(machine):
+        git(machine.root, "add", "loss.svg")
+        git(machine.root, "commit", "-m", "figure")
+        git(machine.root, "push", "origin", "main")
+
+    keys = {"in_git": [{"files": "*.svg"}], "ignore": [{"files": ".git/", "reason": "git"}]}
+    machine, other = pod(texts(1) | {"loss.svg": b"old"}, **keys), pod(**keys)
+    git(tmp_path, "init", "--bare", "-b", "main", "remote.git")
+    git(machine.root, "init", "-b", "main")
+    git(machine.root, "remote", "add", "origin", tmp_path / "remote.git")
+    push(machine)
+    git(tmp_path, "clone", "remote.git", other.root)
+    machine.write({"loss.svg": b"new"})
+    machine.apply(expect=4)
+    assert other.apply().state == "failed"
+    other.write({"loss.svg": b"new"})
+    push(other)
+    assert other.apply().state == "complete"
+
+
+def test_no_rule_accounts_for_a_folder_that_could_not_be_listed(hub, pod, monkeypatch):
+    machine = pod(texts(1) | texts(1, "b.tmp"), ignore=[{"files": "*.tmp", "reason": "scratch"}])
+    with monkeypatch.context() as patch:
+        failing(patch, "scandir", "b.tmp")
+        assert machine.apply(expect=4, keep_going=True).state == "failed"
+    reader_of(pod, machine).verify(expect=7)
+    assert machine.apply().state == "complete"
+
+
+def test_a_public_repo_names_what_was_left_only_by_hash(hub, pod):
+    hub.set_private("lab/data", False)
+    machine = pod(texts(1) | SHARD, artifacts=TEXT_ONLY)
+    machine.apply(expect=4, keep_going=True)
+    (failure,) = json.loads(hub.read("lab/data", next(p for p in record_files(hub) if "failed" in p)))[
+        "failures"
+    ]
+    assert (b"shard" in records(hub), "sha256" in failure["left"][0]) == (False, False)
+    assert "left 1 file behind." in reader_of(pod, machine).verify(expect=7).problems[0].message
+    copy = pod(SHARD, ignore=[{"files": "**/*.bin", "reason": "scratch"}])
+    assert copy.apply().state == "complete"
+
+
+def test_a_round_is_open_until_a_whole_pass_and_costs_no_needless_commit(hub, pod):
+    machine = pod(texts(1) | texts(1, "b"))
+    reader = reader_of(pod, machine)
+    assert reader.verify(expect=7).state == "empty"
+    assert machine.apply(only=["a/", "b/"]).state == "open"
+    assert [problem.kind for problem in reader.verify(expect=7).problems] == ["unfinished"]
+    machine.verify()
+    assert [(r.commits, r.state) for r in (machine.apply(), machine.apply())] == [
+        (1, "complete"),
+        (0, "complete"),
+    ]
+
+    late = pod(texts(1, "c"))
+    assert late.apply(only="c/").state == "open"
+    assert machine.apply(partial=True).state == "open"
+    late.write(texts(1, "d"))
+    result = late.apply(partial=True)
+    assert (result.commits, result.state) == (1, "complete")
+
+
+def test_close_accepts_failures_and_gaps_until_the_next_file(hub, pod):
+    machine = pod(texts(1) | SHARD, artifacts=[TEXT_ONLY[0] | {"expect": ["b/0000.json"]}])
+    person = reader_of(pod, machine)
+    person.run("close", "nothing yet", expect=7)
+    machine.apply(expect=4, keep_going=True)
+    person.run("close", " ", expect=2)
+    done = person.cli("close", "--reason", "seed 3 diverged")
+    assert done.returncode == 0
+    assert all(words in done.stdout for words in ("a/shard.bin", "b/0000.json", "state: closed"))
+    assert person.run("close", "again").commits == 0
+    assert "seed 3 diverged" in person.run("report").markdown
+    assert_restorable(pod, machine, texts(1), "closed")
+    assert pod(texts(1, "c")).apply(only="c/").state == "open"
+
+
+def test_a_file_that_lands_during_close_is_not_accepted_unseen(hub, pod):
+    pod(texts(1)).apply(only="a/")
+    person, late = pod(), pod(texts(1, "b"))
+    before(hub, "commit", lambda: late.cli("apply", "--only", "b/"))
+    assert person.run("close", "enough", expect=7).state == "open"
+    assert person.run("close", "enough").state == "closed"
+
+
+def test_a_note_that_is_refused_is_a_warning_and_the_same_command_records_it(hub, pod):
+    machine = pod(texts(1))
+    machine.apply(only="a/")
+    refuse(hub, "commit", refusals.billing())
+    result = machine.apply()
+    assert (result.state, warned(result, "state-not-recorded")) == ("open", [""])
+    assert machine.apply().state == "complete"
+
+
+def test_a_chain_with_no_room_still_learns_of_the_failure(hub, pod):
+    machine = pod(texts(1), repos=ONE_REPO)
+    machine.apply()
+    leave_room(hub, 0)
+    machine.write(texts(1, "b"))
+    assert named(machine.apply(expect=6), "no-room") == ["b/0000.json"]
+    assert reader_of(pod, machine).verify(expect=7).state == "failed"
+    machine.declare(repos={"data": {"id": "lab/data", "overflow": ["lab/data-{n}"]}})
+    machine.apply()
+    assert_restorable(pod, machine, texts(1) | texts(1, "b"))
+
+
+def test_the_first_release_and_this_one_read_each_others_rounds(hub, pod, released):
+    old = pod(texts(2))
+    released("apply", old.manifest)
+    assert warned(reader_of(pod, old).verify(), "unknown-state") == [""]
+    result = old.apply()
+    assert (result.commits, result.state) == (0, "unknown")
+    assert old.run("close", "checked by hand").state == "closed"
+
+    machine = pod(texts(1, "b") | SHARD, artifacts=TEXT_ONLY)
+    machine.apply(expect=4, keep_going=True)
+    reader = reader_of(pod, machine)
+    released("fetch", reader.manifest, "--to", reader.folder / "to")
+    assert tree(reader.folder / "to") == texts(2) | texts(1, "b")
+    machine.run("remove", "wrong prompt", only="b/", yes=True)
+    assert "newer uploader" in released("verify", reader.manifest, expect=3).stdout
+
+
+@pytest.mark.parametrize("merges_since", ["records pile up", "the repo is full"])
+def test_the_first_releases_merge_of_records_drops_no_failure(hub, pod, released, merges_since):
+    machine = pod(texts(1), artifacts=[TEXT_ONLY[0] | {"mutable": True}])
+    machine.apply()
+
+    def crowd():
+        if merges_since == "the repo is full":
+            leave_room(hub, 0)
+            return
+        notes = (Record(discards={f"{len(hub.commits('lab/data'))}-{n}.bin": 1}) for n in range(25))
+        hub.put("lab/data", dict(encode_record("r", note, HOME) for note in notes))
+
+    crowd()
+    machine.write(SHARD)
+    machine.apply(expect=4, keep_going=True)
+    if merges_since == "records pile up":
+        crowd()
+    earlier = set(record_files(hub))
+    old = pod(texts(1, salt="new"), artifacts=[TEXT_ONLY[0] | {"mutable": True}])
+    released("apply", old.manifest)
+    assert earlier - set(record_files(hub))
+    assert reader_of(pod, machine).verify(expect=7).state == "failed"
+
+
+@pytest.mark.parametrize("command", ["apply", "preflight"])
+def test_nothing_is_sent_to_a_repo_that_came_back_public(hub, pod, command):
+    def make_public(request, proceed):
+        reply = proceed()
+        hub.set_private("lab/new", False)
+        return reply
+
+    on(hub, "create-repo", make_public)
+    machine = pod(texts(1) | SHARD, repos={"data": {"id": "lab/new"}})
+    options = {"probe": True} if command == "preflight" else {}
+    for run, keywords in ((command, options), (command, options), ("apply", {"keep_going": True})):
+        assert "visibility" in {problem.kind for problem in machine.run(run, expect=6, **keywords).problems}
+    assert requests(hub, "commit") == requests(hub, "lfs-put") == []
+    if command == "apply":
+        hub.set_private("lab/new", True)
+    else:
+        machine.declare(repos={"data": {"id": "lab/new", "private": False}})
+    machine.apply()
+
+
+def test_a_report_and_a_fetch_look_at_the_head(hub, pod):
+    machine = pod(texts(2))
+    machine.apply(delete=True)
+    hub.put("lab/data", {"r/a/0000.json": b"other"})
+    assert machine.run("report").complete is False
+    assert named(machine.verify(expect=7), "not-on-hub") == ["a/0000.json"]
+    assert warned(machine.run("fetch", machine.root), "differs") == ["a/0000.json"]
+    machine.apply(overwrite=True)
+    assert_restorable(pod, machine, texts(2))
+    for read in (uploader.read_file, uploader.fetch_file):
+        assert "folder" in outcome(read, machine.manifest, "a").problems[0].message
+        assert outcome(read, machine.manifest, "a/").exit_code == 2
