@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.search.layout import CHECKPOINTS, ROOTS, content, folder_of
+from tests.search.layout import CHECKPOINTS, ROOTS, content, exclude_each_other, folder_of
 
 # Each try mends one problem, and a pod has at most some twenty files.
 MOST_TRIES = 30
@@ -41,8 +41,26 @@ class User:
             assert ways, f"this gives no advice that the search knows ({problem.kind}): {problem}"
             way = ways[self.taste % len(ways)]
             self.world.log.append(f"ADVICE: {way.__name__}, for {problem.path}")
-            way(self, problem)
+            if "two runs recorded" in problem.message and way in (
+                User.overwrite,
+                User.make_mutable,
+                User.change_prefix,
+            ):
+                self._where_the_file_is(way, problem)
+            else:
+                way(self, problem)
         raise AssertionError(f"the advice has no end: {seen}")
+
+    def _where_the_file_is(self, way, problem):
+        pods = self.world.pods
+        holders = [pod for pod in (self.pod, *range(len(pods))) if problem.path in pods[pod].files()]
+        if not holders:
+            self.remove_it(problem)
+            return
+        there = User(self.world, self.taste)
+        there.pod = holders[0]
+        way(there, problem)
+        there._until_it_passes(lambda: self.world.apply(there.pod, only=problem.path, **there.flags))
 
     def declare(self, problem):
         self.world.toggle("declares_all_logs")
@@ -54,6 +72,11 @@ class User:
         self.world.edit(_root(problem.path), mutable=True)
 
     def change_prefix(self, problem):
+        other = re.search(r"collides with (\S+):", problem.message)
+        # PENDING F1
+        if other and exclude_each_other(problem.path, other[1]):
+            self.remove_the_recorded_one(problem)
+            return
         self.world.edit(_root(problem.path), prefix=f"new{next(self.world.numbers)}", strip="")
 
     def rename_on_disk(self, problem):

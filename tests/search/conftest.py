@@ -25,5 +25,5 @@ def new_world(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     hub.delete_repo("lab/data")
     folders = (tmp_path / f"world{number}" for number in itertools.count())
-    with shared_worker(monkeypatch, dict(os.environ)):
-        yield lambda **options: World(hub, next(folders), monkeypatch, **options)
+    with shared_worker(monkeypatch, dict(os.environ)) as worker:
+        yield lambda **options: World(hub, worker, next(folders), monkeypatch, **options)

@@ -41,10 +41,10 @@ def folder_of(path):
 
 
 def is_under(path, place):
-    """`place` is a file, a folder with its slash, or `**/NAME`."""
+    """`place` is a file, a folder or `**/NAME`."""
     if place.startswith("**/"):
         return path.endswith(place[2:])
-    return path.startswith(place) if place.endswith("/") else path == place
+    return f"{path}/".startswith(place.rstrip("/") + "/")
 
 
 def exclude_each_other(one, other):

@@ -7,7 +7,7 @@ only where the user has asked for that. `restored` is always what a machine with
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.search.layout import Layout, Scope, exclude_each_other, folder_of
+from tests.search.layout import Layout, Scope, folder_of
 
 # A pass that meets one of these sends nothing and makes no commit, unless it has --keep-going.
 REFUSALS = {"undeclared", "missing", "collision"}
@@ -29,6 +29,8 @@ class Pass:
     kinds: set
     warnings: set
     is_pushed: bool
+    # After a race, the files that `fetch` names as being in conflict.
+    tied: set
 
     def files(self, *fates):
         return {
@@ -90,11 +92,7 @@ class Model:
         for path, data in restored.items():
             assert data in self.offered[path], f"{path} comes back with bytes that no pod sent for it"
         for path, promise in self.promises.items():
-            if (
-                not promise.is_stranded
-                and layout.fate(path) == "declared"
-                and not self._is_blocked(path, restored)
-            ):
+            if not promise.is_stranded and layout.fate(path) == "declared":
                 assert restored.get(path) in promise.contents, (
                     f"{path} was safe, and comes back as {restored.get(path)}, "
                     f"not as one of {promise.contents}"
@@ -111,14 +109,12 @@ class Model:
             and not layout.is_retired(path, restored)
         }
 
-    def _is_blocked(self, path, restored):
-        """A file that was undeclared for a while is declared again, and now stands in this one's way."""
-        return any(exclude_each_other(path, other) and other not in self.promises for other in restored)
-
     def _allow_changes(self, done, declared, before, restored):
         """What the user has asked for may happen, whether or not the pass holds."""
         layout, folders = done.layout, set(map(folder_of, declared))
         for path, promise in list(self.promises.items()):
+            if path in done.tied:
+                promise.contents.add(None)  # Both versions are in history, and a person has to choose.
             if layout.fate(path) != "declared":
                 del self.promises[path]  # Nothing defends a file that no artifact declares.
             elif path in declared:
@@ -145,6 +141,7 @@ class Model:
 
     def _note_what_is_left(self, done, due, before, restored):
         left = {p: data for p, data in (due | done.files("undeclared")).items() if restored.get(p) != data}
+        left = {path: data for path, data in left.items() if path not in done.tied}
         is_refused = not done.keep_going and not done.has_committed and (done.kinds & REFUSALS or not before)
         if is_refused or done.was_cut_off or "state-not-recorded" in done.warnings:
             # It could not record its failure. But if it got far enough, it has lifted its earlier one.

@@ -12,10 +12,17 @@ from uploader.hub.process import Worker
 class Lease:
     """One command's use of the worker. Once it has ended, none of its requests is under way."""
 
-    def __init__(self, worker):
+    def __init__(self, worker, before_first_commit):
         self._worker, self._end, self._calls = worker, None, 0
+        self._before_first_commit = before_first_commit
         self._changed = threading.Condition()
-        self.tickets, self.drop = worker.tickets, worker.drop
+        self.tickets = set()
+
+    def drop(self, ticket):
+        if ticket in self.tickets:
+            self.tickets.discard(ticket)
+            self._worker.tickets.add(ticket)
+            self._worker.drop(ticket)
 
     @property
     def is_alive(self):
@@ -29,6 +36,12 @@ class Lease:
         with self._changed:
             if self._end:
                 raise replace(self._end)
+            if name == "send" and self._before_first_commit:
+                self._changed.wait_for(lambda: not self._calls)
+                # The lock holds all other calls of this command meanwhile.
+                event, self._before_first_commit = self._before_first_commit, None
+                if event:
+                    event()
             self._calls += 1
         try:
             return self._worker.call(name, *arguments)
@@ -45,11 +58,22 @@ class Lease:
             self.drop(ticket)
 
 
+class SharedWorker:
+    """`before_first_commit` happens just before the next command's first commit reaches the Hub."""
+
+    def __init__(self, worker):
+        self._worker, self.before_first_commit = worker, None
+
+    def lease(self, *arguments, **options):
+        return Lease(self._worker, self.before_first_commit)
+
+
 @contextmanager
 def shared_worker(monkeypatch, environment):
     worker = Worker(environment, 300, lambda news: None)
-    monkeypatch.setattr(connection, "Worker", lambda *arguments, **options: Lease(worker))
+    shared = SharedWorker(worker)
+    monkeypatch.setattr(connection, "Worker", shared.lease)
     try:
-        yield
+        yield shared
     finally:
         worker.end(HubFailure(Kind.STOPPED, "the search is over"))

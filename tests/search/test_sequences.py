@@ -9,6 +9,7 @@ After every step, world.py checks that:
 Every sequence ends with advice.py, which follows the messages until all commands pass.
 
 For a long run: SEARCH_SEQUENCES=1000 SEARCH_SEED=5 pytest -s tests/search/test_sequences.py
+A failure prints its steps and their messages. SEARCH_SHRINK=1 shortens it first, which takes minutes.
 """
 
 import os
@@ -25,8 +26,9 @@ from tests.search.world import PODS
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
-SEQUENCES = int(os.environ.get("SEARCH_SEQUENCES", "12"))
+SEQUENCES = int(os.environ.get("SEARCH_SEQUENCES", "10"))
 SEED = int(os.environ.get("SEARCH_SEED", "0"))
+PHASES = (Phase.generate, Phase.shrink) if os.environ.get("SEARCH_SHRINK") else (Phase.generate,)
 
 
 def step(method, /, **arguments):
@@ -84,6 +86,15 @@ amendments = st.one_of(
     step("remove", pod=pods, root=one("", *ROOTS), fault=st.none() | faults),
     step("close", pod=pods, fault=st.none() | faults),
 )
+rivals = st.one_of(
+    step("apply", partial=st.booleans(), **flags), step("remove", only=places | st.just("")), step("close")
+)
+races = step(
+    "apply",
+    partial=st.booleans(),
+    rival=st.one_of(step("apply", partial=st.booleans(), **flags), rivals),
+    **flags,
+)
 
 
 class Rounds(RuleBasedStateMachine):
@@ -124,6 +135,18 @@ class Rounds(RuleBasedStateMachine):
     def apply_and_amend(self, command, amendment):
         self.take(command, amendment)
 
+    @rule(
+        pod=pods,
+        ours=st.lists(writes, min_size=1, max_size=2),
+        theirs=st.lists(writes, max_size=2),
+        race=races,
+    )
+    def race(self, pod, ours, theirs, race):
+        def on(pod, steps):
+            return [(name, arguments | {"pod": pod}) for name, arguments in steps]
+
+        self.take(*on((pod + 1) % PODS, theirs), *on(pod, [*ours, race]))
+
     def teardown(self):
         if self.world:
             try:
@@ -153,7 +176,7 @@ def take_step(world, name, arguments):
         getattr(world, name)(**arguments)
 
 
-def search(machine, sequences, number, phases=(Phase.generate, Phase.shrink)):
+def search(machine, sequences, number, phases=PHASES):
     chosen = settings(
         max_examples=sequences,
         stateful_step_count=6,

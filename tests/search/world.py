@@ -4,15 +4,26 @@ import itertools
 import json
 import shutil
 import subprocess
+from concurrent.futures import wait
 from dataclasses import replace
 
 import uploader
 from tests.search.layout import CHECKPOINT_FILES, FIGURE, ROOTS, Layout, Scope, content, exclude_each_other
 from tests.search.model import Model, Pass
 from tests.support import outcome, tree
+from uploader.threads import spawn
 
 PODS = 3
 _owners = (f"lab{number}" for number in itertools.count())
+
+
+def _files_in(folder):
+    return {path: data for path, data in tree(folder).items() if not path.startswith(".uploader-partial/")}
+
+
+def _just(path):
+    """A glob for this file, and not for a folder of its name."""
+    return f"{path[:-1]}[{path[-1]}]"
 
 
 class Disk:
@@ -96,7 +107,8 @@ class Fault:
 class World:
     """Each public method is a step. All pods have the same manifest."""
 
-    def __init__(self, hub, folder, monkeypatch, has_params=False):
+    def __init__(self, hub, worker, folder, monkeypatch, has_params=False):
+        self._worker = worker
         self.hub, self.folder, self._monkeypatch = hub, folder, monkeypatch
         self.layout, self.model = Layout(next(_owners), has_params), Model()
         self.pods = [Disk(folder / f"pod{number}").mount() for number in range(PODS)]
@@ -168,15 +180,33 @@ class World:
 
     # Commands
 
-    def apply(self, pod, only="", root="", partial=False, fault=None, **flags):
+    def apply(self, pod, only="", root="", partial=False, fault=None, rival=None, **flags):
+        """`rival` is another pod's command, which runs whole just before this one's first commit."""
         disk, scope = self.pods[pod], Scope(only, root, partial)
         before, files, commits = self.look(), disk.files(), self._commits()
         uses_git = self.layout.fate(FIGURE) == "in git" and FIGURE in files
         if uses_git:
             disk.init_git()
-        fault = fault and Fault(*fault)
+        fault, races = fault and Fault(*fault), []
+
+        def race():
+            nonlocal before, commits
+            command, arguments = rival
+            self._worker.before_first_commit = None
+            self.log.append(f"RACE: {command} {arguments}")
+            races.append(spawn(lambda: getattr(self, command)(**arguments | {"pod": (pod + 1) % PODS})))
+            wait(races)
+            before, commits = self.restored, self._commits()
+            self._become(disk)
+
+        self._worker.before_first_commit = rival and race
         result = self._run(disk, "apply", fault, **self._selecting(scope), partial=partial, **flags)
+        for each in races:
+            each.result()
         restored = self._fetch()
+        tied = (
+            {p.path for p in self.fetched.problems if p.kind in ("conflict", "collision")} if races else set()
+        )
         done = Pass(
             pod=pod,
             layout=self.layout,
@@ -189,6 +219,7 @@ class World:
             has_committed=self._commits() != commits,
             kinds={problem.kind for problem in result.problems},
             warnings={warning.kind for warning in result.warnings},
+            tied=tied,
             is_pushed=uses_git and disk.is_pushed(files[FIGURE]),
         )
         self.model.note_arrivals(self.layout, before, restored)
@@ -199,6 +230,8 @@ class World:
             if remaining.get(path) != data:
                 assert flags.get("delete"), f"{path} was touched without --delete"
                 assert restored.get(path) == data, f"{path} was deleted, and cannot be restored"
+        if done.has_passed and restored:
+            assert not self._colliding() & done.files("declared").keys(), "exit 0 with files that collide"
         if done.has_passed and scope.is_whole and not partial and restored:
             assert self.fetched.exit_code == 0, (
                 f"`apply` passes, and `fetch` does not: {self.fetched.problems}"
@@ -249,8 +282,19 @@ class World:
         if (situation := (self._commits(), self.layout)) != self._looked_at and self.hub.repos():
             machine = self._new_machine()
             self.fetched = self._run(machine, "fetch", None, machine.folder / "fetched")
-            self._looked_at, self.restored = situation, tree(machine.folder / "fetched")
+            self._looked_at, self.restored = situation, _files_in(machine.folder / "fetched")
+            # A file and a folder of one name can only be restored apart.
+            for path in self._colliding() - self.restored.keys():
+                machine = self._new_machine()
+                self._run(machine, "fetch", None, machine.folder / "fetched", only=_just(path))
+                self.restored |= _files_in(machine.folder / "fetched")
         return self.restored
+
+    def _become(self, disk):
+        self._monkeypatch.setenv("XDG_CACHE_HOME", str(disk.folder / "cache"))
+
+    def _colliding(self):
+        return {warning.path for warning in self.fetched.warnings if warning.kind == "collision"}
 
     def _new_machine(self):
         return Disk(self.folder / f"reader{next(self.numbers)}")
@@ -270,7 +314,7 @@ class World:
     def _run(self, disk, command, fault, *arguments, **options):
         disk.folder.mkdir(exist_ok=True)
         disk.manifest.write_text(json.dumps(self.layout.document()))
-        self._monkeypatch.setenv("XDG_CACHE_HOME", str(disk.folder / "cache"))
+        self._become(disk)
         resolved, self.hub.intercept = disk.resolved(), fault
         budget = 0 if fault and fault.kind != "lost reply" else 20
         self.commands += 1
@@ -285,7 +329,7 @@ class World:
                 **options,
             )
         finally:
-            self.hub.intercept = None
+            self.hub.intercept = self._worker.before_first_commit = None
         if fault and fault.has_struck and fault.kind == "killed" and result.exit_code:
             for path in disk.resolved():
                 path.unlink()
