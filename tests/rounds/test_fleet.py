@@ -327,3 +327,15 @@ def test_locate_finds_a_file_by_path_repo_path_or_hash_in_any_round(hub, lab):
     ]
     assert (done.returncode, "warning[unknown-key]" in done.stderr) == (0, True)
     assert kinds(outcome(uploader.locate, lab, "nothing").problems) == ["no-match", "unknown-key"]
+
+
+def test_verify_compares_the_roots_that_are_here_and_takes_the_records_for_the_rest(hub, lab):
+    manifest = declare(lab, "r", root={"a": "one", "b": "two"})
+    land(hub, "r", {"a/x": b"1", "b/y": b"2"})
+    write(lab / "r/one", {"x": b"1"})
+    result = uploader.verify(manifest)
+    assert (result.scope, result.matched, kinds(result.warnings)) == ("records", 2, ["absent-root"])
+    write(lab / "r/one", {"unsent": b"3"})
+    land(hub, "r", {"b/late": b"4"}, "open")
+    declare(lab, "r", root={"a": "one", "b": "two"}, artifacts=everything(expect="b/promised"))
+    assert kinds(outcome(uploader.verify, manifest).problems) == ["missing", "not-on-hub", "unfinished"]

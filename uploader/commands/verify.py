@@ -1,7 +1,7 @@
 """`verify`: hold the records against the Hub's head, and the disk against both. It writes nothing."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from uploader.commands.common import (
@@ -64,12 +64,16 @@ class VerifyResult(Verdict):
 
 @dataclass
 class _Evidence:
-    """What the Hub is held against: this disk, a listing of one, or neither; and the resolved manifest."""
+    """What the Hub is held against: this disk, a listing of one, or neither; and the resolved manifest.
+
+    With `lacks_a_root`, the disk has only some of several roots, and the records speak for the others.
+    """
 
     outputs: Outputs
-    listing: Listing | None
-    has_disk: bool
     resolved_file: ResolvedFile
+    listing: Listing | None = None
+    has_disk: bool = False
+    lacks_a_root: bool = False
 
 
 def verify(
@@ -165,15 +169,20 @@ def _gather(
             result.scope = "names"
             message = "the listing proves names only: not that the Hub has the bytes that were on that disk."
             result.add(Problem("names-only", message, ExitCode.OK))
-        return _Evidence(outputs, listing, has_disk=False, resolved_file=resolved_file)
+        return _Evidence(outputs, resolved_file, listing)
     absent = outputs.absent_root() if roots else None
     if absent and root:
         raise UploaderError.of(absent)
-    has_disk = roots is not None and not absent
-    if not has_disk:
-        result.scope = "records"
-        progress.say(f"judging the records alone: {why_not or f'the root {roots} is not there'}")
-    return _Evidence(outputs, None, has_disk, resolved_file)
+    if roots and not absent:
+        return _Evidence(outputs, resolved_file, has_disk=True)
+    result.scope = "records"
+    # The roots that are here may hold files that were never sent.
+    outputs.scope = replace(scope, partial=True)
+    if roots and not outputs.absent_root():
+        return _Evidence(outputs, resolved_file, has_disk=True, lacks_a_root=True)
+    outputs.scope = scope
+    progress.say(f"judging the records alone: {why_not or f'the root {roots} is not there'}")
+    return _Evidence(outputs, resolved_file)
 
 
 def _verify_round(result: VerifyResult, session: Session, evidence: _Evidence, *, deep: bool) -> None:
@@ -191,7 +200,9 @@ def _verify_round(result: VerifyResult, session: Session, evidence: _Evidence, *
             is_compared = bool(tree.disk.file_count) or (
                 evidence.has_disk and _has_uploaded(outputs, remote, progress.say)
             )
-            fates.report(_judged(remote, tree, standing, fates, is_compared=is_compared))
+            fates.report(
+                _judged(remote, tree, standing, fates, is_compared=is_compared and not evidence.lacks_a_root)
+            )
             if deep:
                 held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
                 fates.report(Restorer(remote.hub, progress).check(held))
@@ -215,7 +226,8 @@ def _read_tree(remote: RemoteRound, evidence: _Evidence, watchdog: Watchdog, pro
     recorded = recorded_files(outputs.rules, remote.ledger, previous)
     take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
     disk = outputs.of_disk(watchdog) if evidence.has_disk else outputs.of_listing(listed_tree)
-    return RoundTree(outputs.rules, outputs.scope, disk, remote.ledger, previous)
+    scope = replace(outputs.scope, partial=False) if evidence.lacks_a_root else outputs.scope
+    return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)
 
 
 def _compare_files(
