@@ -80,7 +80,12 @@ def test_a_sound_machine_passes_and_nothing_is_written(hub, xet, pod):
         ({"HF_TOKEN": "expired-token"}, ["token"], 6, "Set HF_TOKEN"),
         ({"HF_TOKEN": "reading-token"}, ["token"], 6, "may only read"),
         ({"HF_TOKEN": ""}, ["token"], 6, "with no token"),
-        ({"HF_ENDPOINT": "me:s3cr3t-word@127.0.0.1"}, ["client"], 6, "HF_ENDPOINT is not a URL"),
+        (
+            {"HF_ENDPOINT": "http://me:s3cr3t/word@[127.0.0.1"},
+            ["client", "endpoint"],
+            6,
+            "HF_ENDPOINT is not a URL",
+        ),
         ({"HF_HUB_OFFLINE": "1"}, ["endpoint"], 6, "Unset HF_HUB_OFFLINE"),
         ({"HTTP_PROXY": "http://me:s3cr3t-word@127.0.0.1:{closed}"}, ["endpoint", "proxy"], 5, "HTTP_PROXY"),
     ],

@@ -30,6 +30,8 @@ def check_access(hub: Hub, manifest: Manifest | None) -> Iterator[Check]:
         setup = hub.client_setup()
     except HubFailure as failure:
         yield checked("client", "cannot be started", _problem(failure))
+        yield skipped("xet", "needs the client")
+        yield from _unproved_route(hub, _problem(failure))
         return
     yield checked("client", f"huggingface_hub {setup.version} loads")
     yield _check_xet(setup)
@@ -79,38 +81,51 @@ def _check_xet(setup: ClientSetup) -> Check:
 
 def _check_route(hub: Hub) -> list[Check]:
     """One request with no token tries the endpoint, the proxy and the certificates together."""
-    findings = []
+    details = _route_details(hub)
     try:
         hub.reach()
     except HubFailure as failure:
-        findings.append(_problem(failure))
+        problem = _problem(failure)
+        _, *parts = _unproved_route(hub, problem)
+        return [checked("endpoint", details["endpoint"], problem), *parts]
+    broken = broken_certificates()
+    findings = {"certificates": [warning("setup", f"{broken.text}.")] if broken else []}
+    return [checked(row, detail, *findings.get(row, ())) for row, detail in details.items()]
 
-    def part(name: str, settings: dict[str, str], default: str) -> Check:
-        detail = ", ".join(f"{setting}={value}" for setting, value in settings.items()) or default
-        if not findings:
-            return checked(name, detail)
-        suspects = CERTIFICATE_SETTINGS if name == "certificates" else settings
-        blamed = [finding for finding in findings if any(setting in finding.message for setting in suspects)]
-        return checked(name, detail, *blamed) if blamed else skipped(name, f"{detail}; not proved")
 
-    proxies = {name: _host(os.environ[name]) for name in proxies_for(hub.endpoint)}
-    files = {name: os.environ[name] for name in CERTIFICATE_SETTINGS if os.environ.get(name)}
-    certificates = part("certificates", files, "those that come with the client")
-    if not findings and (broken := broken_certificates()):
-        certificates = checked("certificates", certificates.detail, warning("setup", f"{broken.text}."))
+def _unproved_route(hub: Hub, problem: Problem) -> list[Check]:
+    """A row fails if the problem names one of its settings. The others still show theirs."""
+    settings = {"endpoint": ["HF_ENDPOINT"], "proxy": _proxies(hub), "certificates": CERTIFICATE_SETTINGS}
+    rows = []
+    for row, detail in _route_details(hub).items():
+        is_blamed = any(setting in problem.message for setting in settings[row])
+        rows.append(checked(row, detail, problem) if is_blamed else skipped(row, f"{detail}; not proved"))
+    return rows
+
+
+def _route_details(hub: Hub) -> dict[str, str]:
     source = "from HF_ENDPOINT" if "HF_ENDPOINT" in os.environ else "the default"
-    return [
-        checked("endpoint", f"{_host(hub.endpoint)}, {source}", *findings),
-        part("proxy", proxies, "none"),
-        certificates,
-    ]
+    proxies = [f"{name}={_host(os.environ[name])}" for name in _proxies(hub)]
+    files = [f"{name}={os.environ[name]}" for name in CERTIFICATE_SETTINGS if os.environ.get(name)]
+    return {
+        "endpoint": f"{_host(hub.endpoint)}, {source}",
+        "proxy": ", ".join(proxies) or "none",
+        "certificates": ", ".join(files) or "those that come with the client",
+    }
+
+
+def _proxies(hub: Hub) -> list[str]:
+    try:
+        return proxies_for(hub.endpoint)
+    except ValueError:  # The endpoint is no URL, which its own row says.
+        return []
 
 
 def _host(url: str) -> str:
     """With its scheme, and without what may be secret, however the URL is malformed."""
-    scheme = re.match(r"\w+://|", url)
-    assert scheme
-    return scheme[0] + re.sub(r"[/?#].*", "", url[scheme.end() :].rpartition("@")[2], flags=re.DOTALL)
+    scheme = found[0] if (found := re.match(r"\w+://", url)) else ""
+    _login, _, rest = url.removeprefix(scheme).rpartition("@")
+    return scheme + re.sub(r"[/?#].*", "", rest, flags=re.DOTALL)
 
 
 def _check_token(setup: ClientSetup, identity: Identity, *, is_judged_by_repos: bool) -> Check:

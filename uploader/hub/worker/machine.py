@@ -35,7 +35,7 @@ def check_endpoint() -> None:
     except ValueError:
         is_url = False
     if not is_url or re.search(r"[\s?#]", endpoint):
-        shown = re.sub(r"[^/]*@", "", endpoint)
+        shown = re.sub(r"^(\w+://)?.*@", r"\1", endpoint, flags=re.DOTALL)
         raise _setup(f"HF_ENDPOINT is not a URL: {shown!r}. Unset it, or write it as https://HOST")
 
 
