@@ -11,6 +11,7 @@ from tests.rounds.reader import assert_restorable, reader_of, warned
 from tests.support import (
     ONE_REPO,
     before,
+    data_files,
     everything,
     leave_room,
     named,
@@ -25,7 +26,7 @@ from tests.support import (
 )
 from tests.values import HOME
 from uploader.formats.record import Record, encode_record
-from uploader.sandbox import refusals
+from uploader.sandbox import Reply, refusals
 
 pytestmark = pytest.mark.hub
 
@@ -66,6 +67,20 @@ def test_another_pods_file_of_the_same_name_and_size_hides_no_failure(hub, pod):
     assert pod({"a/shard.bin": tensor(2)}).apply().state == "failed"
     (machine.root / "a/shard.bin").unlink()
     assert machine.apply().state == "complete"
+
+
+def test_no_other_pod_completes_a_round_for_one_whose_pass_was_cut_short(hub, pod):
+    repos = ONE_REPO | {"second": {"id": "lab/second"}}
+    artifacts = [TEXT_ONLY[0] | {"repo": "data"}, {"name": "rest", "files": "**/*.bin", "repo": "second"}]
+    machine, other, copy = (
+        pod(files, repos=repos, artifacts=artifacts)
+        for files in (texts(1) | SHARD, texts(1, "b") | {"b/w.bin": tensor(2)}, texts(1) | SHARD)
+    )
+    refuse(hub, "commit", Reply.gateway(503), times=None, when=lambda request: request.repo == "lab/second")
+    machine.apply(expect=5, retry_budget=0)
+    hub.intercept = None
+    assert (data_files(hub), other.apply().state) == (["r/a/0000.json"], "open")
+    assert copy.apply().state == "complete"
 
 
 def test_another_pods_checkout_hides_no_unpushed_change(hub, pod, tmp_path):

@@ -84,10 +84,10 @@ class Outcome:
         leaving = {path for departure in tree.departures for path in departure.paths}
         files = sorted((ledger.current | new).items())
         sets = file_sets((path, entry.sha256, entry.by) for path, entry in files if path not in leaving)
-        if self._scope.partial:
-            # It says nothing of the files that are on other disks, unless a seal has vouched for them.
-            unseen = {entry.by for entry in tree.elsewhere.values()} - {self._machine}
-            sets = {each for each in sets if each.by not in unseen or each.by in self._before.vouched}
+        # A partial pass says nothing of other disks, and no pass speaks for one that still has files to send.
+        others = {entry.by for entry in tree.elsewhere.values()} - {self._machine} - self._before.vouched
+        unseen = others if self._scope.partial else others & self._before.cut_short
+        sets = {each for each in sets if each.by not in unseen}
         self._expected = sets
         if not self._job.failure and not self._fates.has_errors() and not tree.missing():
             self.notes = replace(self.notes, seals=[self._before.seal(self._machine, sets)])

@@ -53,20 +53,21 @@ def check_git(hasher: Hasher, fates: Fates, stall_timeout: float) -> None:
 
 def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> None:
     """A file may have been verified hours ago, or by a listing that was remembered."""
-    entries = [fate.entry for item in items if (fate := fates.get(item.file.path)) and fate.entry]
-    if not entries:
+    verified = [fate.entry for item in items if (fate := fates.get(item.file.path)) and fate.entry]
+    if not verified:
         return
     remote.refresh()
+    # The records tell where a file is now, and whether it is still in the round: a shard outlasts that.
+    ledger = remote.ledger
+    now = (ledger.current.get(entry.path) for entry in verified if entry.path not in ledger.ties)
     with remote.looking_anew():
-        for entry, held in remote.check(entries):
-            # A packed file's bytes outlast its removal from the round.
-            current = remote.ledger.current.get(entry.path)
-            if not (held and current and current.sha256 == entry.sha256) or entry.path in remote.ledger.ties:
-                message = (
-                    f"was removed from {entry.repo.id}, or replaced, during the run. "
-                    "Run the same command again."
-                )
-                fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+        safe = {(entry.path, entry.sha256) for entry, held in remote.check(filter(None, now)) if held}
+    for entry in verified:
+        if (entry.path, entry.sha256) not in safe:
+            message = (
+                f"was removed from {entry.repo.id}, or replaced, during the run. Run the same command again."
+            )
+            fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
 
 
 def check_disk(

@@ -92,6 +92,14 @@ class Standing:
         seen = {each for seal in self.ledger.seals for each in seal.saw}
         return {each.by for each in self.ledger.file_sets & seen} if seen else set()
 
+    @cached_property
+    def cut_short(self) -> set[str]:
+        """The machines whose last seal, which rode in their first commits, foresaw more files than landed."""
+        last = {seal.by: seal for seal in sorted(self.ledger.seals)}
+        foreseen = {each.by: each.files for seal in last.values() for each in seal.saw if each.by == seal.by}
+        short = {each.by for each in self.ledger.file_sets if each.files < foreseen.get(each.by, 0)}
+        return short - self.vouched
+
     def seal(self, machine: str, saw: Iterable[FileSet], reason: str = "") -> Seal:
         number = 1 + max((seal.number for seal in self.ledger.seals), default=0)
         return Seal(machine, number, tuple(sorted(saw)), reason)
