@@ -303,7 +303,7 @@ def _info(round: Round, path: str, position: int | None) -> Info:
     name = join(round.manifest.round, path).rstrip("/")
     if position is None:
         return {"name": name, "size": 0, "type": "directory"}
-    sha256 = round.index.hashes[position]
+    sha256 = round.index.sha256(position)
     # By the ETag, `datasets` knows when its own cache is out of date.
     return {
         "name": name,

@@ -6,10 +6,12 @@ It is also where records stop being trusted: an entry that is not safe to act on
 
 import marshal
 import re
+import sys
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
 
 from uploader.disk.outputs import PARTIAL_DOWNLOADS
 from uploader.formats.blobs import Blob, Repo
@@ -20,34 +22,43 @@ from uploader.paths import is_utf8, join
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.text import one_line
+from uploader.threads import spawn
 from uploader.verdict.conflicts import race
 from uploader.verdict.rows import recorded_discard_rows, recorded_git_rows
 from uploader.verdict.state import standing_of
 from uploader.verdict.tree import recorded_files
 
-FORMAT = f"1.{marshal.version}"
+FORMAT = f"2.{marshal.version}.{sys.byteorder}"
 
-_SHA256 = re.compile(r"[0-9a-f]{64}")
-_UNSAFE_NAMES = frozenset({"", ".", "..", ".git", PARTIAL_DOWNLOADS})
+_HASH_BYTES = 32
+_HEXADECIMAL = re.compile(r"[0-9a-f]*")
+_UNSAFE_IN_A_PATH = ("\0", "//", "/./", "/../", "/.git/", f"/{PARTIAL_DOWNLOADS}/")
+_LARGEST_BYTES = 2**44
+_NUMBERS = ("sizes", "offsets", "lengths", "place_numbers", "target_starts")
 # Sorts after "/", and before all that follows it.
 _AFTER_SLASH = "0"
 
 
 @dataclass(frozen=True)
 class Index:
-    """`paths`, `sizes`, `hashes` and `rows` run side by side. A row has the rest of an entry, still encoded.
+    """A file's position in `paths` is its position in the other columns, which are packed so as to load fast.
 
-    `basis` stands for the records and the manifest that it was made from. `findings` concern the whole
-    round. `refused` are recorded files that cannot be served, and `absent` says where other files are.
+    `places` are the distinct commits and blobs, and `place_numbers` gives each file's. `basis` stands for the
+    records and the manifest that all this was made from. `findings` concern the whole round. `refused` are
+    recorded files that cannot be served, and `absent` says where other files are.
     """
 
     basis: str
     state: str
     paths: list[str]
-    sizes: list[int]
-    hashes: list[str]
-    rows: list[bytes]
-    places: list[Any]
+    hashes: bytes
+    sizes: "array[int]"
+    offsets: "array[int]"
+    lengths: "array[int]"
+    place_numbers: "array[int]"
+    places: list[bytes]
+    targets: str
+    target_starts: "array[int]"
     findings: list[Problem]
     refused: dict[str, Problem]
     absent: dict[str, str]
@@ -73,24 +84,28 @@ class Index:
             yield child, None if slash else position
             position = self.below(child).stop if slash else position + 1
 
+    def sha256(self, position: int) -> str:
+        return self.hashes[position * _HASH_BYTES : (position + 1) * _HASH_BYTES].hex()
+
     def entry(self, position: int) -> Entry:
-        target, place, offset, length = marshal.loads(self.rows[position])
-        repo, revision, blobs = self.places[place]
+        repo, revision, blobs = marshal.loads(self.places[self.place_numbers[position]])
+        length = self.lengths[position]
         return Entry(
-            self.paths[position],
-            target,
-            "",
-            1,
-            self.sizes[position],
-            self.hashes[position],
-            Repo(*repo),
-            revision,
-            tuple(Blob(*blob) for blob in blobs),
-            Span(offset, length) if length else None,
+            path=self.paths[position],
+            target=self.targets[self.target_starts[position] : self.target_starts[position + 1]],
+            artifact="",
+            version=1,
+            size=self.sizes[position],
+            sha256=self.sha256(position),
+            repo=Repo(*repo),
+            revision=revision,
+            blobs=tuple(Blob(*blob) for blob in blobs),
+            span=Span(self.offsets[position], length) if length else None,
         )
 
     def encode(self) -> bytes:
         plain = {
+            "paths": "\0".join(self.paths),
             "findings": list(map(_plain, self.findings)),
             "refused": list(map(_plain, self.refused.values())),
         }
@@ -99,45 +114,68 @@ class Index:
     @classmethod
     def decode(cls, content: bytes) -> "Index":
         fields = marshal.loads(content)
+        fields["paths"] = fields["paths"].split("\0") if fields["paths"] else []
         fields["findings"] = list(map(_problem, fields["findings"]))
         fields["refused"] = {problem.path: problem for problem in map(_problem, fields["refused"])}
+        fields |= {name: array("q", fields[name]) for name in _NUMBERS}
         return cls(**fields)
 
 
 def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, basis: str) -> Index:
-    """From a round whose entries have their commits."""
+    """From a round that has just been refreshed."""
+    asking = spawn(_commits_of_entries, remote)
     ledger, standing = remote.ledger, standing_of(remote, rules)
     files = recorded_files(rules, ledger, resolved)
+    entries, unsafe = _sift([files[path] for path in sorted(files)])
     refused = {path: race(path, tied) for path, tied in ledger.ties.items()}
-    refused |= {path: _unsafe(path) for path, entry in files.items() if not _is_safe(entry)}
-    paths = sorted(path for path in files if path not in refused or _is_safe(files[path]))
-    entries = [files[path] for path in paths]
-    places: dict[tuple[Repo, str, tuple[Blob, ...]], int] = {}
-    rows = [
-        marshal.dumps(
-            (e.target, places.setdefault((e.repo, e.revision, e.blobs), len(places)), *(e.span or (0, 0)))
-        )
-        for e in entries
-    ]
+    refused |= {entry.path: _unsafe(entry.path) for entry in unsafe}
     in_git = {row.path: git_note(row) for row in recorded_git_rows(rules, ledger) if row.path not in files}
     absent = {
         path: f"was removed from the round ({one_line(t.reason)})." for path, t in ledger.removed.items()
     }
     absent |= {row.path: _discard_note(row) for row in recorded_discard_rows(rules, ledger.discards)}
-    unfinished = standing.findings(failed=ExitCode.OK, open=ExitCode.OK)
+    findings = standing.findings(failed=ExitCode.OK, open=ExitCode.OK)
+    unfinished = [finding for finding in findings if finding.kind == "unfinished"]
+    commits = asking.result()
+    places: dict[tuple[Repo, str, tuple[Blob, ...]], int] = {}
+    place_numbers = [
+        places.setdefault((e.repo, e.revision or commits.get(id(e), ""), e.blobs), len(places))
+        for e in entries
+    ]
+    targets = [entry.target for entry in entries]
     return Index(
         basis=basis,
         state=standing.state.value,
-        paths=paths,
-        sizes=[entry.size for entry in entries],
-        hashes=[entry.sha256 for entry in entries],
-        rows=rows,
-        places=[(tuple(repo), revision, list(map(tuple, blobs))) for repo, revision, blobs in places],
-        findings=[*remote.damage(), *(finding for finding in unfinished if finding.kind == "unfinished")],
+        paths=[entry.path for entry in entries],
+        hashes=bytes.fromhex("".join([entry.sha256 for entry in entries])),
+        sizes=array("q", [entry.size for entry in entries]),
+        offsets=array("q", [entry.span.offset if entry.span else 0 for entry in entries]),
+        lengths=array("q", [entry.span.length if entry.span else 0 for entry in entries]),
+        place_numbers=array("q", place_numbers),
+        places=[
+            marshal.dumps((tuple(repo), commit, list(map(tuple, blobs)))) for repo, commit, blobs in places
+        ],
+        targets="".join(targets),
+        target_starts=array("q", accumulate(map(len, targets), initial=0)),
+        findings=[*remote.damage(), *unfinished],
         refused=refused,
         absent=absent | in_git,
         in_git=sorted(in_git),
     )
+
+
+def _commits_of_entries(remote: RemoteRound) -> dict[int, str]:
+    """By each entry's `id`, the commit that added its record, or the head where the Hub does not tell.
+
+    `remote.pin` finds the same, but copies every entry and merges them anew.
+    """
+    commits: dict[int, str] = {}
+    for repo, head in remote.heads.items():
+        if head and (files := remote.records.files[repo]):
+            added = remote.hub.last_commits(repo, head.commit, list(files))
+            for path, file in files.items():
+                commits |= dict.fromkeys(map(id, file.record.entries), added.get(path, head.commit))
+    return commits
 
 
 def git_note(row: FileRow) -> str:
@@ -150,20 +188,33 @@ def _discard_note(row: FileRow) -> str:
 
 
 def is_sha256(text: str) -> bool:
-    return _SHA256.fullmatch(text) is not None
+    return len(text) == 2 * _HASH_BYTES and _HEXADECIMAL.fullmatch(text) is not None
 
 
-def _is_safe(entry: Entry) -> bool:
-    """Its path and its hash both become names on the disk."""
-    path, span = entry.path, entry.span
-    if not _UNSAFE_NAMES.isdisjoint(path.split("/")) or "\0" in path or not is_utf8(path):
-        return False
-    if span and (span.offset < 0 or span.length <= 0):
-        return False
-    for blob in entry.blobs:
-        if ".." in blob.path and ".." in blob.path.split("/"):
-            return False
-    return entry.size >= 0 and is_sha256(entry.sha256)
+def _sift(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Those that are safe to act on, and the others."""
+    if _are_safe(entries):
+        return entries, []
+    return [e for e in entries if _are_safe([e])], [e for e in entries if not _are_safe([e])]
+
+
+def _are_safe(entries: list[Entry]) -> bool:
+    """Paths and hashes become names on the disk. They are searched as one text, since there are so many."""
+    if not entries:
+        return True
+    paths = f"/{'/'.join([entry.path for entry in entries])}/"
+    stored = f"/{'/'.join({blob.path for entry in entries for blob in entry.blobs})}/"
+    hashes = [entry.sha256 for entry in entries]
+    spans = [entry.span for entry in entries if entry.span]
+    numbers = [entry.size for entry in entries] + [s.offset for s in spans] + [s.length - 1 for s in spans]
+    return (
+        not any(text in paths for text in _UNSAFE_IN_A_PATH)
+        and is_utf8(paths)
+        and "/../" not in stored
+        and set(map(len, hashes)) == {2 * _HASH_BYTES}
+        and _HEXADECIMAL.fullmatch("".join(hashes)) is not None
+        and 0 <= min(numbers) <= max(numbers) < _LARGEST_BYTES
+    )
 
 
 def _unsafe(path: str) -> Problem:

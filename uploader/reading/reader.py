@@ -23,11 +23,11 @@ from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import RoundWarning, UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import DamagedPack, unpack_line
-from uploader.formats.record import Entry, records_folder
+from uploader.formats.record import RECORD_NAME, Entry, records_folder
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
-from uploader.paths import ancestors, to_os
+from uploader.paths import ancestors, name_of, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.reading.index import FORMAT, Index, build_index, is_sha256
 from uploader.reading.store import Store
@@ -108,14 +108,15 @@ class Reader:
         options = self._session.options
         repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
         key = _digest(FORMAT, options.sandbox_folder or options.endpoint, manifest.round, repos)
+        last = known.index if known else self._cached_index(key)
         try:
-            opened = Round(manifest, self._index(manifest, resolved, key, known), is_offline=False)
+            opened = Round(manifest, self._index(manifest, resolved, key, last), is_offline=False)
         except HubFailure as failure:
             if failure.kind is not Kind.OFFLINE:
                 raise
-            if not (index := known.index if known else self._cached_index(key)):
+            if not last:
                 raise not_cached(f"the round {manifest.round}") from failure
-            opened = Round(manifest, index, is_offline=True)
+            opened = Round(manifest, last, is_offline=True)
         findings = opened.index.findings
         if errors := [finding for finding in findings if not finding.is_warning]:
             raise UploaderError.of(*errors)
@@ -208,39 +209,49 @@ class Reader:
                 self._session.progress.say(f"cannot write to the cache ({error}); going on without it")
             self._can_write = False
 
-    def _index(self, manifest: Manifest, resolved: Path | None, key: str, known: Round | None) -> Index:
+    def _index(self, manifest: Manifest, resolved: Path | None, key: str, last: Index | None) -> Index:
         self._session.progress.stage("reading the round's records")
-        remote = RemoteRound(self._hub, manifest, self._session.cache)
-        local = ResolvedFile(
-            resolved, manifest.round, self._hub.endpoint, self._session.options.stall_timeout
-        )
         texts = [tree.source.text for tree in manifest.trees]
-        # Taken before the records are read, so that one which arrives meanwhile outdates this index.
-        records = self._records(remote)
-        basis = _digest(manifest.sha256, texts, dict(manifest.params), _stamp(resolved), records)
-        index = known.index if known and known.index.basis == basis else self._cached_index(key)
-        if index and index.basis == basis:
-            return index
+        local = (manifest.sha256, texts, dict(manifest.params), _stamp(resolved))
+        if last:
+            basis = _digest(local, self._listed_records(manifest))
+            # Another process may have merged them already.
+            if (index := last if last.basis == basis else self._cached_index(key)) and index.basis == basis:
+                return index
         with _without_collection():
-            remote.read_also(claims := local.load())
-            remote.refresh()
-            remote.pin()
-            # The records of former repos are not in the basis, so such an index serves only offline.
-            index = build_index(remote, Rules(manifest), claims, "" if remote.former else basis)
-        if not index.paths and not index.refused and not index.absent and index.state != RoundState.FAILED:
-            if not any(remote.heads.values()):
-                in_parallel(self._hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
-            raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
-        self._try_to(lambda: self.store.put_index(key, index.encode()))
-        return index
+            merged = self._merged(manifest, resolved, local)
+        self._try_to(lambda: self.store.put_index(key, merged.encode()))
+        return merged
 
-    def _records(self, remote: RemoteRound) -> list[object]:
-        """The record files in each repo. They are named by their content."""
-        hub, folder = self._hub, records_folder(remote.name)
-        chains = in_parallel(lambda chain: discover(hub, chain, remote.cache), remote.chains)
+    def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
+        hub, folder = self._hub, records_folder(manifest.round)
+        chains = in_parallel(lambda chain: discover(hub, chain, self._session.cache), manifest.chains)
         commits = {member.repo: member.head.commit for chain in chains for member in chain if member.head}
         listings = in_parallel(lambda repo: list(hub.listing(repo, commits[repo], folder)), list(commits))
-        return [(repo, listing) for repo, listing in zip(commits, listings, strict=True) if listing]
+        return sorted(
+            (repo, blob)
+            for repo, listing in zip(commits, listings, strict=True)
+            for blob in listing
+            if isinstance(blob, Blob) and RECORD_NAME.fullmatch(name_of(blob.path))
+        )
+
+    def _merged(self, manifest: Manifest, resolved: Path | None, local: object) -> Index:
+        """An index with a damaged record or a former repo gets no basis, so it is made anew each time."""
+        hub, session = self._hub, self._session
+        claims = ResolvedFile(resolved, manifest.round, hub.endpoint, session.options.stall_timeout).load()
+        remote = RemoteRound(hub, manifest, session.cache)
+        remote.read_also(claims)
+        remote.refresh()
+        records = sorted(
+            (repo, f.blob) for repo, files in remote.records.files.items() for f in files.values()
+        )
+        basis = "" if remote.records.damaged or remote.former else _digest(local, records)
+        index = build_index(remote, Rules(manifest), claims, basis)
+        if not index.paths and not index.refused and not index.absent and index.state != RoundState.FAILED:
+            if not any(remote.heads.values()):
+                in_parallel(hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
+            raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
+        return index
 
     def _cached_index(self, key: str) -> Index | None:
         content = self.store.index(key)
