@@ -135,6 +135,7 @@ def main() -> None:
         os.environ.update(HF_ENDPOINT=hub.endpoint, HF_HOME=f"{name}/hf", HF_TOKEN="readers")
         os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_XET="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
         os.environ.update(XDG_CACHE_HOME=f"{name}/cache", UPLOADER_MANIFESTS=name, TQDM_DISABLE="1")
+        os.environ.update(HF_DATASETS_DISABLE_PROGRESS_BARS="1")
         (folder / "artifacts.yaml").write_text(json.dumps(MANIFEST))
         upload(hub, folder)
         print(

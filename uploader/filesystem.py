@@ -241,11 +241,6 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 message = f"{one_line(path)} is a folder. Name one of its files, or use `uploader.fetch_dir`."
                 raise IsADirectoryError(errno.EISDIR, message)
             entry = round.file(inner)
-            # A file that is unpickled goes on from where it was, which makes sense only in the same bytes.
-            if options.setdefault("sha256", entry.sha256) != entry.sha256:
-                raise OSError(
-                    errno.ESTALE, f"{one_line(path)} has changed since it was opened. Open it anew."
-                )
             ranges = Ranges(lambda: _link(self._options).reader(), round, entry)
         return RoundFile(self, _info(round, inner, round.index.position(inner)), ranges, **options)
 
@@ -293,6 +288,21 @@ class RoundFile(AbstractBufferedFile):  # type: ignore[misc]
     def close(self) -> None:
         self._ranges.close()
         super().close()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen, (self.fs, self.path, self.details["sha256"], self.tell())
+
+
+def _reopen(fs: RoundFileSystem, path: str, sha256: str, position: int) -> RoundFile:
+    """To go on from a position makes sense only in the same bytes."""
+    if fs.ukey(path) != sha256:
+        fs.invalidate_cache(path)
+    file: RoundFile = fs.open(path)
+    if file.details["sha256"] != sha256:
+        file.close()
+        raise OSError(errno.ESTALE, f"{one_line(path)} has changed since it was opened. Open it anew.")
+    file.seek(position)
+    return file
 
 
 def _has(round: Round, path: str) -> bool:

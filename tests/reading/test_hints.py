@@ -20,12 +20,15 @@ FILES = {f"merged/{name}": content for name, content in MODEL.items()} | {
     "judge/other.jsonl": b'{"m": 2}\n',
     'odd/``` "[1]".csv': b"a,b\n1,2\n",
     "log.txt": b"done",
+    "raw/a/0.json": b"0",
+    "raw/b/1.json": b"1",
 }
 ARTIFACTS = [
     {"name": "merged", "files": "merged/"},
     {"name": "judge", "files": "judge/c*/*", "pack": True},
     {"name": "odd", "files": "odd/"},
     {"name": "other", "files": "judge/other.jsonl"},
+    {"name": "raw", "files": "raw/"},
     {"name": "log", "files": "log.txt"},
 ]
 
@@ -57,4 +60,8 @@ def test_the_code_in_the_report_loads_each_artifact(hub, pod, monkeypatch, tmp_p
     assert after["# odd"]["table"].to_dict("list") == {"a": [1], "b": [2]}
     assert after["# other"]["table"].to_dict("list") == {"m": [2]}
     assert after["# log"]["file"].read_bytes() == b"done"
+    if params:
+        assert tree(after["# raw"]["folder"]) == {"a/0.json": b"0", "b/1.json": b"1"}
+    else:
+        assert [file.open().read() for file in names["files"]] == [b"0", b"1"]
     assert names.get("rows") == (None if params else ["r/judge/c0/a.jsonl", "r/judge/c1/a.jsonl"])

@@ -312,6 +312,10 @@ def test_a_long_process_sees_the_round_change_and_is_warned_once(hub, pod, analy
         os.environ["XDG_CACHE_HOME"] = str(home.cache)
 
     with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("error", uploader.RoundWarning)
+        for _ in range(2):
+            with pytest.raises(uploader.RoundWarning):
+                fs.open("r/a")
         warnings.simplefilter("always")
         earlier = fs.open("r/a")
         assert uploader.read_file("r", "a") == b"1"

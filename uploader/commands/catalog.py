@@ -22,7 +22,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.verdict.rows import recorded_discard_rows, recorded_git_rows
 from uploader.verdict.state import RoundState, standing_of
-from uploader.verdict.tree import NO_RECORDS, RoundTree, is_among, recorded_files
+from uploader.verdict.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
 
 # With a resolved manifest to fall back on, the Hub gets this long.
 _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
@@ -69,7 +69,7 @@ class Catalog:
         )
 
     def tree(self, scope: Scope | None = None) -> RoundTree:
-        scope = (scope or Scope()).taking_literally(lambda path: is_among(path, self.entries))
+        scope = among_recorded(scope or Scope(), self.entries)
         return RoundTree(self.rules, scope, ClassifiedTree(), self.ledger, self.resolved)
 
     def url(self, repo: Repo, verb: str, revision: str, path: str) -> str:

@@ -34,7 +34,7 @@ _MODEL_CONFIGS = ("config.json", "adapter_config.json")
 # Each library gives some other characters a meaning in a URL.
 _PLAIN_IN_A_URL = re.compile(r"[\w./=+,@ -]+")
 _MOST_GLOBS = 4
-_LIBRARIES = ("os", "datasets", "pandas", "uploader")
+_LIBRARIES = ("os", "datasets", "fsspec", "pandas", "uploader")
 
 
 @dataclass(frozen=True)
@@ -109,17 +109,22 @@ def _lines(naming: _Naming, paths: list[str], tree: RoundTree) -> Iterator[str]:
         one = _literal(url) if url else naming.call("fetch_file", files[0])
         yield f"table = {table.call.format(one)}{_one_of(number, f'{suffix} file')}"
         if table.builder and number > 1 and (globs := _globs(naming, files, suffix, tree)):
-            given = _literal(globs[0]) if len(globs) == 1 else f"[{', '.join(map(_literal, globs))}]"
-            call = f'datasets.load_dataset("{table.builder}", data_files={given})'
+            call = f'datasets.load_dataset("{table.builder}", data_files={globs})'
             yield f"rows = {call}  # all, if they share their columns"
     if not models and not suffixes:
         yield f"file = {naming.call('fetch_file', paths[0])}{_one_of(len(paths), 'file')}"
-        if len(paths) > 1:
+        suffix = os.path.splitext(paths[0])[1]
+        suffix = suffix if all(path.endswith(suffix) for path in paths) else ""
+        if len(paths) > 1 and (glob := _globs(naming, paths, suffix, tree, at_most=1)):
+            yield f"files = fsspec.open_files({glob})"
+        elif len(paths) > 1:
             yield f"folder = {naming.call('fetch_dir', _common_folder(paths) or '.')}"
 
 
-def _globs(naming: _Naming, files: list[str], suffix: str, tree: RoundTree) -> list[str] | None:
-    """URLs that match just these files, if a few can. `datasets` leaves out what it takes for hidden."""
+def _globs(
+    naming: _Naming, files: list[str], suffix: str, tree: RoundTree, at_most: int = _MOST_GLOBS
+) -> str | None:
+    """A URL for just these files, or a list of a few. `datasets` leaves out what it takes for hidden."""
     if any(name.startswith((".", "__")) for path in files for name in path.split("/")):
         return None
     wanted = set(files)
@@ -127,15 +132,13 @@ def _globs(naming: _Naming, files: list[str], suffix: str, tree: RoundTree) -> l
     for folders in ({_common_folder(files)}, set(map(folder_of, files))):
         starts = tuple(sorted(join(folder, "") for folder in folders))
         is_nested = any(
-            one != other and one.startswith(other) for one in starts[:_MOST_GLOBS] for other in starts
+            one != other and one.startswith(other) for one in starts[:at_most] for other in starts
         )
-        if (
-            len(starts) <= _MOST_GLOBS
-            and not is_nested
-            and not any(path.startswith(starts) for path in others)
-        ):
-            urls = [f"{url}/**/*{suffix}" for start in starts if (url := naming.url(start))]
-            return urls if len(urls) == len(starts) else None
+        if len(starts) <= at_most and not is_nested and not any(path.startswith(starts) for path in others):
+            if not all(naming.url(start + suffix) for start in starts):
+                return None
+            urls = ", ".join(_literal(f"{naming.url(start)}/**/*{suffix}") for start in starts)
+            return urls if len(starts) == 1 else f"[{urls}]"
     return None
 
 

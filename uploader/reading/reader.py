@@ -82,9 +82,14 @@ class Round:
         return UploaderError.of(Problem("no-match", why, ExitCode.DISK, path))
 
     def warn_once(self, message: str, about: object = None) -> None:
-        mine, name = object(), self.manifest.round
-        if _warned.setdefault((name, os.environ.get("HF_ENDPOINT"), about or message), mine) is mine:
-            warnings.warn(f"{name}: {message}", RoundWarning, stacklevel=2)
+        name, mine = self.manifest.round, object()
+        key = name, os.environ.get("HF_ENDPOINT"), about or message
+        if _warned.setdefault(key, mine) is mine:
+            try:
+                warnings.warn(f"{name}: {message}", RoundWarning, stacklevel=2)
+            except RoundWarning:
+                del _warned[key]  # Whoever makes it an error means to be stopped every time.
+                raise
 
 
 class Reader:

@@ -169,7 +169,7 @@ class Store:
         self._set_strays_aside(top, hashes)
         for path, sha256 in hashes.items():
             final, source = top / to_os(path), self._object(sha256)
-            if final.exists() and (final.samefile(source) or _hash_of(final) == sha256):
+            if final.exists() and final.samefile(source):
                 continue
             final.parent.mkdir(parents=True, exist_ok=True)
             before = source.stat()
@@ -177,6 +177,8 @@ class Store:
                 try:
                     os.link(source, temporary)
                 except OSError:  # This disk has no hard links, or no more for this file.
+                    if final.exists() and _hash_of(final) == sha256:
+                        continue
                     shutil.copy(source, temporary)
                 replace(temporary, final)
             self._stamp(sha256, before)
