@@ -182,6 +182,12 @@ def test_a_listing_is_remembered_only_under_a_real_tree_id(hub, lab, folder_ids)
     # The repo, four of its overflow, and one look at all the folders.
     assert len(hub.requests) - len(requests(hub, "tree")) - 10 == 6
 
+    (lab / "defaults.yaml").write_text("version: 1\n")
+    manifest = declare(lab, "r19", extends="../defaults.yaml")
+    assert states(uploader.status(manifest)) == {"r19": "complete"}
+    (lab / "defaults.yaml").write_text("version: 1\nartifacts: [{name: more, files: promised}]\n")
+    assert states(uploader.status(manifest)) == {"r19": "open"}
+
 
 def test_parameters_stand_for_each_round_on_the_hub_that_fits(hub, lab):
     manifest = declare(lab, "sweep", **SEEDS, artifacts=everything(expect="{tag}.json"))

@@ -4,6 +4,8 @@ A manifest is one round. With parameters, it is each round on the Hub that fits 
 read is handed back with the reason, and never keeps another round from its turn.
 """
 
+import hashlib
+import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -69,6 +71,14 @@ class Visit(Generic[T]):
                 yield problem if problem.position or problem.path else replace(problem, path=self.manifest)
 
 
+@dataclass
+class Memory(Generic[T]):
+    """Keeps what was made of a round, under a fingerprint of its manifest and its records."""
+
+    recall: Callable[[str], T | None]
+    keep: Callable[[str, T], None]
+
+
 def manifests_below(source: ManifestSource) -> Found | None:
     """None unless this is a folder of manifests that has none of its own."""
     if isinstance(source, Mapping) or not os.path.isdir(source):
@@ -115,6 +125,7 @@ class Fleet:
         threads: int = 16,
         known_here: Callable[[Manifest], Iterable[str]] = lambda manifest: (),
         if_no_round: ExitCode = ExitCode.OK,
+        memory: Memory[T] | None = None,
     ) -> list[Visit[T]]:
         """Call `use` with each round once its records are read, in the order of the rounds' names.
 
@@ -138,7 +149,7 @@ class Fleet:
                 return [Visit(source_name(each.source), name, None, [_NOT_ASKED]) for each in by_round[name]]
             # A session keeps what it has read of its rounds, which for all of a fleet would be too much.
             own = Session(survey, session.cache, session.options, session.progress)
-            some = list(self._visit_round(own, by_round[name], use))
+            some = list(self._visit_round(own, survey, by_round[name], use, memory))
             # Rounds that share a failing repo share one failure, which counts once.
             if failing := [
                 p for visit in some for p in visit.problems if p.exit_code is ExitCode.HUB_FAILING
@@ -181,16 +192,25 @@ class Fleet:
     def _visit_round(
         self,
         session: Session,
+        survey: Survey,
         candidates: list[Candidate],
         use: Callable[[Session, Manifest, RemoteRound], T],
+        memory: Memory[T] | None,
     ) -> Iterator[Visit[T]]:
         """The candidates share a name. Where the round is plainly one's, it is not another's by a guess."""
         read: list[tuple[Candidate, RemoteRound, Visit[T]]] = []
+        memory = memory if len(candidates) == 1 else None
         for candidate in candidates:
             visit = Visit[T](source_name(candidate.source), candidate.manifest.round)
             with _noting(visit):
-                read.append((candidate, _read(session, candidate.manifest), visit))
-            if visit.problems:
+                # With no memory too, since this fails where the token cannot see the repos.
+                fingerprint = _fingerprint(survey, candidate)
+                visit.value = memory.recall(fingerprint) if memory else None
+                if visit.value is None:
+                    remote = session.round(candidate.manifest)
+                    remote.refresh()
+                    read.append((candidate, remote, visit))
+            if visit.problems or visit.value is not None:
                 yield visit
         claimed = {repo for each, remote, _ in read if _is_certain(each, remote) for repo in _holders(remote)}
         for candidate, remote, visit in read:
@@ -199,6 +219,8 @@ class Fleet:
                     if stands_for_many(candidate.manifest) and not _holders(remote):
                         raise UploaderError.of(NO_RECORDS)
                     visit.value = use(session, self.with_values(candidate, _recorded_params(remote)), remote)
+                    if memory:
+                        memory.keep(_fingerprint(survey, candidate), visit.value)
                 yield visit
 
 
@@ -236,14 +258,13 @@ def _candidates(
     return [Candidate(source, replace(manifest, round=name), name not in known) for name in names]
 
 
-def _read(session: Session, manifest: Manifest) -> RemoteRound:
-    remote = session.round(manifest)
-    remote.refresh()
-    # A repo that the token cannot see looks like one that does not exist.
-    for first in (members[0] for members in remote.members.values()):
-        if not first.head:
-            session.hub.require_sight(first.repo)
-    return remote
+def _fingerprint(survey: Survey, candidate: Candidate) -> str:
+    """A digest of all that a judgement of the round's records can depend on, but for uploader itself."""
+    manifest = candidate.manifest
+    records = survey.record_files(manifest.round, manifest.chains)
+    texts = [tree.source.text for tree in manifest.trees]
+    facts = [manifest.sha256, texts, dict(manifest.params), manifest.round, list(records.items())]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def _holders(remote: RemoteRound) -> set[Repo]:

@@ -1,15 +1,17 @@
 """`status`: a row for each round of a fleet, from the records alone."""
 
+import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import version
 from typing import Any
 
 from uploader import limits
 from uploader.commands.common import HubResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.commands.fleet import Candidate, Fleet, Visit, resolved_rounds, stands_for_many
-from uploader.disk.cache import state_folder
+from uploader.commands.fleet import Candidate, Fleet, Memory, Visit, resolved_rounds, stands_for_many
+from uploader.disk.cache import Cache, state_folder
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import UploaderError, passed, usage_error
 from uploader.filetypes import has_binary_name
@@ -92,7 +94,9 @@ def status(
         else:
             # The session comes first, so that its worker starts while the manifests load.
             with open_session(options, progress, result, None, state_folder()) as session:
-                visits = _fleet(paths, params).visit(session, result, _from_records)
+                visits = _fleet(paths, params).visit(
+                    session, result, _from_records, memory=_memory(session.cache)
+                )
         _tabulate(result, visits, strict=strict)
         result.rounds.sort(key=lambda row: (-row.size * (sort == "size"), row.round or "", row.manifest))
     return passed(result)
@@ -127,6 +131,22 @@ def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bo
     result.problems, result.warnings = (
         list(dict.fromkeys(each)) for each in (result.problems, result.warnings)
     )
+
+
+def _memory(cache: Cache) -> Memory[_Reading]:
+    """Most rounds of a fleet are finished for good, and a large one takes seconds to judge."""
+    prefix = f"status:{version('uploader')}:"
+
+    def recall(fingerprint: str) -> _Reading | None:
+        stored = cache.get(prefix + fingerprint)
+        return (RoundStatus(**json.loads(stored)), []) if stored else None
+
+    def keep(fingerprint: str, reading: _Reading) -> None:
+        row, findings = reading
+        if not findings:
+            cache.put({prefix + fingerprint: json.dumps(asdict(row)).encode()})
+
+    return Memory(recall, keep)
 
 
 def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> _Reading:

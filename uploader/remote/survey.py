@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -45,10 +45,13 @@ class Survey(Hub):
             entries = self.listing(repo, head.commit, "")
             return self._once(("top", repo), lambda: [e.path for e in entries if isinstance(e, Folder)])
 
-        members = discover(self, chain, self._cache)
-        if not members[0].head:
-            self.require_sight(members[0].repo)
-        return {name for member in members if member.head for name in of_repo(member.repo, member.head)}
+        return {name for repo, head in self._repos(chain).items() for name in of_repo(repo, head)}
+
+    def record_files(self, round_name: str, chains: tuple[Chain, ...]) -> dict[Repo, list[Blob | Folder]]:
+        """The round's records in each repo that exists. While these stay the same, so does the round."""
+        heads = {repo: head for chain in chains for repo, head in self._repos(chain).items()}
+        folder = records_folder(round_name)
+        return {repo: list(self.listing(repo, head.commit, folder)) for repo, head in heads.items()}
 
     def head(self, repo: Repo, overflow_of: Repo | None = None) -> Head | None:
         ask = super().head
@@ -57,19 +60,31 @@ class Survey(Hub):
     def listing(
         self, repo: Repo, revision: str, folder: str, *, recursive: bool = False
     ) -> Iterator[Blob | Folder]:
-        asked = super().listing(repo, revision, folder, recursive=recursive)
         if recursive or folder not in self._expected or not self._is_expected_in(repo, folder):
-            return asked
+            return super().listing(repo, revision, folder, recursive=recursive)
+        return iter(self._once((repo, revision, folder), lambda: self._list_records(repo, revision, folder)))
+
+    def _repos(self, chain: Chain) -> dict[Repo, Head]:
+        def look() -> dict[Repo, Head]:
+            members = discover(self, chain, self._cache)
+            # A repo that the token cannot see looks like one that does not exist.
+            if not members[0].head:
+                self.require_sight(members[0].repo)
+            return {member.repo: member.head for member in members if member.head}
+
+        return self._once(("repos", chain.type, *(spec.id for spec in chain.repos)), look)
+
+    def _list_records(self, repo: Repo, revision: str, folder: str) -> Sequence[Blob | Folder]:
         found = self._records_folders(repo, revision).get(folder)
         if not isinstance(found, Folder):
-            return iter(())
+            return []
         key = f"records-folder:{self.endpoint}/{repo.url_path}/{folder}"
         remembered = [Blob(*fields) for fields in json.loads(self._cache.get(key) or "[]")]
         if git_tree_id(remembered, len(found.tree_id or "")) == found.tree_id:
-            return iter(remembered)
-        entries = list(asked)
+            return remembered
+        entries = list(super().listing(repo, revision, folder))
         self._cache.put({key: json.dumps([entry for entry in entries if isinstance(entry, Blob)]).encode()})
-        return iter(entries)
+        return entries
 
     def _is_expected_in(self, repo: Repo, folder: str) -> bool:
         return any(spec_of(chain, repo) for chain in self._expected[folder])
