@@ -1,6 +1,6 @@
 """Measures reading a large packed round through uploader://, on a model of a pod's link.
 
-Usage: python benchmarks/reading.py [--files 255000] [--runs 3] [--keep DIR]
+Usage: python benchmarks/reading.py [--files 255000] [--runs 3] [--keep DIR] [--first-byte-only]
 
 The round is written straight into the sandbox, in the shards and records that `apply` would make.
 Each time is that of a whole new Python process.
@@ -78,21 +78,30 @@ def write_round(hub: Sandbox, count: int) -> None:
         hub.put(REPO.id, files | {name: content})
 
 
-def measure(hub: Sandbox, folder: Path, count: int, runs: int) -> None:
+def processor_seconds() -> float:
+    """Of the readers that have ended, with their workers."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def measure(hub: Sandbox, folder: Path, count: int, runs: int, first_byte_only: bool) -> None:
     laptop = folder / "laptop"
     write_manifest(folder / "manifests", folder / "absent", REPO.id, pack=True)
 
     def show(what: str, size: int, numbers_of_runs: list[range], *, is_cold: bool) -> None:
-        measures = []
+        measures, used = [], []
         for numbers in numbers_of_runs:
             if is_cold:
                 shutil.rmtree(laptop, ignore_errors=True)
             arguments = (str(folder / "manifests"), str(size), *map(path_of, numbers))
+            before = processor_seconds()
             measures.append(run_python(hub, laptop, "-c", READER, *arguments))
+            used.append(processor_seconds() - before)
         seconds = sorted(each.seconds for each in measures)
         cells = (
             what,
             f"{statistics.median(seconds):.2f} ({seconds[0]:.2f} to {seconds[-1]:.2f})",
+            f"{statistics.median(used):.2f}",
             measures[-1].requests,
             len({number // FILES_PER_SHARD for number in numbers_of_runs[-1]}),
             f"{measures[-1].peak_bytes / 1e6:,.0f}",
@@ -100,14 +109,15 @@ def measure(hub: Sandbox, folder: Path, count: int, runs: int) -> None:
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
-    print(
-        "| Work | Seconds: median (range) | Requests | Shards | Peak MB | Load |\n|---|---|---|---|---|---|"
-    )
+    print("| Work | Seconds: median (range) | CPU seconds | Requests | Shards | Peak MB | Load |")
+    print("|---" * 7 + "|")
     middle, thousand = count // 2, range(min(count, 1000))
     one, others = [range(middle, middle + 1)] * runs, [range(n, n + 1) for n in range(runs)]
     show(f"First byte of one of {count:,} files, cold", 1, one, is_cold=True)
     show("The same file, in a new process", 1, one, is_cold=False)
     show("Another file, in a new process", 1, others, is_cold=False)
+    if first_byte_only:
+        return
     show("1,000 neighbouring members, cold", -1, [thousand], is_cold=True)
     scattered = range(0, count, max(1, count // 1000))[:1000]
     show("1,000 members from all over the round, cold", -1, [scattered], is_cold=True)
@@ -119,6 +129,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=255_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="Keep the round here, for the next run.")
+    parser.add_argument("--first-byte-only", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="uploader-bench-") as scratch:
         store = (arguments.keep or Path(scratch)) / f"hub-{arguments.files}"
@@ -126,7 +137,7 @@ def main() -> None:
             if not hub.repos():
                 write_round(hub, arguments.files)
         with Sandbox(store, link=POD_LINK) as hub:
-            measure(hub, Path(scratch), arguments.files, arguments.runs)
+            measure(hub, Path(scratch), arguments.files, arguments.runs, arguments.first_byte_only)
 
 
 if __name__ == "__main__":
