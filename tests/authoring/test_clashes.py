@@ -54,3 +54,8 @@ def test_names_that_differ_do_not_clash(clashes, first, second):
 def test_the_rounds_of_one_manifest_can_share_a_prefix(clashes, rule):
     assert clashes(keys("a{s}", "{s: }", rule)) == [("shared-prefix", "0.yaml")]
     assert clashes(keys("a{s}", "{s: }", rule.replace("prefix: p", 'prefix: "p/{s}"'))) == []
+
+
+def test_a_capture_in_the_prefix_does_not_tell_the_rounds_of_one_manifest_apart(clashes):
+    assert clashes(keys("a{s}", "{s: }", cells("p/{cell}"))) == [("shared-prefix", "0.yaml")]
+    assert clashes(keys("a{s}", "{s: }", cells("p/{s}/{cell}"))) == []

@@ -120,4 +120,5 @@ def _shared_by_own_rounds(manifests: Sequence[Manifest]) -> Iterator[Problem]:
 def _may_differ_by_round(artifact: Artifact, varying: list[str]) -> bool:
     """Whether the prefix, or the part of a path that `strip` leaves, can tell two rounds apart."""
     kept = [escape(f"{{{name}}}") for name in varying if name not in names_in(artifact.strip)]
-    return bool(names_in(artifact.prefix)) or any(name in glob for name in kept for glob in artifact.files)
+    is_in_prefix = not set(varying).isdisjoint(names_in(artifact.prefix))
+    return is_in_prefix or any(name in glob for name in kept for glob in artifact.files)
