@@ -259,3 +259,12 @@ def test_a_deleted_file_is_not_replaced_by_a_mutable_rival(hub, pod):
     machine.write({"b/x": b"second"})
     assert named(machine.apply(expect=4), "collision") == ["a/x", "b/x"]
     assert machine.fetched() == {"a/x": b"first"}
+
+
+def test_a_mutable_file_that_replaces_the_bytes_of_another_round_says_so(hub, pod):
+    artifacts = everything(prefix="shared", mutable=True)
+    pod({"x": b"first"}, round="one", artifacts=artifacts).apply()
+    second = pod({"x": b"second", "y": b"new"}, round="two", artifacts=artifacts)
+    assert [(w.kind, w.path) for w in second.apply().warnings] == [("replaced", "x")]
+    second.write({"x": b"third"})
+    assert second.apply().warnings == []

@@ -256,6 +256,8 @@ class _ChainDiff:
             return other_bytes(copy.repo, target) if copy and not tied else race(path, tied)
         else:
             self._fates.to_send(path)
+            if copy and not newest and not self._writer.overwrite:
+                self._fates.report([_replacing_a_stranger(path, target, copy.repo)])
             if self._writer.provisional and (was_provisional or not own or own.sha256 != digest.sha256):
                 entry = entry._replace(is_provisional=True)
             change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), may_replace=may_replace)
@@ -360,3 +362,11 @@ def _superseding(earlier: Entry) -> Problem:
         "and the round now gives the new ones."
     )
     return Problem("superseded", message, ExitCode.OK, earlier.path)
+
+
+def _replacing_a_stranger(path: str, target: str, repo: Repo) -> Problem:
+    message = (
+        f"is `mutable`, and so replaces {target} in {repo.id}, which this round did not put there. "
+        "If another round did, give each a `prefix` of its own; its bytes stay in the repo's history."
+    )
+    return Problem("replaced", message, ExitCode.OK, path)
