@@ -20,7 +20,7 @@ from uploader.disk.open_files import OpenFiles
 from uploader.disk.resolved_file import original_name, own_prefixes
 from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses
-from uploader.disk.walk import Tree, WalkRules, changed_at_ns, walk
+from uploader.disk.walk import DiskFile, Tree, WalkRules, changed_at_ns, walk
 from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 from uploader.errors import UploaderError
 from uploader.filetypes import SAMPLE_BYTES, has_binary_name, is_binary
@@ -106,9 +106,11 @@ class Outputs:
 
     def changes_since(self, before: ClassifiedTree, hasher: Hasher, watchdog: Watchdog) -> list[Problem]:
         """Walk the scope once more, and name what is not as it was."""
-        tree = self._walk(watchdog)
+        unseen = {item.file.path: item.file for item in before.declared}
+        unseen.update((file.path, file) for file, _ in before.in_git)
+        tree = self._walk(watchdog, earlier=unseen)
         changes = watchdog.run(
-            "the last walk ran", lambda: list(self._changes(before, tree, hasher, watchdog))
+            "the last walk ran", lambda: list(self._changes(before, unseen, tree, hasher, watchdog))
         )
         hasher.forget(problem.path for problem in changes if problem.path)
         named = {problem.path for problem in changes}
@@ -138,17 +140,20 @@ class Outputs:
         return resolve(self.rules, tree, self.scope, self.is_binary, watchdog.step)
 
     def _changes(
-        self, before: ClassifiedTree, now: Tree, hasher: Hasher, watchdog: Watchdog
+        self,
+        before: ClassifiedTree,
+        unseen: dict[str, DiskFile],
+        now: Tree,
+        hasher: Hasher,
+        watchdog: Watchdog,
     ) -> Iterator[Problem]:
-        unseen = {item.file.path for item in before.declared} | {file.path for file, _ in before.in_git}
         accounted = {file.path for file in before.undeclared} | {oddity.path for oddity in before.oddities}
         others = Tree(oddities=[oddity for oddity in now.oddities if oddity.path not in accounted])
         discarded = {file.path for file, _ in before.discarded}
         open_paths = hasher.open_among(now.files)
         for file in now.files:
             watchdog.step()
-            if file.path in unseen:
-                unseen.remove(file.path)
+            if unseen.pop(file.path, None):
                 try:
                     if file.path in hasher.digests and not hasher.is_unchanged(file, open_paths):
                         yield changed(file.path)
@@ -161,7 +166,9 @@ class Outputs:
         appeared = sorted(new.judged_paths() - {file.path for file, _ in new.discarded})
         yield from (changed(path, "changed" if path in discarded else "appeared") for path in appeared)
 
-    def _walk(self, watchdog: Watchdog, *, whole: bool = False) -> Tree:
+    def _walk(
+        self, watchdog: Watchdog, *, whole: bool = False, earlier: dict[str, DiskFile] | None = None
+    ) -> Tree:
         only = self.scope.only
         rules = WalkRules(
             enters=only.may_match_below if only and not whole else lambda folder: True,
@@ -171,6 +178,7 @@ class Outputs:
             may_leave_root=self.rules.may_leave_root,
             is_own=self.is_own,
             on_entry=watchdog.step,
+            earlier=earlier or {},
         )
         self._look(self._require_same_roots)
         tree = watchdog.run("the root was listed", lambda: walk(self.roots, rules))

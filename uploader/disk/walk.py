@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -73,13 +73,17 @@ def changed_at_ns(stamp: bytes) -> int:
 
 @dataclass(frozen=True)
 class WalkRules:
-    """The walk's questions about a path. By default it follows every link that stays inside the root."""
+    """The walk's questions about a path. By default it follows every link that stays inside the root.
+
+    A file that is just as it is in `earlier` is given as that very object, so as not to be in memory twice.
+    """
 
     enters: Callable[[str], bool] = lambda folder: True
     ignores_link: Callable[[str], bool] = lambda path: False
     may_leave_root: Callable[[str], bool] = lambda folder: False
     is_own: Callable[[str], bool] = lambda path: False
     on_entry: Callable[[], None] = lambda: None
+    earlier: Mapping[str, DiskFile] = field(default_factory=dict)
 
 
 class _Folder(NamedTuple):
@@ -172,7 +176,8 @@ class _Walk:
         if stat.S_ISREG(status.st_mode):
             target = "" if via is Via.DIRECT else self._target(real)
             file = DiskFile(path, status.st_size, stamp_of(status), via, target, status.st_ino)
-            self._tree.files.append(file)
+            earlier = self._rules.earlier.get(path)
+            self._tree.files.append(earlier if earlier and earlier == file else file)
         elif not stat.S_ISDIR(status.st_mode):
             self._odd(path, "special-file", "is a FIFO, socket or device. Remove it", may_be_folder=False)
         elif self._rules.enters(path):
