@@ -119,9 +119,9 @@ class Refusals:
         state = attempt.batch.state
         self._repos.remote.records.tight.add(state.repo)
         state.note_file_cap(*failure.file_counts(), attempt.net_added)
-        self._say(
-            f"{state.repo.id} has room for only {counted(max(state.room or 0, 0), 'more file')} under its cap"
-        )
+        room = max(state.room or 0, 0)
+        how_full = f"has room for only {counted(room, 'more file')} under its cap" if room else "is full"
+        self._say(f"{state.repo.id} {how_full}")
 
     def _directory_cap(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         state, paths = attempt.batch.state, [upload.blob.path for upload in attempt.uploads]

@@ -186,13 +186,18 @@ def run_pass(
         let_depart(remote, outputs, tree, outcome.notes, fates, log, say)
         to_delete = deletable(outputs, watchdog, fates, say) if options.delete else []
         check_again(remote, to_delete, fates)
+        commits = len(log.commits)
         outcome.record(keep_going=options.keep_going)
+        if len(log.commits) > commits or remote.age > _RECORDS_FRESH_SECONDS:
+            # That commit may have waited for long.
+            check_again(remote, [item for item in to_delete if fates.is_safe(item.path)], fates)
         fates.conclude()
 
         # 7. Only now may a file leave the disk.
         if to_delete:
             progress.stage("deleting verified files")
             delete(to_delete, outputs, hasher, session.cache, machine, fates)
+        hasher.digests.clear()  # The rows of a large round need the memory.
 
 
 @contextmanager
