@@ -1,6 +1,7 @@
 """`apply --settled` and `apply --deadline`."""
 
 import mmap
+import shutil
 import threading
 import time
 
@@ -19,6 +20,7 @@ from tests.support import (
     tensor,
     texts,
 )
+from uploader.idle.alerts import DEADLINE_SECONDS
 from uploader.upload.queue import FULL_SIZE
 
 pytestmark = pytest.mark.hub
@@ -118,6 +120,16 @@ def test_a_live_file_goes_as_a_snapshot_and_has_to_hold_still_in_any_other_pass(
     assert (settled(machine).commits, hub.read("lab/data", "r/metrics.jsonl")) == (0, b"1\n2\n33\n44")
 
 
+def test_a_snapshot_does_not_fill_the_disk(hub, pod, monkeypatch):
+    machine, usage = (
+        pod({"log": b"1\n" * 100, "x": b""}, artifacts=everything(live=True)),
+        shutil.disk_usage("/"),
+    )
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=300))
+    assert [(w.kind, w.path) for w in settled(machine).warnings] == [("local-write", "log")]
+    assert (data_files(hub), machine.apply().sent_files) == ([], 2)
+
+
 def test_mirror_waits_for_the_file_that_replaces_the_others(hub, pod):
     machine = pod({"db/main": b"1", "db/wal": b"2", "db/other": b"3"}, artifacts=everything(mirror=True))
     settled(machine)
@@ -153,11 +165,11 @@ def test_a_deadline_sends_the_smallest_first_and_leaves_a_failed_round(hub, pod,
     assert machine.apply(deadline=600).state == "complete"
 
 
-def test_a_deadline_ends_a_run_that_the_hub_never_answers(hub, pod):
+def test_a_deadline_ends_a_run_whose_hub_and_notifier_never_answer(hub, pod):
     over = threading.Event()
     on(hub, "repo-info", lambda request, proceed: over.wait(100) and None, None)
     machine, began = pod(texts(1)), time.monotonic()
-    done = machine.cli("apply", "--deadline", 2)
+    done = machine.cli("apply", "--deadline", 2, "--notify-cmd", "sh -c 'sleep 100'")
     over.set()
     assert (done.returncode, "error[deadline]" in done.stdout) == (5, True)
-    assert time.monotonic() - began < 60, "it waited for the Hub"
+    assert time.monotonic() - began < DEADLINE_SECONDS, "it waited for the Hub, or for the notifier"

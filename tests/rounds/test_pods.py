@@ -192,12 +192,14 @@ def test_the_pods_recipe_terminates_only_when_all_is_safe(hub, tmp_path, hub_ref
         None if hub_refuses else 0,
     )
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(
-        [tmp_path / "pod/run.sh", "touch", tmp_path / "terminated"], env=environment, check=False
-    )
+    line = [tmp_path / "pod/run.sh", f"touch {tmp_path}/terminated"]
+    done = subprocess.run(line, env=environment, check=False)
     assert (done.returncode, (tmp_path / "terminated").exists()) == ((6, False) if hub_refuses else (0, True))
-    assert len(tree(tmp_path / "pod/out")) >= 3 if hub_refuses else tree(tmp_path / "pod/out") == {}
-    assert len(data_files(hub)) == 3
+    written = tree(tmp_path / "pod/out")
+    assert (len(written), len(data_files(hub))) == (9, 3)
+    if not hub_refuses:
+        shutil.rmtree(tmp_path / "pod/out")
+        assert (subprocess.check_output(line, env=environment), tree(tmp_path / "pod/out")) == (b"", written)
 
 
 def test_apply_escalates_while_gpus_idle_and_notifies_when_it_fails(hub, pod, tmp_path, monkeypatch):

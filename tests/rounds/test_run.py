@@ -4,14 +4,18 @@ import json
 import os
 import pty
 import signal
+import subprocess
 import sys
 import textwrap
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
+import uploader
 from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint
-from tests.support import before, data_files, everything, named, refuse, requests, tensor, tree
+from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, tree
 from uploader.sandbox import Reply, refusals
 
 pytestmark = pytest.mark.hub
@@ -29,6 +33,8 @@ def until(condition):
             return
         time.sleep(0.02)
     os._exit(99)
+def on_signal(action, number=signal.SIGTERM):
+    signal.signal(number, lambda number, frame: action())
 def is_said(text):
     return os.path.exists("said") and text in open("said").read()
 """
@@ -96,6 +102,30 @@ def test_outputs_are_saved_while_the_job_runs_and_the_machine_is_released_once(h
     assert pod().fetched() == {"early.json": b"final", "stray.csv": b"1"}
 
 
+def test_many_passes_pile_up_neither_records_nor_requests_nor_descriptors(hub, pod, monkeypatch):
+    monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 4)
+    artifacts = [CHECKPOINTS, {"name": "log", "files": "log", "live": True}, *everything()]
+    machine, samples = pod({"log": b"0\n"}, artifacts=artifacts), []
+
+    def after_a_pass(line):
+        if "a pass sent" not in line or (step := len(samples) + 1) > 24:
+            return
+        held = len(os.listdir("/proc/self/fd")) + threading.active_count()
+        samples.append((len(record_files(hub)), len(hub.requests), held))
+        hub.requests.clear()
+        machine.write({"log": b"1\n" * step, f"results/{step}": b"1"} | checkpoint(step // 4))
+        if step == 24:
+            (machine.folder / "done").touch()
+
+    command = job(machine, "until(lambda: os.path.exists('done'))")
+    result = uploader.run(machine.manifest, command, every=0.001, settle=0, say=after_a_pass)
+    early, late = (
+        [max(column) for column in zip(*some, strict=True)] for some in (samples[4:12], samples[16:])
+    )
+    assert all(after <= earlier + 4 for earlier, after in zip(early, late, strict=True)), samples
+    assert (result.state, len(result.removed)) == ("complete", 12)
+
+
 def test_input_output_and_status_pass_through(hub, pod):
     machine = pod()
     script = (
@@ -143,6 +173,34 @@ def test_resume_takes_a_glob_replaces_nothing_and_starts_fresh_without_records(h
     assert tree(machine.root) == {"a/x": b"1", "a/y": b"mine"}
 
 
+def test_resume_fills_several_roots_of_the_round_that_the_parameters_name(hub, pod, tmp_path):
+    keys = {"params": {"seed": None}, "round": "r{seed}", "root": {"a": "out/a{seed}", "b": "out/b"}}
+    for seed in "12":
+        pod({f"a{seed}/x": seed.encode(), "b/y": seed.encode()}, **keys).apply(params={"seed": seed})
+    machine = pod(**keys)
+    result = run(machine, "write('a2/z')", resume=True, params={"seed": "2"}, root={"b": tmp_path / "moved"})
+    assert (result.round, result.resumed, result.sent_files) == ("r2", ["a/x", "b/y"], 1)
+    assert (tree(machine.root), tree(tmp_path / "moved")) == ({"a2/x": b"2", "a2/z": b"1"}, {"y": b"2"})
+
+
+def test_resume_does_not_complete_a_checkpoint_with_parts_of_another_save(hub, pod):
+    pod(checkpoint(1), artifacts=[CHECKPOINTS]).apply()
+    same = pod({"checkpoint-1/w.bin": tensor(1)}, artifacts=[CHECKPOINTS])
+    assert run(same, "", resume=True).resumed == ["checkpoint-1/state.json"]
+    result = run(pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS]), "", resume=True, expect=6)
+    assert (result.resumed, "not-resumed" in {warning.kind for warning in result.warnings}) == ([], True)
+
+
+def test_a_rehearsal_runs_and_resumes_in_its_sandbox_while_idle_gpus_escalate(pod, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf '0\\n0\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    rehearsal = {"sandbox": tmp_path / "sandbox", "release": None, "resume": True}
+    script = "write('x'); until(lambda: is_said('[gpu-idle') and is_said('sent 1 file'))"
+    assert run(pod(), script, **rehearsal, interval=0.05, idle_after=0.1).rehearsal
+    assert run(pod(), "", **rehearsal).resumed == ["x"]
+
+
 NO_RELEASE = {
     "an undeclared file": ("write('d/x'); write('stray')", 4),
     "a missing file": ("os.mkdir('out')", 4),
@@ -151,6 +209,25 @@ NO_RELEASE = {
     "a failure that leaves a file": ("write('d/x'); write('stray'); sys.exit(1)", 4),
     "a conflict": ("write('d/taken')", 6),
     "a broken manifest": ("write('d/x'); open('artifacts.yaml', 'a').write('oops: [')", 3),
+    "an edit that names another root": (
+        """
+        write("d/only_here")
+        os.makedirs("other/d")
+        open("other/d/y", "w").write("1")
+        manifest = pathlib.Path("artifacts.yaml")
+        manifest.write_text(manifest.read_text().replace("root: out", "root: other"))
+        """,
+        3,
+    ),
+    "a child that begins to save when it is told to end, and is slow": (
+        """
+        write("d/x")
+        time.sleep(0.1)
+        saver = "trap 'exec sleep 4 > out/d/half' TERM; echo; for n in $(seq 600); do sleep 0.1; done"
+        subprocess.Popen(["sh", "-c", saver], stdout=subprocess.PIPE).stdout.readline()
+        """,
+        4,
+    ),
     "a child that still writes": (
         """
         write("d/x")
@@ -252,15 +329,30 @@ def test_a_signal_reaches_the_job_and_what_it_then_saves_is_uploaded(hub, pod, n
     assert not (machine.folder / "released").exists()
 
 
-def test_a_checkpoint_that_the_signal_tore_is_not_sent(hub, pod):
+OPEN_WEIGHTS = "file = open('out/checkpoint-2/w.bin', 'ab')"
+SIGNALLED_IN_A_SAVE = {
+    "it dies": (OPEN_WEIGHTS, 1),
+    "it leaves with 0": (f"{OPEN_WEIGHTS}; on_signal(lambda: sys.exit(0))", 1),
+    "it finishes the save": (
+        f"{OPEN_WEIGHTS}; on_signal(lambda: (time.sleep(0.3), write('checkpoint-2/state.json'), "
+        "sys.exit(0)))",
+        2,
+    ),
+    "it is killed in its last save": (
+        "on_signal(lambda: (write('checkpoint-2/w.bin'), os.kill(os.getpid(), signal.SIGKILL)))",
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize(("script", "step"), SIGNALLED_IN_A_SAVE.values(), ids=SIGNALLED_IN_A_SAVE)
+def test_a_checkpoint_that_the_signal_tore_is_not_sent(hub, pod, script, step):
     machine = pod(checkpoint(1) | checkpoint(2), artifacts=[CHECKPOINTS])
-    process = start(
-        machine, "file = open('out/checkpoint-2/w.bin', 'ab'); print(flush=True); until(lambda: False)"
-    )
+    process = start(machine, f"time.sleep(1); {script}; print(flush=True); until(lambda: False)")
     process.stdout.readline()
     process.terminate()
     process.communicate(timeout=100)
-    assert (process.returncode, data_files(hub)) == (143, sorted(f"r/{path}" for path in checkpoint(1)))
+    assert (process.returncode, data_files(hub)) == (143, sorted(f"r/{path}" for path in checkpoint(step)))
 
 
 def test_a_checkpoint_that_a_crash_tore_is_kept_out_of_the_round(hub, pod):
@@ -270,6 +362,17 @@ def test_a_checkpoint_that_a_crash_tore_is_kept_out_of_the_round(hub, pod):
     assert (named(result, "torn"), result.released) == (sorted(checkpoint(2)), False)
     assert sum("/_conflicts/" in path for path in data_files(hub)) == 2
     assert pod(**keys).fetched() == checkpoint(1)
+
+
+def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_taken_for_whole(hub, pod):
+    artifacts = [{key: value for key, value in CHECKPOINTS.items() if key != "each"}]
+    machine = pod(checkpoint(1) | {"checkpoint-2/w.bin": tensor(2)}, artifacts=artifacts)
+    result = run(machine, "until(lambda: is_said('a pass sent')); sys.exit(1)", expect=4)
+    assert (named(result, "torn"), pod(artifacts=artifacts).fetched()) == (
+        ["checkpoint-2/w.bin"],
+        checkpoint(1),
+    )
+    assert machine.apply().removed == sorted(checkpoint(1))
 
 
 def test_a_job_that_ignores_the_signal_is_killed_when_the_grace_is_over(hub, pod):
@@ -299,12 +402,83 @@ def test_a_signal_during_the_last_pass_releases_nothing(hub, pod):
     )
 
 
-def test_on_a_terminal_the_job_reads_it_and_gets_ctrl_c_once(hub, pod):
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def children_of(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [int(child) for task in tasks for child in (task / "children").read_text().split()]
+
+
+def test_a_schedulers_signals_reach_the_job_once_and_only_some_end_the_run(hub, pod):
+    machine = pod()
+    script = """
+        signals = []
+        on_signal(lambda: print("notice", flush=True), signal.SIGUSR1)
+        on_signal(lambda: signals.append(1))
+        print(flush=True)
+        until(lambda: signals)
+        time.sleep(0.7)
+        write("signals", b"%d" % len(signals))
+    """
+    process = start(machine, script)
+    process.stdout.readline()
+    process.send_signal(signal.SIGUSR1)
+    assert process.stdout.readline() == "notice\n"
+    # Slurm and systemd signal every process of a job themselves.
+    for pid in (*children_of(process.pid), process.pid):
+        os.kill(pid, signal.SIGTERM)
+    process.communicate(timeout=100)
+    assert (process.returncode, hub.read("lab/data", "r/signals")) == (143, b"1")
+
+
+def test_a_signal_while_a_failure_is_notified_releases_nothing(hub, pod):
+    machine = pod()
+    process = start(machine, "write('x'); sys.exit(1)", "--notify-cmd", "sh -c 'kill $PPID'")
+    process.communicate(timeout=100)
+    assert (process.returncode, (machine.folder / "released").exists()) == (143, False)
+
+
+def test_after_uploader_is_killed_the_same_line_goes_on_and_never_runs_the_command_twice_at_once(hub, pod):
+    machine = pod()
+    script = """
+        if os.path.exists("started"):
+            write("second", open("out/first", "rb").read())
+        else:
+            open("started", "w")
+            write("first", b"begun")
+            print(flush=True)
+            until(lambda: is_said("a pass sent"))
+            write("first", b"finished")
+    """
+    process = start(machine, script, "--resume")
+    process.stdout.readline()
+    process.kill()
+    process.wait()
+    result = run(machine, script, resume=True)
+    process.communicate(timeout=100)
+    assert (result.command_exit, result.released) == (0, True)
+    assert pod().fetched() == {"first": b"finished", "second": b"finished"}
+
+
+def test_a_log_under_the_root_does_not_fail_the_last_pass(hub, pod):
+    machine = pod({"log": b""}, artifacts=everything(live=True))
+    with open(machine.root / "log", "ab") as log:
+        done = machine.cli("run", "--", "echo", "own line", stdout=log, stderr=log)
+    assert (done.returncode, hub.read("lab/data", "r/log").endswith(b"own line\n")) == (0, True)
+
+
+def test_on_a_terminal_the_job_reads_it_stops_for_ctrl_z_and_gets_ctrl_c_once(hub, pod):
     machine, (controller, terminal) = pod(), pty.openpty()
     script = """
         signals = []
         signal.signal(signal.SIGINT, lambda number, frame: signals.append(number))
         write("typed", input().encode() + b" %d" % sys.stdout.isatty())
+        os.symlink(f"{os.getpid()} {os.getppid()}", "pids")
         until(lambda: signals)
         time.sleep(0.7)
         write("signals", b"%d" % len(signals))
@@ -313,12 +487,31 @@ def test_on_a_terminal_the_job_reads_it_and_gets_ctrl_c_once(hub, pod):
     def take_the_terminal():
         os.close(os.open(os.ttyname(0), os.O_RDWR))
 
-    streams = dict.fromkeys(("stdin", "stdout"), terminal)
-    process = start(machine, script, **streams, start_new_session=True, preexec_fn=take_the_terminal)
+    def is_stopped(pid):
+        return ") T " in Path(f"/proc/{pid}/stat").read_text()
+
+    # The shell gives uploader a process group in the foreground, and brings it back when told.
+    shell = ["bash", "-mc", '"$@"; read; fg > /dev/null', "bash", sys.executable, "-m", "uploader", "run"]
+    process = subprocess.Popen(
+        [
+            *shell,
+            machine.manifest,
+            "--release",
+            f"mkdir {machine.folder}/released",
+            "--",
+            *job(machine, script),
+        ],
+        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        start_new_session=True,
+        preexec_fn=take_the_terminal,
+    )
     os.write(controller, b"hello\n")
-    deadline = time.monotonic() + 60
-    while not (machine.root / "typed").exists() and time.monotonic() < deadline:
-        time.sleep(0.02)
+    wait_until((machine.folder / "pids").is_symlink)
+    pids = os.readlink(machine.folder / "pids").split()
+    os.write(controller, b"\x1a")
+    wait_until(lambda: all(map(is_stopped, pids)))
+    os.write(controller, b"\n")
+    wait_until(lambda: not any(map(is_stopped, pids)))
     os.write(controller, b"\x03")
     process.communicate(timeout=100)
     assert (process.returncode, pod().fetched()) == (130, {"typed": b"hello 1", "signals": b"1"})

@@ -3,9 +3,7 @@
 import time
 from contextlib import ExitStack
 
-from uploader.commands.common import (
-    collecting,
-)
+from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, SETTLE, STALL_TIMEOUT
 from uploader.commands.passes import ApplyResult, make_pass, notify_failure, outputs_of, require_seconds
 from uploader.disk.cache import state_folder

@@ -1,30 +1,33 @@
 """`run`: hold a job from its start to its machine's release, and keep its outputs safe meanwhile."""
 
+import functools
 import hashlib
 import logging
 import os
 import shlex
 import shutil
-import signal
 import socket
-import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from uploader import streams
 from uploader.commands.common import collecting
 from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
-from uploader.commands.passes import ApplyResult, notify_failure, require_seconds
+from uploader.commands.passes import ApplyResult, notify_failure
 from uploader.commands.preflight import preflight
 from uploader.commands.supervisor import Passes, Schedule, Supervisor
+from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
+from uploader.disk.outputs import Outputs
+from uploader.disk.roots import real_path
 from uploader.errors import Interrupted, Result, passed, usage_error
 from uploader.idle.alerts import notify
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings
+from uploader.job.process import JobProcess
 from uploader.job.resume import restore_lacking
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
@@ -34,13 +37,18 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
 from uploader.progress import Progress, Say, never_failing
-from uploader.remote.session import HubOptions
+from uploader.remote.session import HubOptions, Session
 from uploader.text import counted, one_line, printable, redact
 from uploader.upload.outcome import Job
 
 logger = logging.getLogger(__name__)
 
 _RELEASE_SECONDS = 120.0
+_OF_ALL_PASSES = ("sent_files", "sent_bytes", "commits", "created", "removed", "slots_freed")
+_OF_THE_LATEST_PASS = (
+    *("round", "state", "scope", "disk", "matched", "suggested_rule"),
+    *("resolved", "files", "reroutes", "left_files", "left_bytes"),
+)
 
 
 @dataclass(kw_only=True)
@@ -56,27 +64,32 @@ class RunResult(ApplyResult):
     released: bool = False
 
     def note(self, made: ApplyResult) -> None:
-        for name in (
-            "round",
-            "state",
-            "scope",
-            "disk",
-            "matched",
-            "suggested_rule",
-            "resolved",
-            "files",
-            "reroutes",
-            "left_files",
-            "left_bytes",
-        ):
+        for name in _OF_THE_LATEST_PASS:
             setattr(self, name, getattr(made, name))
-        for name in ("sent_files", "sent_bytes", "commits", "created", "removed", "slots_freed"):
+        for name in _OF_ALL_PASSES:
             setattr(self, name, getattr(self, name) + getattr(made, name))
         self.passes += 1
 
     def to_json(self) -> dict[str, Any]:
         names = ("command_exit", "passes", "resumed", "released")
         return super().to_json() | {name: getattr(self, name) for name in names}
+
+
+class _Voice:
+    """While the command runs the log is its own, so a pass has one line there and shows no progress."""
+
+    def __init__(self, say: Say | None) -> None:
+        self.is_job_running = self.is_log_an_output = False
+        self._say = never_failing(say)
+
+    def say(self, line: str) -> None:
+        self._say(printable(line if line.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {line}"))
+
+    def show_progress(self, line: str) -> None:
+        if self.is_job_running or self.is_log_an_output:
+            logger.debug("%s", line)
+        else:
+            self._say(line)
 
 
 def run(
@@ -107,109 +120,116 @@ def run(
 ) -> RunResult:
     """Run a command, given as its words. If this returns, it has succeeded, and all its outputs are safe.
 
-    In the main thread it handles SIGTERM, SIGINT and SIGHUP for as long as the command is its to look after.
+    In the main thread it handles SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2 while it holds the command.
     """
     result = RunResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
-    tell, is_quiet = never_failing(say), threading.Event()
-
-    def speak(line: str) -> None:
-        tell(printable(line if line.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {line}"))
-
-    def show_progress(line: str) -> None:
-        """While the command runs, the log is its own: each pass has one line there."""
-        if is_quiet.is_set():
-            logger.debug("%s", line)
-        else:
-            tell(line)
-
-    with collecting(result), Progress(show_progress) as progress, ExitStack() as stack:
-        # Before: whatever can be found wrong is found while it costs nothing.
+    voice = _Voice(say)
+    with collecting(result), Progress(voice.show_progress) as progress, ExitStack() as stack:
+        # Whatever can be found wrong is found while it costs nothing.
         argv, release_argv = _words_of(command), _release_words(release, release_on_failure, sandbox)
-        for flag, seconds in (("--every", every), ("--grace", grace), ("--settle", settle)):
-            require_seconds(flag, seconds, above_zero=flag != "--settle")
+        job = Job(_digest(argv), is_resumed=resume or bool(listed(resume_only)))
+        scope_of = functools.partial(Scope.of, partial=partial, require=require)
+        schedule = Schedule(every, settle, grace, scope_of, job, notify_cmd, bool(release_argv))
         idle = IdleSettings(interval, idle_after, min_gpus, gpu_price, notify_cmd)
         options, loaded = HubOptions(sandbox, retry_budget, stall_timeout), load_manifest(manifest, params)
         result.round = loaded.round
-        passes = stack.enter_context(
-            closing(Passes(loaded, manifest, params, root, resolved, options, progress, result))
-        )
-        outputs, _ = passes.outputs(Scope.of(loaded, partial=partial, require=require))
-        result.add(
-            *preflight(
-                manifest,
-                params=params,
-                sandbox=sandbox,
-                retry_budget=retry_budget,
-                stall_timeout=stall_timeout,
-                say=tell,
-            ).warnings
-        )
-        if is_resumed := resume or bool(listed(resume_only)):
-            result.resumed, problems = restore_lacking(passes.session(outputs), outputs, resume_only)
-            passed(Result(problems=[problem for problem in problems if not problem.is_warning]))
-            result.add(*problems)
-            speak(
-                f"resumed {counted(len(result.resumed), 'file')}" if result.resumed else "nothing to resume"
-            )
-        for warning in result.warnings:
-            speak(f"warning[{warning.kind}]: {warning}")
-        if blind_spot := OpenFiles.look().blind_spot:
-            speak(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")
+        passes = Passes(loaded, manifest, params, root, resolved, options, progress, result)
+        stack.callback(passes.close)
+        outputs, _ = passes.outputs(scope_of(loaded))
+        _check_ahead(result, passes, outputs, voice)
 
-        # During, and after.
-        job = Job(hashlib.sha256(b"\0".join(map(os.fsencode, argv))).hexdigest()[:16], is_resumed=is_resumed)
-        schedule = Schedule(
-            every,
-            settle,
-            grace,
-            lambda now: Scope.of(now, partial=partial, require=require),
-            job,
-            notify_cmd,
-            bool(release_argv),
+        def phase() -> str:
+            return "job" if voice.is_job_running else "upload"
+
+        stack.enter_context(IdleMonitor(idle, phase=phase, remaining=progress.left_to_upload, say=voice.say))
+        notes = (
+            state_folder(outputs.roots)
+            / "jobs"
+            / _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
         )
-        supervisor = Supervisor(passes, schedule, speak, result.note)
-        stack.enter_context(
-            IdleMonitor(
-                idle,
-                phase=lambda: "job" if is_quiet.is_set() else "upload",
-                remaining=progress.left_to_upload,
-                say=speak,
-            )
-        )
-        streams.drain_stderr()
-        with supervisor.holding(argv):
-            is_quiet.set()
-            supervisor.while_it_runs()
-            if not supervisor.signal:
-                is_quiet.clear()
-            last = supervisor.after_its_end()
-            supervisor.poll()
-            interruption = supervisor.signal
-            if last and not interruption:
-                _conclude(result, last, supervisor)
+        if orphan := JobProcess.orphan(notes):
+            _outlast(result, orphan, Supervisor(passes, schedule, voice.say, result.note), voice)
+        if job.is_resumed:
+            _resume(result, passes.session(outputs), outputs, resume_only, voice)
+
+        supervisor = Supervisor(passes, schedule, voice.say, result.note)
+        with _holding(result, supervisor, lambda: JobProcess.start(argv, notes, orphan), voice):
+            if last := supervisor.after_its_end():
+                _conclude(result, last, supervisor.status)
                 if result.problems:
-                    notify_failure(result, "run", notify_cmd, speak)
-                if release_argv and _may_release(result, release_on_failure):
-                    _release(result, release_argv, notify_cmd, speak)
-            else:
-                supervisor.under_notice()
-        result.command_exit = supervisor.status
-        if not last or interruption:
-            code = ExitCode(128 + (interruption or signal.SIGTERM))
-            message = "interrupted. The same command with --resume goes on from what was saved."
-            result.add(Problem("interrupted", message, code))
-            notify_failure(result, "run", notify_cmd, speak, supervisor.ends_at)
-            raise Interrupted(code)
+                    notify_failure(result, "run", notify_cmd, voice.say)
+                # A signal that has come meanwhile still stops the release.
+                supervisor.poll()
+                if release_argv and not supervisor.signal and _may_release(result, release_on_failure):
+                    _release(result, release_argv, notify_cmd, voice.say)
     return passed(result)
 
 
-def _conclude(result: RunResult, last: ApplyResult, supervisor: Supervisor) -> None:
-    result.add(*supervisor.findings, *last.problems, *last.warnings)
-    if supervisor.status:
+def _check_ahead(result: RunResult, passes: Passes, outputs: Outputs, voice: _Voice) -> None:
+    checked = preflight(
+        passes.source, params=passes.params, root=passes.root, say=voice.show_progress, **vars(passes.options)
+    )
+    _warn(result, checked.warnings, voice)
+    if blind_spot := OpenFiles.look().blind_spot:
+        voice.say(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")
+    # A line of progress would change that file in the middle of the last pass, and so fail it.
+    voice.is_log_an_output = outputs.roots.path_of(real_path("/proc/self/fd/2")) is not None
+    # The client loads now, and not when the GPUs wait for it.
+    passes.session(outputs)
+
+
+def _outlast(result: RunResult, orphan: JobProcess, supervisor: Supervisor, voice: _Voice) -> None:
+    voice.say(
+        f"the command is still running as process {orphan.pid}, whose uploader is gone. "
+        "Its outputs are saved until it ends; then it is started again, since its exit status cannot be known"
+    )
+    with _holding(result, supervisor, lambda: orphan, voice):
+        pass
+
+
+def _resume(result: RunResult, session: Session, outputs: Outputs, only: Names, voice: _Voice) -> None:
+    result.resumed, problems = restore_lacking(session, outputs, only)
+    passed(Result(problems=[problem for problem in problems if not problem.is_warning]))
+    _warn(result, problems, voice)
+    voice.say(f"resumed {counted(len(result.resumed), 'file')}" if result.resumed else "nothing to resume")
+
+
+def _warn(result: RunResult, warnings: list[Problem], voice: _Voice) -> None:
+    """At once, since the result is hours away."""
+    result.add(*warnings)
+    for warning in warnings:
+        voice.say(f"warning[{warning.kind}]: {warning}")
+
+
+@contextmanager
+def _holding(
+    result: RunResult, supervisor: Supervisor, start: Callable[[], JobProcess], voice: _Voice
+) -> Iterator[None]:
+    """The block begins once the command has ended or a signal has come. A signal then ends the run."""
+    streams.drain_stderr()
+    with supervisor.holding(start):
+        voice.is_job_running = True
+        supervisor.while_it_runs()
+        voice.is_job_running = bool(supervisor.signal)
+        yield
+        if supervisor.signal:
+            supervisor.under_notice()
+    result.command_exit = supervisor.known_status
+    if supervisor.signal:
+        code = ExitCode(128 + supervisor.signal)
+        message = "interrupted. The same command with --resume goes on from what was saved."
+        result.add(Problem("interrupted", message, code))
+        result.complete = False
+        notify_failure(result, "run", supervisor.schedule.notify_cmd, voice.say, supervisor.ends_at)
+        raise Interrupted(code)
+
+
+def _conclude(result: RunResult, last: ApplyResult, status: int | None) -> None:
+    result.add(*last.problems, *last.warnings)
+    if status:
         safety = "" if result.problems else " All that it wrote is safe."
         message = (
-            f"the command failed with exit status {supervisor.status}.{safety} Mend it, "
-            "and run again with --resume."
+            f"the command failed with exit status {status}.{safety} Mend it, and run again with --resume."
         )
         result.add(Problem("command-failed", message, ExitCode.COMMAND_FAILED))
     result.complete = last.complete and not result.problems
@@ -222,7 +242,7 @@ def _may_release(result: RunResult, on_failure: bool) -> bool:
 
 def _release(result: RunResult, argv: list[str], notify_cmd: str | None, say: Say) -> None:
     """It may take this process with it, so all that has to be said is said first."""
-    say(f"all {counted(result.matched, 'file')} are safe; releasing the machine")
+    say(f"all is safe ({counted(result.matched, 'file')}); releasing the machine")
     streams.drain_stderr()
     until = time.monotonic() + _RELEASE_SECONDS
     try:
@@ -237,6 +257,10 @@ def _release(result: RunResult, argv: list[str], notify_cmd: str | None, say: Sa
         result.released = True
         for line in output.splitlines():
             say(redact(line))
+
+
+def _digest(words: list[str]) -> str:
+    return hashlib.sha256(b"\0".join(map(os.fsencode, words))).hexdigest()[:16]
 
 
 def _words_of(command: Sequence[StrPath]) -> list[str]:

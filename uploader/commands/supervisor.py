@@ -5,22 +5,25 @@ which a pass waits for can keep a signal from the job.
 """
 
 import math
+import os
 import signal
 import socket
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from uploader.commands.common import collecting
-from uploader.commands.passes import ApplyResult, make_pass, outputs_of
+from uploader import streams
+from uploader.commands.common import collecting, root_of
+from uploader.commands.passes import ApplyResult, make_pass, outputs_of, require_seconds
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.roots import Roots
 from uploader.errors import UploaderError
 from uploader.idle.alerts import notify
 from uploader.job.process import JobProcess
@@ -29,7 +32,7 @@ from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import RootOverride
-from uploader.paths import StrPath
+from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, Session, open_session
@@ -40,6 +43,8 @@ from uploader.upload.run import ApplyOptions
 from uploader.upload.settling import Death
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+# Schedulers give notice with these. They mean what the job makes of them.
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _POLL_SECONDS = 0.02
 _CHILDREN_POLL_SECONDS = 0.2
 # In mid-run, a Hub that is failing is better left to the next pass.
@@ -53,34 +58,30 @@ _KILL_SECONDS = 0.3
 _WARNINGS_TO_SAY = 5
 
 
+@dataclass
 class Passes:
-    """Makes passes over one session, each with the manifest read anew. They never overlap."""
+    """Makes passes over one session, each with the manifest read anew. They never overlap.
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        source: ManifestSource,
-        params: Params | None,
-        root: RootOverride,
-        resolved: StrPath | None,
-        options: HubOptions,
-        progress: Progress,
-        result: ApplyResult,
-    ) -> None:
-        self.manifest, self.manifest_problems = manifest, list[Problem]()
-        self._source, self._params, self._root, self._resolved = (
-            manifest.path or source,
-            params,
-            root,
-            resolved,
-        )
-        self._options, self._progress, self._result = options, progress, result
+    `result` is that of the whole run. It gets what the Hub has to say of the repos.
+    """
+
+    manifest: Manifest
+    source: ManifestSource
+    params: Params | None
+    root: RootOverride
+    resolved: StrPath | None
+    options: HubOptions
+    progress: Progress
+    result: ApplyResult
+
+    def __post_init__(self) -> None:
+        self.manifest_problems: list[Problem] = []
         self._stack = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
 
     def outputs(self, scope: Scope) -> tuple[Outputs, ResolvedFile]:
-        outputs, file = outputs_of(self.manifest, self._root, scope, self._resolved, self._options)
+        outputs, file = outputs_of(self.manifest, self.root, scope, self.resolved, self.options)
         # The same object reads its file again only if that has changed.
         if not self._resolved_file or self._resolved_file.identity != file.identity:
             self._resolved_file = file
@@ -91,28 +92,31 @@ class Passes:
             self.close()
             folder = state_folder(outputs.roots)
             self._session = self._stack.enter_context(
-                open_session(self._options, self._progress, self._result, self.manifest, folder)
+                open_session(self.options, self.progress, self.result, self.manifest, folder)
             )
         return self._session
 
     def read_manifest(self) -> None:
         """If an edit has broken it, the last version that could be read goes on serving."""
         try:
-            self.manifest, self.manifest_problems = load_manifest(self._source, self._params), []
+            edited = load_manifest(self.manifest.path or self.source, self.params)
+            _require_no_root_dropped(root_of(self.manifest, self.root), root_of(edited, self.root))
         except UploaderError as error:
             self.manifest_problems = error.problems
+        else:
+            self.manifest, self.manifest_problems = edited, []
 
     def make(
         self, scope: Callable[[Manifest], Scope], terms: ApplyOptions, stop: threading.Event
     ) -> ApplyResult:
         result = ApplyResult(
-            manifest=self._result.manifest, round=self.manifest.round, rehearsal=self._result.rehearsal
+            manifest=self.result.manifest, round=self.manifest.round, rehearsal=self.result.rehearsal
         )
         with collecting(result):
             outputs, resolved_file = self.outputs(scope(self.manifest))
             result.scope, session = outputs.scope.name, self.session(outputs)
             is_brief = outputs.scope.settled and terms.ends_at is None
-            budget, connection = self._options.retry_budget, session.hub.connection
+            budget, connection = self.options.retry_budget, session.hub.connection
             connection.retry_budget = min(budget, _MID_RUN_BUDGET_SECONDS) if is_brief else budget
             connection.rate_limited = None
             make_pass(result, session, outputs, resolved_file, terms, stop)
@@ -127,6 +131,19 @@ class Passes:
         self._stack.close()
 
 
+def _require_no_root_dropped(before: Roots, now: Roots) -> None:
+    """A `git checkout` beside a job must not make the last pass judge another folder than the job's."""
+    if before == now:
+        return
+    for folder in before.resolved().folders.values():
+        if os.path.exists(to_os(folder)) and now.resolved().path_of(folder) is None:
+            message = (
+                "was a root when the command started, and the manifest no longer names it. "
+                "Name it again; or, once the command has ended, run `uploader apply`."
+            )
+            raise UploaderError.of(Problem("root-dropped", message, ExitCode.INVALID, folder))
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Times are in seconds. `scope` is that of the last pass, after a command that succeeded."""
@@ -139,17 +156,24 @@ class Schedule:
     notify_cmd: str | None
     ends_idle_children: bool
 
+    def __post_init__(self) -> None:
+        require_seconds("--every", self.every, above_zero=True)
+        require_seconds("--settle", self.settle)
+        require_seconds("--grace", self.grace, above_zero=True)
+
 
 class Supervisor:
-    """`status` is the command's, as a shell gives it. `signal` is the first that has come, if any."""
+    """Looks after one process of the command, in the order `while_it_runs`, `after_its_end`, `under_notice`.
+
+    `status` is the command's, as a shell gives it. `signal` is the first that has come, if any.
+    """
 
     def __init__(
         self, passes: Passes, schedule: Schedule, say: Say, on_pass: Callable[[ApplyResult], None]
     ) -> None:
         self.signal: int | None = None
         self.status: int | None = None
-        self.findings: list[Problem] = []
-        self._passes, self._schedule, self._say, self._on_pass = passes, schedule, say, on_pass
+        self._passes, self.schedule, self._say, self._on_pass = passes, schedule, say, on_pass
         self._signals: deque[int] = deque()
         self._ends_at, self._interval = math.inf, schedule.every
         self._death, self._ended_at = Death(), math.inf
@@ -157,21 +181,23 @@ class Supervisor:
         self._stop = threading.Event()
 
     @contextmanager
-    def holding(self, argv: Sequence[str]) -> Iterator[None]:
-        """Start the command. Within the block, signals are passed on to it and raise nothing."""
+    def holding(self, start: Callable[[], JobProcess]) -> Iterator[None]:
+        """Within the block, signals are passed on to the command and raise nothing."""
         with ExitStack() as stack:
-            for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            is_main_thread = threading.current_thread() is threading.main_thread()
+            for number in (*_SIGNALS, *_PASSED_ON) if is_main_thread else ():
                 # Whoever ignores a signal for us, as nohup does, means the job to outlive it.
-                if signal.getsignal(number) is not signal.SIG_IGN:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     previous = signal.signal(number, lambda number, frame: self._signals.append(number))
                     stack.callback(signal.signal, number, previous)
-            self._job = stack.enter_context(closing(JobProcess(argv)))
+            self._job = stack.enter_context(closing(start()))
             try:
                 yield
             finally:
                 # Whatever has gone wrong with us, the command runs to its end.
-                self._wait(lambda: self.status is not None or self.is_out_of_time())
-                if self.is_out_of_time():
+                if self.status is None:
+                    self._wait(lambda: self.status is not None or self._is_out_of_time())
+                if self._is_out_of_time():
                     self._job.signal(signal.SIGKILL)
                     self._wait(lambda: self.status is not None, _KILL_SECONDS)
 
@@ -179,25 +205,20 @@ class Supervisor:
         due = time.monotonic() + self._interval
         while not self._wait(lambda: self.status is not None or bool(self.signal), due - time.monotonic()):
             began = time.monotonic()
-            self._mid_run_pass(ApplyOptions(settle=self._schedule.settle), lambda: bool(self.signal))
-            asked = self._passes.asked_to_wait()
-            if asked is None:
-                self._interval = max(self._interval / 2, self._schedule.every)
+            self._mid_run_pass(ApplyOptions(settle=self.schedule.settle), lambda: bool(self.signal))
+            if (asked := self._passes.asked_to_wait()) is None:
+                self._interval = max(self._interval / 2, self.schedule.every)
+                due = began + self._interval
             else:
-                self._interval = max(
-                    min(2 * self._interval, _LONGEST_INTERVAL_SECONDS), self._interval, asked
-                )
-                self._say(
-                    "the Hub has asked for a slower pace; the next pass is in "
-                    f"{human_duration(self._interval)}"
-                )
-                began = time.monotonic()
-            due = began + self._interval
+                doubled = min(2 * self._interval, _LONGEST_INTERVAL_SECONDS)
+                self._interval = max(doubled, self._interval, asked)
+                due, pause = time.monotonic() + self._interval, human_duration(self._interval)
+                self._say(f"the Hub has asked for a slower pace; the next pass is in {pause}")
 
     def after_its_end(self) -> ApplyResult | None:
         """The last pass; None if a signal came first. Only this can make the run pass."""
         self._wait(
-            lambda: bool(self.signal) or not self._job.members(), self._schedule.grace, _CHILDREN_POLL_SECONDS
+            lambda: bool(self.signal) or not self._job.members(), self.schedule.grace, _CHILDREN_POLL_SECONDS
         )
         if self.signal:
             return None
@@ -210,16 +231,20 @@ class Supervisor:
         def has_ended() -> bool:
             return self.status is not None and not self._job.members()
 
-        pause, settle = _DYING_SECONDS, min(self._schedule.settle, _SETTLE_UNDER_NOTICE_SECONDS)
-        while not self._wait(lambda: has_ended() or self.is_out_of_time(), pause, _CHILDREN_POLL_SECONDS):
+        pause, settle = _DYING_SECONDS, min(self.schedule.settle, _SETTLE_UNDER_NOTICE_SECONDS)
+        while not self._wait(lambda: has_ended() or self._is_out_of_time(), pause, _CHILDREN_POLL_SECONDS):
             # What the job has saved last must not wait behind this pass.
             self._mid_run_pass(ApplyOptions(settle=settle, ends_at=self._ends_at), has_ended)
-            pause = self._schedule.grace / _PASSES_UNDER_NOTICE
-        if not self.is_out_of_time():
+            pause = self.schedule.grace / _PASSES_UNDER_NOTICE
+        if not self._is_out_of_time():
             self._mid_run_pass(ApplyOptions(ends_at=self._ends_at, death=self._death), lambda: False)
 
-    def is_out_of_time(self) -> bool:
+    def _is_out_of_time(self) -> bool:
         return time.monotonic() + _KILL_SECONDS >= self._ends_at
+
+    @property
+    def known_status(self) -> int | None:
+        return None if self._job.is_orphan else self.status
 
     @property
     def ends_at(self) -> float | None:
@@ -228,22 +253,34 @@ class Supervisor:
     def poll(self) -> None:
         while self._signals:
             number = self._signals.popleft()
-            if not self.signal:
-                self.signal, self._ends_at = number, time.monotonic() + self._schedule.grace
-                self._say(
-                    f"{signal.Signals(number).name}: saving what can be saved in "
-                    f"{human_duration(self._schedule.grace)}"
-                )
-            if self._job.status() is None:
-                self._death = Death(open_files=OpenFiles.look())
-            self._job.forward(number)
+            if number in _SIGNALS:
+                self._take_notice(number)
+            elif not self._job.has_had(number):
+                self._job.signal_only_the_command(number)
         if self.status is None and (status := self._job.status()) is not None:
-            self.status = 128 - status if status < 0 else status
-            self._ended_at = time.monotonic()
-            if not status:
-                self._death = Death()
-            elif self.status > 128 and not self._death.open_files:
-                self._death = Death(killed_at_ns=time.time_ns())
+            self.status, self._ended_at = 128 - status if status < 0 else status, time.monotonic()
+            # What it had open at our signal says nothing of a kill that came in the middle of its last save.
+            is_killed = self.status > 128 and not (
+                self._death.open_files and self.status - 128 == self.signal
+            )
+            self._death = self._death._replace(
+                killed_at_ns=time.time_ns() if is_killed else None, is_clean=not status
+            )
+
+    def _take_notice(self, number: int) -> None:
+        if not self.signal:
+            self.signal, self._ends_at = number, time.monotonic() + self.schedule.grace
+            grace = human_duration(self.schedule.grace)
+            self._say(f"{signal.Signals(number).name}: saving what can be saved in {grace}")
+        self._look_at_open_files()
+        if not self._job.has_had(number):
+            self._look_at_open_files()
+            self._job.signal(number)
+
+    def _look_at_open_files(self) -> None:
+        open_files = OpenFiles.look()
+        if self._job.status() is None:
+            self._death = Death(open_files, signalled_at_ns=time.time_ns())
 
     def _wait(
         self, is_done: Callable[[], bool], seconds: float = math.inf, pause: float = _POLL_SECONDS
@@ -262,11 +299,9 @@ class Supervisor:
         """None if the grace ended first."""
         self._stop = threading.Event()
         running = spawn(make)
-        self._wait(lambda: running.done() or should_stop() or self.is_out_of_time(), pause=2 * _POLL_SECONDS)
+        self._wait(lambda: running.done() or should_stop() or self._is_out_of_time(), pause=2 * _POLL_SECONDS)
         self._stop.set()
-        if not self._wait(
-            running.done, math.inf if not self.signal else max(self._ends_at - time.monotonic(), 0)
-        ):
+        if not self._wait(running.done, self._ends_at - time.monotonic()):
             return None
         self._on_pass(result := running.result())
         return result
@@ -300,54 +335,70 @@ class Supervisor:
                 f"{counted(len(undeclared), 'undeclared file')}, such as {one_line(undeclared[0] or '')}. "
                 "Declare it in the manifest now, or the run will fail at its end."
             )
-            notify(message, self._schedule.notify_cmd, say=self._say, cancel=self._stop)
+            notify(message, self.schedule.notify_cmd, say=self._say, cancel=self._stop)
 
     def _last_pass(self) -> ApplyResult:
         self._passes.read_manifest()
-        failures = [*self._passes.manifest_problems, *self._children()]
-        self.findings += failures
+        findings = [*self._passes.manifest_problems, *self._children()]
         causes = [f"its command's exit status {self.status}"] if self.status else []
-        causes += sorted({problem.kind for problem in failures if not problem.is_warning})
-        job = self._schedule.job._replace(failure=" and ".join(causes))
-        if not causes:
-            return self._passes.make(self._schedule.scope, ApplyOptions(keep_going=True, job=job), self._stop)
-        # What is missing is not judged, and nothing is confirmed: a resumed job may write it anew.
-        terms = ApplyOptions(keep_going=True, job=job, death=self._death)
-        return self._passes.make(lambda manifest: Scope(partial=True), terms, self._stop)
+        causes += sorted({problem.kind for problem in findings if not problem.is_warning})
+        terms = ApplyOptions(keep_going=True, job=self.schedule.job._replace(failure=" and ".join(causes)))
+        # Our own last line may be bound for a log that this pass takes.
+        streams.drain_stderr()
+        if causes:
+            # What is missing is not judged, and nothing is confirmed: a resumed job may write it anew.
+            terms = replace(terms, death=self._death)
+            result = self._passes.make(lambda manifest: Scope(partial=True), terms, self._stop)
+        else:
+            result = self._passes.make(self.schedule.scope, terms, self._stop)
+        result.add(*findings)
+        return result
 
     def _children(self) -> list[Problem]:
-        """The problem of processes that have outlived the command by the whole grace."""
+        """What is to be said of processes that have outlived the command by the whole grace."""
         if not (members := self._job.members()):
             return []
         names = ", ".join(f"{one_line(member.name)} ({member.pid})" for member in members[:_WARNINGS_TO_SAY])
-        try:
-            outputs, _ = self._passes.outputs(Scope(partial=True))
-            written = outputs.being_written(time.monotonic() - self._ended_at)
-        except UploaderError as error:
-            return error.problems
-        if written:
-            message = (
-                f"is still being written, and processes of the command are still running: {names}. "
-                "End them, or wait for them; then run `uploader apply`."
-            )
-            return [Problem("still-running", message, ExitCode.DISK, min(written))]
-        if self._schedule.ends_idle_children:
+        if problems := self._writing(names, since=self._ended_at):
+            return problems
+        fate = "are still running"
+        if self.schedule.ends_idle_children:
             # The release would end them anyway. This way, what they write on their way out is uploaded.
-            self._job.signal(signal.SIGTERM)
-            until = time.monotonic() + self._schedule.grace
-            while (
-                self._job.members()
-                and time.monotonic() < until
-                and not self._stop.wait(_CHILDREN_POLL_SECONDS)
-            ):
-                continue
-            self._job.signal(signal.SIGKILL)
-        fate = "were ended" if self._schedule.ends_idle_children else "are still running"
+            began = time.monotonic()
+            if not self._end_children(signal.SIGTERM):
+                if problems := self._writing(names, since=began):
+                    return problems
+                self._end_children(signal.SIGKILL)
+            fate = "are still running" if self._job.members() else "were ended"
         return [
             Problem(
                 "still-running", f"processes of the command write nothing, and {fate}: {names}.", ExitCode.OK
             )
         ]
+
+    def _writing(self, names: str, since: float) -> list[Problem]:
+        try:
+            outputs, _ = self._passes.outputs(Scope(partial=True))
+            written = outputs.being_written(time.monotonic() - since)
+        except UploaderError as error:
+            return error.problems
+        if not written:
+            return []
+        self._death = self._death._replace(open_files=OpenFiles.look(), is_clean=False)
+        message = (
+            f"is still being written, and processes of the command are still running: {names}. "
+            "End them, or wait for them; then run `uploader apply`."
+        )
+        return [Problem("still-running", message, ExitCode.DISK, min(written))]
+
+    def _end_children(self, number: int) -> bool:
+        """Whether they are gone within the grace."""
+        self._job.signal(number)
+        until = time.monotonic() + self.schedule.grace
+        while self._job.members():
+            if time.monotonic() > until or self._stop.wait(_CHILDREN_POLL_SECONDS):
+                return False
+        return True
 
 
 def _at_stake(result: ApplyResult) -> str:
@@ -359,9 +410,5 @@ def _at_stake(result: ApplyResult) -> str:
         sent += f" and failed with exit {result.exit_code:d}"
     if result.problems and not result.disk:
         return f"a pass {sent}; it cannot tell what would be lost if the pod died now"
-    lost = (
-        f"{counted(result.left_files, 'file')} ({human_size(result.left_bytes)})"
-        if result.left_files
-        else "nothing"
-    )
-    return f"a pass {sent}; if the pod died now, {lost} would be lost"
+    left = f"{counted(result.left_files, 'file')} ({human_size(result.left_bytes)})"
+    return f"a pass {sent}; if the pod died now, {left if result.left_files else 'nothing'} would be lost"

@@ -13,9 +13,13 @@ _ZIP_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".npz")
 _LONGEST_HEADER_BYTES = 100_000_000
 
 
+def tells_its_length(path: str) -> bool:
+    return path.endswith((".safetensors", *_ZIP_SUFFIXES))
+
+
 def is_cut_short(local: str) -> bool:
     """False for any file whose format does not tell. One that cannot be read is named when it is hashed."""
-    if not local.endswith((".safetensors", *_ZIP_SUFFIXES)):
+    if not tells_its_length(local):
         return False
     try:
         start, size = read_range(local, 0, 9), os.path.getsize(to_os(local))
@@ -24,9 +28,9 @@ def is_cut_short(local: str) -> bool:
         header_bytes = int.from_bytes(start[:8], "little")
         if not start.endswith(b"{") or header_bytes > _LONGEST_HEADER_BYTES:
             return size == 0
-        return size < 8 + header_bytes or size < 8 + header_bytes + _tensor_bytes(
-            read_range(local, 8, header_bytes)
-        )
+        if size < 8 + header_bytes:
+            return True
+        return size < 8 + header_bytes + _tensor_bytes(read_range(local, 8, header_bytes))
     except (OSError, FileChanged):
         return False
 

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.destination import Destination
+from uploader.disk.destination import Destination, has_bytes
 from uploader.disk.outputs import Outputs
 from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry
-from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem
@@ -32,42 +30,50 @@ def restore_lacking(session: Session, outputs: Outputs, only: Names) -> tuple[li
     tree = RoundTree(rules, Scope(), ClassifiedTree(), remote.ledger, None)
     scope = Scope.of(rules.manifest, only).taking_literally(lambda path: is_among(path, tree.recorded))
     entries = {path: entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared}
-    sizes = outputs.watchdog.run("the root was looked at", lambda: _sizes_on_disk(outputs, entries))
-    wanted = {path for path in entries if path not in sizes and scope.has_path(path)}
+    present = outputs.watchdog.run("the root was looked at", lambda: _on_disk(outputs, entries))
+    wanted = {path for path in entries if path not in present and scope.has_path(path)}
     problems = [replace(problem, exit_code=ExitCode.OK) for problem in tree.races() if problem.path in wanted]
     wanted.difference_update(remote.ledger.ties)
-    for folder, cause, paths in _unfit(rules, entries, sizes, remote.ledger):
-        if not wanted.isdisjoint(paths):
-            problems.append(
-                Problem("not-resumed", f"is not restored, since {cause}.", ExitCode.OK, folder + "/")
-            )
-            wanted.difference_update(paths)
+    for folder, cause, paths in _unfit(outputs, entries, present, wanted, remote.ledger):
+        problems.append(Problem("not-resumed", f"is not restored, since {cause}.", ExitCode.OK, folder + "/"))
+        wanted.difference_update(paths)
     restored, failures = _restore(session, remote, outputs, [entries[path] for path in sorted(wanted)])
     return restored, problems + failures
 
 
-def _sizes_on_disk(outputs: Outputs, paths: Iterable[str]) -> dict[str, int]:
-    sizes = {}
+def _on_disk(outputs: Outputs, paths: Iterable[str]) -> set[str]:
+    """What cannot be looked at cannot be written either, and is named then."""
+    found = set()
     for path in paths:
         outputs.watchdog.step()
-        # What cannot be looked at cannot be written either, and is named then.
-        with suppress(OSError):
-            sizes[path] = os.stat(to_os(outputs.local_path(path))).st_size
-    return sizes
+        if os.path.exists(to_os(outputs.local_path(path))):
+            found.add(path)
+    return found
 
 
 def _unfit(
-    rules: Rules, entries: dict[str, Entry], sizes: dict[str, int], ledger: Ledger
+    outputs: Outputs, entries: dict[str, Entry], present: set[str], wanted: set[str], ledger: Ledger
 ) -> Iterator[tuple[str, str, list[str]]]:
-    """The units that a job must not be given, each with the cause and its files."""
+    """The wanted units that a job must not be given, each with the cause and its files."""
+    rules = outputs.rules
     artifacts = {path: artifact for path in entries if (artifact := rules.declaring(path))}
     broken = broken_units(rules.manifest, artifacts)
+
+    def differs(path: str) -> bool:
+        """By its bytes, since two saves of one model have the same size."""
+        try:
+            return not has_bytes(Path(to_os(outputs.local_path(path))), entries[path])
+        except OSError:
+            return True
+
     for unit, paths in units_of(rules.manifest, artifacts).items():
+        if wanted.isdisjoint(paths):
+            continue
         if unit in broken:
             yield unit, "it lacks something that `each.has` names", paths
         elif any(path in ledger.ties for path in paths):
             yield unit, "a file of it is in conflict", paths
-        elif any(sizes.get(path, entries[path].size) != entries[path].size for path in paths):
+        elif any(map(differs, present.intersection(paths))):
             yield unit, "this disk has another version of it", paths
 
 

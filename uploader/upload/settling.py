@@ -1,7 +1,10 @@
 """Tells which files a job has finished writing, for the passes that run beside it or after its death."""
 
+import errno
 import os
+import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +15,8 @@ from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
-from uploader.disk.torn import is_cut_short
-from uploader.disk.walk import DiskFile, changed_at_ns, stamp_of
+from uploader.disk.torn import is_cut_short, tells_its_length
+from uploader.disk.walk import changed_at_ns, stamp_of
 from uploader.disk.watchdog import Watchdog
 from uploader.filetypes import SAMPLE_BYTES, is_binary, wide_encoding
 from uploader.formats.ledger import Ledger
@@ -22,19 +25,29 @@ from uploader.manifest.model import Artifact
 from uploader.paths import folder_of, from_os, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.verdict.fates import Fates, State
-from uploader.verdict.units import broken_units, units_of
+from uploader.verdict.units import broken_units, has_less_than_the_last, units_of
 
 _SECOND_NS = 10**9
 # A writer that is killed has touched its file within this time.
 _LAST_MOMENTS_NS = _SECOND_NS
+_LONGEST_PAUSE_IN_A_SAVE_NS = 60 * _SECOND_NS
 _BLOCK_BYTES = 2**20
+_TORN = (
+    "lies in a folder that was not written to its end, so it is kept out of the round. "
+    "Delete the folder; or, if it is whole after all, run `uploader apply`."
+)
 
 
 class Death(NamedTuple):
-    """What is known of a job that did not end well: the files it had open, or else when it was killed."""
+    """How a job ended that failed or was signalled.
+
+    `open_files` are those of the moment of the signal. `is_clean` says that the job then exited with 0.
+    """
 
     open_files: OpenFiles | None = None
+    signalled_at_ns: int = 0
     killed_at_ns: int | None = None
+    is_clean: bool = False
 
 
 def unsettled(
@@ -60,26 +73,50 @@ def unsettled(
     return busy.intersection(artifacts)
 
 
-def torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death) -> set[str]:
-    """The files of each unit that has one which is cut short, or was being written when the job died."""
-    units, files = (
-        units_of(outputs.rules.manifest, _artifacts(disk)),
-        {i.file.path: i.file for i in disk.declared},
-    )
-    members = [files[path] for paths in units.values() for path in paths]
+def torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> set[str]:
+    """The files of each unit that is not whole, for all its looks. With no `death`, the job ended well."""
+    manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
+    if not (units := units_of(manifest, artifacts)):
+        return set()
+    files = {item.file.path: item.file for item in disk.declared}
+    checkpoints = units_of(manifest, artifacts, with_each=False)
 
-    checkpoints = units_of(outputs.rules.manifest, _artifacts(disk), with_each=False).values()
-    saved = {path for paths in checkpoints for path in paths} if death.killed_at_ns else set()
+    def last_change(paths: Iterable[str]) -> int:
+        return max((changed_at_ns(files[path].stamp) for path in paths), default=0)
 
-    def is_torn(file: DiskFile) -> bool:
-        hasher.watchdog.step()
-        if file.path in saved and changed_at_ns(file.stamp) > (death.killed_at_ns or 0) - _LAST_MOMENTS_NS:
+    def was_cut_off(unit: str, paths: list[str], death: Death) -> bool:
+        seen = death.open_files
+        were_open = {path for path in paths if seen and seen.has(outputs.local_path(path), files[path].inode)}
+        if death.is_clean:
+            # A handler may have let the save finish, or have left it with `exit(0)`.
+            has_gone_on = last_change(set(paths) - were_open) > death.signalled_at_ns
+            return bool(were_open) and unit in checkpoints and not has_gone_on
+        if were_open or unit not in checkpoints:
+            return bool(were_open)
+        if death.killed_at_ns and last_change(paths) > death.killed_at_ns - _LAST_MOMENTS_NS:
             return True
-        local = outputs.local_path(file.path)
-        return bool(death.open_files and death.open_files.has(local, file.inode)) or is_cut_short(local)
+        is_recent = last_change(paths) > time.time_ns() - _LONGEST_PAUSE_IN_A_SAVE_NS
+        return is_recent and has_less_than_the_last(manifest, unit, checkpoints)
 
-    bad = hasher.watchdog.run("checkpoints were looked at", lambda: {f.path for f in members if is_torn(f)})
-    return {path for paths in units.values() if not bad.isdisjoint(paths) for path in paths}
+    def is_torn(unit: str, paths: list[str]) -> bool:
+        hasher.watchdog.step()
+        if death and was_cut_off(unit, paths, death):
+            return True
+        return any(is_cut_short(outputs.local_path(path)) for path in paths if tells_its_length(path))
+
+    return hasher.watchdog.run(
+        "checkpoints were looked at",
+        lambda: {path for unit, paths in units.items() if is_torn(unit, paths) for path in paths},
+    )
+
+
+def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
+    """Half a unit, written anew by a job that then failed, would look whole beside its recorded half."""
+    artifacts = _artifacts(fates.disk)
+    broken = broken_units(outputs.rules.manifest, artifacts)
+    absent = (path for path in ledger.current if not fates.get(path)) if broken else ()
+    for unit in with_ancestors(set(map(folder_of, absent))).intersection(broken):
+        fates.report(Problem("torn", _TORN, ExitCode.DISK, path) for path in broken[unit])
 
 
 def withholding(disk: ClassifiedTree, paths: set[str]) -> ClassifiedTree:
@@ -88,11 +125,7 @@ def withholding(disk: ClassifiedTree, paths: set[str]) -> ClassifiedTree:
 
 
 def torn_problems(disk: ClassifiedTree) -> list[Problem]:
-    message = (
-        "lies in a folder that the command was still writing when it failed, so it is kept out of the round. "
-        "Delete the folder; or, if it is whole after all, run `uploader apply`."
-    )
-    return [Problem("torn", message, ExitCode.DISK, item.path) for item in disk.withheld]
+    return [Problem("torn", _TORN, ExitCode.DISK, item.path) for item in disk.withheld]
 
 
 def take_snapshots(hasher: Hasher, ledger: Ledger, scratch: Path, fates: Fates) -> None:
@@ -129,6 +162,9 @@ def _copy(local: str, copy: Path, watchdog: Watchdog, keeps_tail: bool) -> os.st
     size, sample = os.path.getsize(to_os(local)), read_range(local, 0, SAMPLE_BYTES)
     keeps_tail = keeps_tail or is_binary(sample) or wide_encoding(sample) is not None
     copy.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    # The job may write to the same disk, and must not find it full because of us.
+    if shutil.disk_usage(copy.parent).free < 2 * size:
+        raise OSError(errno.ENOSPC, "it would take more than half of the free space")
     with open(copy, "wb") as file:
         end = 0
         while block := read_range(local, file.tell(), min(_BLOCK_BYTES, size - file.tell())):

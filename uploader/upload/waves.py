@@ -35,7 +35,8 @@ class Waves:
     """Hands out the files of a pass. `ends_at` is its deadline on the monotonic clock, if it has one.
 
     With a deadline, small text goes first, and then whole folders from the smallest up, as many at a time as
-    will surely finish. So nothing waits behind a transfer that may not.
+    will surely finish. So nothing waits behind a transfer that may not. A checkpoint's text goes with the
+    rest of it; and in mid-run, so does that of any unit.
     """
 
     def __init__(
@@ -45,7 +46,10 @@ class Waves:
         hasher: Hasher,
         ledger: Ledger,
         ends_at: float | None,
+        *,
+        is_mid_run: bool = False,
     ) -> None:
+        self._is_mid_run = is_mid_run
         self._ends_at, self._hasher, self._ledger = ends_at, hasher, ledger
         self._began_at, self._sent_bytes = time.monotonic(), 0
         self._text_left = 0
@@ -83,8 +87,8 @@ class Waves:
 
     def _by_urgency(self, manifest: Manifest, items: list[LocalFile]) -> list[list[LocalFile]]:
         artifacts = {item.file.path: item.artifact for item in items}
-        checkpoints = units_of(manifest, artifacts, with_each=False)
-        unit_of = {path: unit for unit, paths in checkpoints.items() for path in paths}
+        units = units_of(manifest, artifacts, with_each=self._is_mid_run)
+        unit_of = {path: unit for unit, paths in units.items() for path in paths}
 
         def is_small_text(item: LocalFile) -> bool:
             digest = self._hasher.digests.get(item.file.path)

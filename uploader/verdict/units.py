@@ -13,7 +13,7 @@ from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact, Manifest
 from uploader.paths import folder_of
 from uploader.remote.consolidate import folders_with_a_model
-from uploader.verdict.departures import outermost
+from uploader.verdict.departures import natural_order, outermost
 from uploader.verdict.missing import lacking
 
 
@@ -21,7 +21,7 @@ def units_of(
     manifest: Manifest, files: Mapping[str, Artifact], *, with_each: bool = True
 ) -> dict[str, list[str]]:
     """The paths in each unit. A `live` file grows until its job ends, and so belongs to none."""
-    kept = GlobSet(artifact.keep_last.dir for artifact in manifest.artifacts if artifact.keep_last)
+    kept = _kept(manifest)
     checked = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if with_each)
     models = folders_with_a_model(files) if with_each else set()
 
@@ -53,3 +53,23 @@ def broken_units(manifest: Manifest, files: Mapping[str, Artifact]) -> dict[str,
         return not any(lacking(artifact, unit, below) for artifact in checking)
 
     return {unit: paths for unit, paths in units.items() if not is_whole(unit)}
+
+
+def has_less_than_the_last(manifest: Manifest, unit: str, checkpoints: Mapping[str, list[str]]) -> bool:
+    """Where no `each.has` says what a checkpoint holds, the one before it does."""
+    described = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if each.has)
+    if described.matches(unit) or not _kept(manifest).matches(unit):
+        return False
+    siblings = sorted(
+        (other for other in checkpoints if folder_of(other) == folder_of(unit)), key=natural_order
+    )
+
+    def names(folder: str) -> set[str]:
+        return {path.removeprefix(folder) for path in checkpoints[folder]}
+
+    place = siblings.index(unit)
+    return place > 0 and names(unit) < names(siblings[place - 1])
+
+
+def _kept(manifest: Manifest) -> GlobSet:
+    return GlobSet(artifact.keep_last.dir for artifact in manifest.artifacts if artifact.keep_last)
