@@ -65,3 +65,4 @@ bench-no-sha: $(VENV)/.installed
 
 bench-scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/status.py
