@@ -1,8 +1,19 @@
 """What a round looks like from a machine that has nothing but its manifest."""
 
+import os
 import shutil
 
+import pytest
+
+from tests.search.shared_worker import shared_worker
 from tests.support import tree
+
+
+@pytest.fixture(autouse=True)
+def one_worker(hub, monkeypatch):
+    """For modules whose tests run many commands each: starting the worker is most of a command's time."""
+    with shared_worker(monkeypatch, dict(os.environ)):
+        yield
 
 
 def warned(result, kind):

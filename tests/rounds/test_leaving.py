@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import uploader
-from tests.rounds.reader import assert_restorable, reader_of, warned
+from tests.rounds.reader import assert_restorable, one_worker, reader_of, warned  # noqa: F401
 from tests.support import (
     MODELS,
     ONE_REPO,

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.rounds.reader import assert_restorable, reader_of, warned
+from tests.rounds.reader import assert_restorable, one_worker, reader_of, warned  # noqa: F401
 from tests.support import (
     MODELS,
     ONE_REPO,

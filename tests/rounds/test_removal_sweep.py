@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.rounds.reader import assert_restorable, reader_of
+from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa: F401
 from tests.support import ONE_REPO, data_files, everything, tensor, texts
 from uploader.sandbox import Reply
 

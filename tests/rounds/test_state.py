@@ -7,7 +7,7 @@ import pytest
 
 import uploader
 from tests.disk.helpers import failing
-from tests.rounds.reader import assert_restorable, reader_of, warned
+from tests.rounds.reader import assert_restorable, one_worker, reader_of, warned  # noqa: F401
 from tests.support import (
     ONE_REPO,
     before,
