@@ -392,5 +392,6 @@ def name_globs(paths: Iterable[str]) -> list[str]:
     if len(extensions) > _MOST_KINDS or len(others) > 2:
         return ["*"]
     listed = ",".join(sorted(extensions))
-    by_extension = [f"*.{{{listed}}}" if len(extensions) > 1 else f"*.{listed}"] if extensions else []
-    return by_extension + sorted(others)
+    if not extensions:
+        return sorted(others)
+    return [f"*.{{{listed}}}" if len(extensions) > 1 else f"*.{listed}", *sorted(others)]

@@ -79,7 +79,9 @@ def read_listing(source: str | os.PathLike[str], spellings: Mapping[str, list[st
 def _lines(content: bytes) -> list[str]:
     encoding = wide_encoding(content[:512])
     text = content.decode(encoding, "replace") if encoding else content.decode("utf-8-sig", "surrogateescape")
-    return text.split("\0") if "\0" in text else re.split(r"\r\n|\n" if "\n" in text else "\r", text)
+    if "\0" in text:
+        return text.split("\0")
+    return re.split(r"\r\n|\n" if "\n" in text else "\r", text)
 
 
 def _parse(number: int, line: str) -> _Line:
