@@ -165,6 +165,14 @@ def test_a_deadline_sends_the_smallest_first_and_leaves_a_failed_round(hub, pod,
     assert machine.apply(deadline=600).state == "complete"
 
 
+def test_a_deadline_neither_divides_a_folder_in_mid_run_nor_takes_one_that_is_cut_short(hub, pod):
+    artifacts = [{key: value for key, value in CHECKPOINTS.items() if key != "keep_last"}]
+    machine = pod(checkpoint(1), artifacts=artifacts)
+    assert settled(machine, deadline=600).commits == 1
+    machine.write(checkpoint(2) | {"checkpoint-2/w.bin": b"PK\x03\x04 cut short"})
+    assert named(machine.apply(expect=4, deadline=600), "torn") == sorted(checkpoint(2))
+
+
 def test_a_deadline_ends_a_run_whose_hub_and_notifier_never_answer(hub, pod):
     over = threading.Event()
     on(hub, "repo-info", lambda request, proceed: over.wait(100) and None, None)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import uploader
-from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint
+from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint, settled
 from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, tree
 from uploader.sandbox import Reply, refusals
 
@@ -355,13 +355,23 @@ def test_a_checkpoint_that_the_signal_tore_is_not_sent(hub, pod, script, step):
     assert (process.returncode, data_files(hub)) == (143, sorted(f"r/{path}" for path in checkpoint(step)))
 
 
-def test_a_checkpoint_that_a_crash_tore_is_kept_out_of_the_round(hub, pod):
+def test_half_a_save_does_not_mix_with_the_recorded_version_of_its_folder(hub, pod):
+    settled(pod(checkpoint(1), artifacts=[CHECKPOINTS]))
+    machine = pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS])
+    assert named(run(machine, "sys.exit(1)", expect=4, every=600), "torn") == ["checkpoint-1/w.bin"]
+    assert pod(artifacts=[CHECKPOINTS]).fetched() == checkpoint(1)
+
+
+@pytest.mark.parametrize("status", [1, 0])
+def test_a_checkpoint_that_is_cut_short_is_kept_out_of_the_round(hub, pod, status):
     keys = {"artifacts": [CHECKPOINTS]}
     machine = pod(checkpoint(1) | checkpoint(2) | {"checkpoint-2/w.bin": b"PK\x03\x04 cut short"}, **keys)
-    result = run(machine, "sys.exit(1)", expect=4, every=600, release_on_failure=True)
+    result = run(machine, f"sys.exit({status})", expect=4, every=600, release_on_failure=True)
     assert (named(result, "torn"), result.released) == (sorted(checkpoint(2)), False)
     assert sum("/_conflicts/" in path for path in data_files(hub)) == 2
     assert pod(**keys).fetched() == checkpoint(1)
+    machine.write(checkpoint(3))
+    assert (run(machine, "", every=600).released, pod(**keys).fetched()) == (True, checkpoint(3))
 
 
 def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_taken_for_whole(hub, pod):

@@ -29,6 +29,7 @@ from uploader.upload.sending import Sending
 from uploader.upload.settling import (
     Death,
     bind_units,
+    hold_back_mixtures,
     take_snapshots,
     torn,
     torn_problems,
@@ -102,7 +103,7 @@ def run_pass(
         disk = outputs.of_disk(watchdog)
         if scope.settled:
             disk = withholding(disk, unsettled(outputs, disk, hasher, options.settle, options.death))
-        elif options.death:
+        elif options.job or has_deadline:
             disk = withholding(disk, torn(outputs, disk, hasher, options.death))
             disk.problems += torn_problems(disk)
         fates.declare(disk)
@@ -122,10 +123,19 @@ def run_pass(
             fates.declare(tree.disk)
         if stops_for(tree.missing(is_closed=log.standing.closing is not None)):
             return
+        if options.death and not scope.settled:
+            hold_back_mixtures(outputs, remote.ledger, fates)
         scratch = stack.enter_context(_scratch_folder(outputs.roots))
         if scope.settled:
             take_snapshots(hasher, remote.ledger, scratch, fates)
-        waves = Waves(rules.manifest, fates.files_in(State.DECLARED), hasher, remote.ledger, options.ends_at)
+        waves = Waves(
+            rules.manifest,
+            fates.files_in(State.DECLARED),
+            hasher,
+            remote.ledger,
+            options.ends_at,
+            is_mid_run=scope.settled,
+        )
         first = hashing.clear(next(waves, []), [] if has_deadline else waves.later())
         if stops_for(collisions := tree.collisions(fates.sha256_of)):
             return

@@ -22,8 +22,9 @@ from uploader.filetypes import SAMPLE_BYTES, is_binary, wide_encoding
 from uploader.formats.ledger import Ledger
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
-from uploader.paths import folder_of, from_os, to_os, with_ancestors
+from uploader.paths import ancestors, folder_of, from_os, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.verdict.departures import retired
 from uploader.verdict.fates import Fates, State
 from uploader.verdict.units import broken_units, has_less_than_the_last, units_of
 
@@ -59,7 +60,7 @@ def unsettled(
     files = [*(item.file for item in disk.declared if not item.artifact.live), *others]
     since = time.time_ns() - int(settle * _SECOND_NS)
     busy = hasher.open_among(files) | {f.path for f in files if settle and changed_at_ns(f.stamp) > since}
-    busy |= torn(outputs, disk, hasher, death or Death())
+    busy |= _torn(outputs, disk, hasher, death or Death())
     # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
     busy_folders = {folder_of(path) for path in busy}
     above_others = with_ancestors({folder_of(path) for path in busy if path not in artifacts})
@@ -74,6 +75,16 @@ def unsettled(
 
 
 def torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> set[str]:
+    """The files that a pass after the job keeps out of the round. Not so what `keep_last` gives up anyway."""
+    if not (paths := _torn(outputs, disk, hasher, death)):
+        return paths
+    rules, sound = outputs.rules, {path: each for path, each in _artifacts(disk).items() if path not in paths}
+    departures = (each for a in rules.manifest.artifacts for each in retired(rules, a, sound, disk.folders))
+    older = {folder for each in departures for folder in each.folders}
+    return {path for path in paths if older.isdisjoint(ancestors(path))}
+
+
+def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> set[str]:
     """The files of each unit that is not whole, for all its looks. With no `death`, the job ended well."""
     manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
     if not (units := units_of(manifest, artifacts)):
@@ -114,7 +125,8 @@ def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
     """Half a unit, written anew by a job that then failed, would look whole beside its recorded half."""
     artifacts = _artifacts(fates.disk)
     broken = broken_units(outputs.rules.manifest, artifacts)
-    absent = (path for path in ledger.current if not fates.get(path)) if broken else ()
+    recorded = ledger.current.items() if broken else ()
+    absent = (path for path, entry in recorded if entry.is_provisional and not fates.get(path))
     for unit in with_ancestors(set(map(folder_of, absent))).intersection(broken):
         fates.report(Problem("torn", _TORN, ExitCode.DISK, path) for path in broken[unit])
 
