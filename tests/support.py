@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import inspect
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import jsonschema
 import yaml
+from click.testing import CliRunner
 
 import uploader
 
@@ -219,3 +221,9 @@ def before(hub, kind, effect, **options):
         return proceed()
 
     return on(hub, kind, action, **options)
+
+
+def cli_runner():
+    """Keeps stderr apart from stdout, as click does by itself from 8.2 on."""
+    is_old = "mix_stderr" in inspect.signature(CliRunner).parameters
+    return CliRunner(mix_stderr=False) if is_old else CliRunner()

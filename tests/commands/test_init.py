@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
+from tests.support import cli_runner
 from uploader.cli.init import command
 from uploader.commands.check import check
 from uploader.commands.init import init
@@ -185,7 +185,7 @@ def test_root_is_right_wherever_the_draft_is_written(root, output):
 def test_stdout_holds_the_draft_alone_and_can_be_saved_anywhere():
     make("sub/a.json")
     Path("out/artifacts.yaml").touch()
-    result = CliRunner().invoke(command, ["out"])
+    result = cli_runner().invoke(command, ["out"])
     assert "placeholder" in result.stderr
     Path("out/artifacts.yaml").write_text(result.stdout)
     assert plan("out/artifacts.yaml").verdict == check("out", strict=True).verdict == "PASS"
@@ -215,7 +215,7 @@ def test_a_starter_passes_check_and_points_at_the_schema():
 )
 def test_refusals_leave_files_alone(arguments, exit_code):
     Path("mine").write_text("mine")
-    result = CliRunner().invoke(command, arguments)
+    result = cli_runner().invoke(command, arguments)
     assert (result.exit_code, result.stdout, Path("mine").read_text()) == (exit_code, "", "mine")
 
 
@@ -236,7 +236,7 @@ def test_several_folders_become_several_roots():
     assert resolve_roots(manifest) == {name: Path(folder).absolute() for name, folder in folders.items()}
     assert destination(manifest, "my_models/c3/adapter/x") == "lab/data-models"
     assert (plan(result.path).matched, result.warnings) == (4, [])
-    assert CliRunner().invoke(command, ["one", "one/evals"]).exit_code == 2
+    assert cli_runner().invoke(command, ["one", "one/evals"]).exit_code == 2
 
 
 def test_several_empty_folders_get_a_starter():
