@@ -36,7 +36,7 @@ def test_every_public_name_loads():
 def test_only_waits_and_alerts_come_from_the_environment():
     variables = {parameter.envvar for parameter in cli.get_command(None, "apply").params} - {None}
     names = ["RETRY_BUDGET", "STALL_TIMEOUT", "INTERVAL", "IDLE_AFTER", "MIN_GPUS", "GPU_PRICE", "NOTIFY_CMD"]
-    assert variables == {f"UPLOADER_{name}" for name in names}
+    assert variables == {f"UPLOADER_{name}" for name in (*names, "SETTLE")}
 
 
 def test_the_shell_completes_commands_and_options():

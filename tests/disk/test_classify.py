@@ -107,7 +107,9 @@ artifacts:
 discard: [{files: "**/*.pt", reason: x}]
 """)
     disk = resolved(rules, ["c0/adapter/config.json", "c0/adapter/w.bin", "c0/o.pt"], ["c2/adapter"])
-    missing = missing_problems(rules, Scope(), disk, ["c1/adapter/config.json"])
+    missing = missing_problems(
+        rules, Scope(), disk, [("c1/adapter/config.json", rules.manifest.artifacts[0])]
+    )
     paths = [
         "c2/adapter/*.json",
         "c1/adapter/w.bin",

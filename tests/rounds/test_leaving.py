@@ -26,6 +26,8 @@ from tests.values import HOME
 from uploader.formats.record import Record, Tombstone, encode_record
 from uploader.sandbox import refusals
 from uploader.upload.deleting import deletable
+from uploader.upload.diff import diff
+from uploader.upload.final_checks import walk_again
 
 pytestmark = pytest.mark.hub
 
@@ -271,3 +273,59 @@ def test_delete_spares_the_manifest_and_takes_a_path_as_it_is(hub, pod):
     machine.apply(delete=True)
     assert (machine.manifest.exists(), tree(machine.root)) == (True, {})
     assert "whole/artifacts.yaml" in data_files(hub)
+
+
+def test_a_checkpoint_that_is_cut_short_replaces_no_older_one(hub, pod):
+    machine = pod(checkpoint(1) | checkpoint(2) | {"ck-2/w.bin": b"PK\x03\x04 cut"}, artifacts=KEEPING)
+    result = machine.apply(expect=4)
+    assert named(result, "torn") == sorted(checkpoint(2))
+    assert "ck-2/w.bin is cut short" in result.problems[0].message
+    assert data_files(hub) == sorted(f"r/{path}" for path in checkpoint(1))
+    shutil.rmtree(machine.root / "ck-2")
+    machine.apply()
+    assert_restorable(pod, machine, checkpoint(1))
+
+
+def test_an_older_checkpoint_stays_while_the_newer_one_is_still_growing(hub, pod, monkeypatch):
+    machine = pod(checkpoint(1), artifacts=KEEPING)
+    machine.apply()
+    machine.write(checkpoint(2))
+    late = {"ck-2/w2.bin": tensor(3)}
+
+    def write_first(*arguments):
+        machine.write(late)
+        walk_again(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("uploader.upload.run.walk_again", write_first)
+        assert named(machine.apply(expect=4), "changed") == ["ck-2/w2.bin"]
+    assert "r/ck-1/w.bin" in data_files(hub)
+    machine.apply()
+    assert_restorable(pod, machine, checkpoint(2) | late)
+
+
+def test_a_checkpoint_is_not_given_up_for_one_that_leaves_during_the_pass(hub, pod, monkeypatch):
+    other = pod(checkpoint(2), artifacts=KEEPING)
+    other.apply()
+    machine = pod(checkpoint(1) | texts(1), artifacts=KEEPING)
+
+    def remove_first(*arguments):
+        other.cli("remove", "--only", "ck-2/", "--reason", "diverged", "--yes")
+        return diff(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("uploader.upload.run.diff", remove_first)
+        assert named(machine.apply(expect=4), "changed") == sorted(checkpoint(1))
+    machine.apply()
+    assert_restorable(pod, machine, checkpoint(1) | texts(1))
+
+
+def test_a_rerun_is_told_that_an_earlier_try_outnumbers_its_checkpoints(hub, pod):
+    first = pod(checkpoint(8) | checkpoint(9), artifacts=KEEPING)
+    first.apply(delete=True)
+    assert warned(first.apply(), "outnumbered") == []
+    rerun = pod(checkpoint(5), artifacts=KEEPING)
+    assert warned(rerun.apply(), "outnumbered") == ["ck-5/c.json"]
+    remove(rerun, "ck-9/")
+    rerun.apply()
+    assert_restorable(pod, rerun, checkpoint(5))

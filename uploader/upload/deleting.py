@@ -1,6 +1,7 @@
 """The stages that destroy something: departures on the Hub, and `--delete` on the disk.
 
-Both come after every check, and neither trusts what was found earlier in the pass: each looks once more.
+Both come after every check, and neither trusts what was found earlier in the pass. A departure looks at the
+Hub once more here. For `--delete`, verdict/audit.py looks at the Hub again, and disk/delete.py at the file.
 """
 
 from functools import partial
@@ -16,7 +17,7 @@ from uploader.disk.watchdog import Watchdog
 from uploader.formats.record import Entry, Record
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
-from uploader.paths import folder_of, with_ancestors
+from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.consolidate import folders_with_a_model
@@ -43,8 +44,11 @@ def let_depart(
         return
     safe = _verified_anew(remote, {path for each in due for path in each.after}, fates)
     reasons: dict[Entry, str] = {}
+    errors = [p.path for p in fates.problems(was_cut_short=True) if p.path and not p.is_warning]
     for each in due:
-        if unsafe := [path for path in each.after if path not in safe]:
+        # A file that has only just appeared, or is undeclared, shows that a newer folder is not done.
+        troubled = (path for path in errors if not each.kept.isdisjoint(ancestors(path)))
+        if unsafe := [*(path for path in each.after if path not in safe), *troubled]:
             _report_waiting(each, unsafe[0], fates)
             continue
         paths = each.paths if each.folders else _absent(outputs, each.paths)

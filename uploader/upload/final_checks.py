@@ -15,6 +15,7 @@ from uploader.lists import grouped
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
+from uploader.text import one_line
 from uploader.verdict.audit import check_claims
 from uploader.verdict.conflicts import conflict, race
 from uploader.verdict.fates import Fates, State
@@ -96,6 +97,29 @@ def gone_warnings(tree: RoundTree, cache: Cache, machine: str) -> Iterator[Probl
         if folder in in_use:
             deleted = deleted_in(cache, machine, folder)
             yield from (Problem("gone", message, ExitCode.OK, p) for p in paths if name_of(p) not in deleted)
+
+
+def unsent_checkpoints(tree: RoundTree, machine: str) -> Iterator[Problem]:
+    """Folders that `keep_last` has kept from being sent, where what replaces them is gone or a stranger's."""
+    given_up = set(tree.given_up())
+    message = "was not sent, for a newer folder that has since left the round. Run the same command again."
+    yield from (
+        Problem("changed", message, ExitCode.DISK, path)
+        for path in sorted(given_up)
+        if not tree.is_retired(path)
+    )
+    if not (ledger := tree.ledger):
+        return
+    here = tree.disk.judged_paths() if given_up else set()
+    for each in tree.departures:
+        unsent = [path for path in each.paths if path in given_up and not ledger.knows(path)]
+        newer = [ledger.current[path] for path in each.after if path in ledger.current]
+        if unsent and here.isdisjoint(each.after) and all(entry.by != machine for entry in newer):
+            message = (
+                f"is not sent, since `keep_last` prefers {one_line(max(each.kept))}, which another machine "
+                "recorded. If that is of an earlier try, take it off with `uploader remove`, and apply again."
+            )
+            yield Problem("outnumbered", message, ExitCode.OK, min(unsent))
 
 
 def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:

@@ -21,7 +21,14 @@ from uploader.problems import Problem
 from uploader.remote.session import Session
 from uploader.upload.deleting import deletable, delete, let_depart
 from uploader.upload.diff import Writer, diff, store_aside
-from uploader.upload.final_checks import find_races, gone_warnings, in_conflict, judge_round, walk_again
+from uploader.upload.final_checks import (
+    find_races,
+    gone_warnings,
+    in_conflict,
+    judge_round,
+    unsent_checkpoints,
+    walk_again,
+)
 from uploader.upload.hashing import Hashing
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
 from uploader.upload.outcome import Job, Outcome
@@ -31,10 +38,9 @@ from uploader.upload.settling import (
     bind_units,
     hold_back_mixtures,
     take_snapshots,
-    torn,
-    torn_problems,
     unsettled,
     withholding,
+    withholding_torn,
 )
 from uploader.upload.waves import Waves
 from uploader.verdict.audit import check_again, check_git
@@ -103,9 +109,9 @@ def run_pass(
         disk = outputs.of_disk(watchdog)
         if scope.settled:
             disk = withholding(disk, unsettled(outputs, disk, hasher, options.settle, options.death))
-        elif options.job or has_deadline:
-            disk = withholding(disk, torn(outputs, disk, hasher, options.death))
-            disk.problems += torn_problems(disk)
+        else:
+            follows_a_job = options.job is not None or has_deadline
+            disk = withholding_torn(outputs, disk, hasher, options.death, follows_a_job=follows_a_job)
         fates.declare(disk)
         if not keeps_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
             fates.report(round_tree(None).missing())
@@ -190,7 +196,7 @@ def run_pass(
         walk_again(outputs, tree, hasher, remote.ledger, fates)
         tree = round_tree(remote.ledger)
         judge_round(remote, tree, resolved_file.load(), fates, log)
-        fates.report(gone_warnings(tree, session.cache, machine))
+        fates.report([*gone_warnings(tree, session.cache, machine), *unsent_checkpoints(tree, machine)])
 
         # 6. Let files leave the round whose replacements are verified, and record how the pass has ended.
         let_depart(remote, outputs, tree, outcome.notes, fates, log, say)

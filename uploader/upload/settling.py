@@ -24,9 +24,10 @@ from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.paths import ancestors, folder_of, from_os, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
-from uploader.verdict.departures import retired
+from uploader.text import one_line
+from uploader.verdict.departures import outermost, retired
 from uploader.verdict.fates import Fates, State
-from uploader.verdict.units import broken_units, has_less_than_the_last, units_of
+from uploader.verdict.units import broken_units, has_less_than_the_last, kept_folders, units_of
 
 _SECOND_NS = 10**9
 # A writer that is killed has touched its file within this time.
@@ -36,6 +37,10 @@ _BLOCK_BYTES = 2**20
 _TORN = (
     "lies in a folder that was not written to its end, so it is kept out of the round. "
     "Delete the folder; or, if it is whole after all, run `uploader apply`."
+)
+_CUT_SHORT = (
+    "lies in a checkpoint whose {} is cut short, so that is kept out of the round and replaces no older one. "
+    "Delete the folder, or move it out of the root."
 )
 
 
@@ -60,7 +65,7 @@ def unsettled(
     files = [*(item.file for item in disk.declared if not item.artifact.live), *others]
     since = time.time_ns() - int(settle * _SECOND_NS)
     busy = hasher.open_among(files) | {f.path for f in files if settle and changed_at_ns(f.stamp) > since}
-    busy |= _torn(outputs, disk, hasher, death or Death())
+    busy.update(_torn(outputs, disk, hasher, death or Death()))
     # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
     busy_folders = {folder_of(path) for path in busy}
     above_others = with_ancestors({folder_of(path) for path in busy if path not in artifacts})
@@ -74,21 +79,38 @@ def unsettled(
     return busy.intersection(artifacts)
 
 
-def torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> set[str]:
-    """The files that a pass after the job keeps out of the round. Not so what `keep_last` gives up anyway."""
-    if not (paths := _torn(outputs, disk, hasher, death)):
-        return paths
-    rules, sound = outputs.rules, {path: each for path, each in _artifacts(disk).items() if path not in paths}
+def withholding_torn(
+    outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None, *, follows_a_job: bool
+) -> ClassifiedTree:
+    """Keep torn units out of the round, but for those that `keep_last` gives up anyway.
+
+    A pass that follows no job takes a unit as it finds it, unless older ones would be given up for it.
+    """
+    rules, kept = outputs.rules, kept_folders(outputs.rules.manifest)
+    if not follows_a_job and not any(artifact.keep_last for artifact in rules.manifest.artifacts):
+        return disk
+    causes = _torn(outputs, disk, hasher, death)
+    if not (paths := {path for path in causes if follows_a_job or outermost(kept, path)}):
+        return disk
+    sound = {path: artifact for path, artifact in _artifacts(disk).items() if path not in paths}
     departures = (each for a in rules.manifest.artifacts for each in retired(rules, a, sound, disk.folders))
     older = {folder for each in departures for folder in each.folders}
-    return {path for path in paths if older.isdisjoint(ancestors(path))}
+    disk = withholding(disk, {path for path in paths if older.isdisjoint(ancestors(path))})
+    for item in disk.withheld:
+        is_certain = causes[item.path] and outermost(kept, item.path)
+        message = _CUT_SHORT.format(one_line(causes[item.path])) if is_certain else _TORN
+        disk.problems.append(Problem("torn", message, ExitCode.DISK, item.path))
+    return disk
 
 
-def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> set[str]:
-    """The files of each unit that is not whole, for all its looks. With no `death`, the job ended well."""
+def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> dict[str, str]:
+    """The files of each unit that is not whole for all its looks, each with one that is cut short, or "".
+
+    With no `death`, the job ended well.
+    """
     manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
     if not (units := units_of(manifest, artifacts)):
-        return set()
+        return {}
     files = {item.file.path: item.file for item in disk.declared}
     checkpoints = units_of(manifest, artifacts, with_each=False)
 
@@ -109,16 +131,17 @@ def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death |
         is_recent = last_change(paths) > time.time_ns() - _LONGEST_PAUSE_IN_A_SAVE_NS
         return is_recent and has_less_than_the_last(manifest, unit, checkpoints)
 
-    def is_torn(unit: str, paths: list[str]) -> bool:
-        hasher.watchdog.step()
-        if death and was_cut_off(unit, paths, death):
-            return True
-        return any(is_cut_short(outputs.local_path(path)) for path in paths if tells_its_length(path))
+    def look_at_all() -> dict[str, str]:
+        causes: dict[str, str] = {}
+        for unit, paths in units.items():
+            hasher.watchdog.step()
+            telling = filter(tells_its_length, paths)
+            short = next((path for path in telling if is_cut_short(outputs.local_path(path))), "")
+            if short or (death and was_cut_off(unit, paths, death)):
+                causes |= dict.fromkeys(paths, short)
+        return causes
 
-    return hasher.watchdog.run(
-        "checkpoints were looked at",
-        lambda: {path for unit, paths in units.items() if is_torn(unit, paths) for path in paths},
-    )
+    return hasher.watchdog.run("checkpoints were looked at", look_at_all)
 
 
 def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
@@ -134,10 +157,6 @@ def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
 def withholding(disk: ClassifiedTree, paths: set[str]) -> ClassifiedTree:
     parted = grouped(disk.declared, lambda item: item.file.path in paths)
     return replace(disk, declared=parted.get(False, []), withheld=parted.get(True, []))
-
-
-def torn_problems(disk: ClassifiedTree) -> list[Problem]:
-    return [Problem("torn", _TORN, ExitCode.DISK, item.path) for item in disk.withheld]
 
 
 def take_snapshots(hasher: Hasher, ledger: Ledger, scratch: Path, fates: Fates) -> None:

@@ -17,13 +17,14 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 class Departure(NamedTuple):
-    """`paths` leave once every file of `after` is verified. `folders` are those that `keep_last` retires."""
+    """`paths` leave once every file of `after` is verified. `keep_last` retires `folders` for the `kept`."""
 
     artifact: Artifact
     reason: str
     paths: list[str]
     after: list[str]
     folders: frozenset[str] = frozenset()
+    kept: frozenset[str] = frozenset()
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -67,4 +68,5 @@ def retired(
             paths = [path for folder in older for path in own(folder)]
             # What makes a folder whole may belong to another artifact.
             after = [path for folder in kept for path in below[folder]]
-            yield Departure(artifact, "keep_last: newer folders replace it", paths, after, frozenset(older))
+            reason = "keep_last: newer folders replace it"
+            yield Departure(artifact, reason, paths, after, frozenset(older), frozenset(kept))

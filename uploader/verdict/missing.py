@@ -40,7 +40,7 @@ def missing_problems(
     if not judged and not sampled:
         return []
     held: dict[Artifact, list[str]] = defaultdict(list)
-    for item in disk.declared:
+    for item in (*disk.declared, *disk.withheld):
         held[item.artifact].append(item.file.path)
     for path, artifact in elsewhere:
         held[artifact].append(path)

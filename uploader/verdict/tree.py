@@ -92,6 +92,10 @@ class RoundTree:
             and not self.rules.must_upload(path)
         )
 
+    def given_up(self) -> list[str]:
+        """The files on this disk that this tree, or an earlier one of its pass, has retired."""
+        return [file.path for file, rule in self.disk.discarded if isinstance(rule, _Retiring)]
+
     def unmatched(self) -> list[Problem]:
         return self.scope.unmatched(lambda: [*self.disk.judged_paths(), *self.recorded])
 
@@ -219,8 +223,9 @@ class RoundTree:
             files = {path: artifact for path in absent if (artifact := self.rules.declaring(path))}
             files.update((item.file.path, item.artifact) for item in self.disk.declared)
             # An earlier tree of this pass has discarded those that are on disk.
-            before = (file.path for file, rule in self.disk.discarded if isinstance(rule, _Retiring))
-            files.update((path, artifact) for path in before if (artifact := self.rules.declaring(path)))
+            files.update(
+                (path, artifact) for path in self.given_up() if (artifact := self.rules.declaring(path))
+            )
             for each in (
                 each for a in artifacts for each in retired(self.rules, a, files, self.disk.folders)
             ):

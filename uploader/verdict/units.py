@@ -21,7 +21,7 @@ def units_of(
     manifest: Manifest, files: Mapping[str, Artifact], *, with_each: bool = True
 ) -> dict[str, list[str]]:
     """The paths in each unit. A `live` file grows until its job ends, and so belongs to none."""
-    kept = _kept(manifest)
+    kept = kept_folders(manifest)
     checked = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if with_each)
     models = folders_with_a_model(files) if with_each else set()
 
@@ -58,7 +58,7 @@ def broken_units(manifest: Manifest, files: Mapping[str, Artifact]) -> dict[str,
 def has_less_than_the_last(manifest: Manifest, unit: str, checkpoints: Mapping[str, list[str]]) -> bool:
     """Where no `each.has` says what a checkpoint holds, the one before it does."""
     described = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if each.has)
-    if described.matches(unit) or not _kept(manifest).matches(unit):
+    if described.matches(unit) or not kept_folders(manifest).matches(unit):
         return False
     siblings = sorted(
         (other for other in checkpoints if folder_of(other) == folder_of(unit)), key=natural_order
@@ -71,5 +71,6 @@ def has_less_than_the_last(manifest: Manifest, unit: str, checkpoints: Mapping[s
     return place > 0 and names(unit) < names(siblings[place - 1])
 
 
-def _kept(manifest: Manifest) -> GlobSet:
+def kept_folders(manifest: Manifest) -> GlobSet:
+    """Those that a `keep_last` names."""
     return GlobSet(artifact.keep_last.dir for artifact in manifest.artifacts if artifact.keep_last)
