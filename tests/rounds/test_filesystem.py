@@ -126,7 +126,9 @@ def test_it_answers_as_the_original_folder_does(hub, spread, fs, tmp_path):
         return sorted(path.replace(root, "r") for path in paths)
 
     for folder in ("", "/raw", "/model/", "/wide.parquet"):
-        assert sorted(fs.ls("uploader://r" + folder, detail=False)) == ours(local.ls(root + folder))
+        assert sorted(fs.ls("uploader://r" + folder, detail=False)) == ours(
+            local.ls(root + folder) if local.isdir(root + folder) else [root + folder]
+        )
         assert fs.find("r" + folder, withdirs=True) == ours(local.find(root + folder, withdirs=True))
         assert fs.du("r" + folder) == local.du(root + folder)
     for glob in ("/*", "/**/*.jsonl", "/judge/c[1-4].*", "/*/x/000?.json", "/model/**", "/no/*", "/no"):

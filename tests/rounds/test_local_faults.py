@@ -209,7 +209,7 @@ def test_a_token_that_was_found_is_not_published_in_a_binary_file(hub, pod):
 
 # Loaded by every Python that starts, the worker included.
 CHANGING_INODES = """
-import itertools, os, stat
+import functools, itertools, os, stat
 numbers = itertools.count(10**9)
 
 def renumbering(real):
@@ -218,7 +218,7 @@ def renumbering(real):
         kind, (fields, named_fields) = status.__reduce__()
         mode, _, *others = fields
         return kind((mode, next(numbers), *others), named_fields) if stat.S_ISREG(mode) else status
-    return call
+    return functools.partial(call)  # The pathlib of Python 3.10 would take a function for a method.
 
 os.stat, os.lstat, os.fstat = map(renumbering, (os.stat, os.lstat, os.fstat))
 """
