@@ -10,7 +10,7 @@ PYTEST := -m pytest -q --dist worksteal -n $(shell expr $$(nproc || echo 2) + 1)
 # Tests and benchmarks start hundreds of interpreters, which should not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: environments demo test test-lowest test-client-1 lint bench bench-no-sha bench-scale
+.PHONY: environments demo test test-lowest test-client-1 lint bench bench-no-sha bench-scale bench-job
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -66,3 +66,7 @@ bench-no-sha: $(VENV)/.installed
 bench-scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/status.py
+	$(BIN)/python benchmarks/reading.py
+
+bench-job: $(VENV)/.installed
+	$(BIN)/python benchmarks/job.py
