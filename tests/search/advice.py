@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.search.layout import CHECKPOINTS, ROOTS, content, exclude_each_other, folder_of
+from tests.search.layout import CHECKPOINTS, ROOTS, content, folder_of
 
 # Each try mends one problem, and a pod has at most some twenty files.
 MOST_TRIES = 30
@@ -41,11 +41,7 @@ class User:
             assert ways, f"this gives no advice that the search knows ({problem.kind}): {problem}"
             way = ways[self.taste % len(ways)]
             self.world.log.append(f"ADVICE: {way.__name__}, for {problem.path}")
-            if "two runs recorded" in problem.message and way in (
-                User.overwrite,
-                User.make_mutable,
-                User.change_prefix,
-            ):
+            if "On a machine that has the right bytes" in problem.message and way is not User.remove_it:
                 self._where_the_file_is(way, problem)
             else:
                 way(self, problem)
@@ -72,11 +68,6 @@ class User:
         self.world.edit(_root(problem.path), mutable=True)
 
     def change_prefix(self, problem):
-        other = re.search(r"collides with (\S+):", problem.message)
-        # PENDING F1
-        if other and exclude_each_other(problem.path, other[1]):
-            self.remove_the_recorded_one(problem)
-            return
         self.world.edit(_root(problem.path), prefix=f"new{next(self.world.numbers)}", strip="")
 
     def rename_on_disk(self, problem):

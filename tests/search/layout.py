@@ -30,7 +30,10 @@ LIMITS = {"PACK_MEMBER_BYTES": 60, "SHARD_BYTES": 400, "SPLIT_ABOVE_BYTES": 80, 
 
 def content(path, version):
     """Files of one version are equal, and versions 0 and 1 have one size."""
-    if path.endswith((".bin", ".safetensors")):
+    if path.endswith(".safetensors"):
+        header = b'{"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+        return len(header).to_bytes(8, "little") + header + bytes([version])
+    if path.endswith(".bin"):
         return bytes(8) + b"%d" % version * (10 if version < 2 else 100)
     lines = {2: 3, 3: 5}.get(version, 1)
     return b"".join(b'{"version": %d, "line": %d}      \n' % (version, line) for line in range(lines))
@@ -41,10 +44,10 @@ def folder_of(path):
 
 
 def is_under(path, place):
-    """`place` is a file, a folder or `**/NAME`."""
+    """`place` is a file, a folder with its slash, or `**/NAME`."""
     if place.startswith("**/"):
         return path.endswith(place[2:])
-    return f"{path}/".startswith(place.rstrip("/") + "/")
+    return path.startswith(place) if place.endswith("/") else path == place
 
 
 def exclude_each_other(one, other):
@@ -69,10 +72,11 @@ class Scope:
     only: str = ""
     root: str = ""
     partial: bool = False
+    settled: bool = False
 
     @property
     def is_whole(self):
-        return not self.only and not self.root
+        return not (self.only or self.root or self.settled)
 
     def has(self, path):
         return is_under(path, self.only or path) and path.startswith(self.root)

@@ -26,8 +26,12 @@ class Pass:
     has_passed: bool
     was_cut_off: bool
     has_committed: bool
+    has_raced: bool
+    # The kinds of its problems and of its warnings, and the files that they name.
     kinds: set
     warnings: set
+    named: set
+    in_conflict: set
     is_pushed: bool
     # After a race, the files that `fetch` names as being in conflict.
     tied: set
@@ -48,6 +52,8 @@ class Promise:
     witnesses: set
     # The manifest has dropped a repo that may hold it. Only a witness can carry it over.
     is_stranded: bool = False
+    # A pass in mid-run may have replaced it, and then any pass may do so again.
+    may_be_provisional: bool = False
 
 
 @dataclass
@@ -55,6 +61,8 @@ class Model:
     promises: dict = field(default_factory=dict)
     # For each pod, what its last whole pass left behind, until that is made up for.
     left: dict = field(default_factory=dict)
+    # The files that a pass in mid-run has sent and no other has looked at since, each with its place.
+    provisional: dict = field(default_factory=dict)
     offered: dict = field(default_factory=lambda: defaultdict(set))
 
     def after_pass(self, done, before, restored):
@@ -64,10 +72,12 @@ class Model:
             self.offered[path].add(data)
         self._allow_changes(done, declared, before, restored)
         due = {p: data for p, data in declared.items() if not layout.is_retired(p, {*restored, *done.disk})}
-        if done.has_passed:
+        self._check_provisional(done, before, restored)
+        if done.has_passed and not done.scope.settled:
             assert not done.files("undeclared"), "exit 0 with an undeclared file"
             assert done.is_pushed or not done.files("in git"), "exit 0 with a file that git's remote lacks"
             self._promise(done, due)
+            self._check_departures(done, restored)
         if done.scope.is_whole:
             self._note_what_is_left(done, due, before, restored)
 
@@ -84,6 +94,7 @@ class Model:
 
     def after_dropping_a_repo(self):
         """Its records are out of a new machine's sight."""
+        self.provisional.clear()
         self.left.clear()
         for promise in self.promises.values():
             promise.is_stranded = True
@@ -119,7 +130,9 @@ class Model:
                 del self.promises[path]  # Nothing defends a file that no artifact declares.
             elif path in declared:
                 is_moved = promise.places != {layout.place_of(path)}
-                if done.overwrite or layout.is_mutable(path) or is_moved or None in promise.contents:
+                is_free = layout.is_mutable(path) or promise.may_be_provisional or None in promise.contents
+                if is_free or done.overwrite or (is_moved and not done.scope.settled):
+                    promise.may_be_provisional |= done.scope.settled and promise.contents != {declared[path]}
                     promise.contents.add(declared[path])
                 promise.places.add(layout.place_of(path))
             elif done.scope.has(path) and layout.artifact_of(path).mirror and folder_of(path) in folders:
@@ -128,6 +141,37 @@ class Model:
             siblings = {p for p in (*before, *done.disk) if folder_of(p) == folder_of(path)}
             if done.scope.has(path) and layout.is_retired(path, {*restored, *siblings}):
                 promise.contents.add(None)
+
+    def _check_provisional(self, done, before, restored):
+        layout = done.layout
+        if done.has_raced:
+            self.provisional.clear()
+        for path in done.in_conflict & self.provisional.keys():
+            is_in_place = path in before and self.provisional[path] == layout.place_of(path)
+            assert not is_in_place, f"{path} is provisional, and was not replaced"
+        if not done.scope.settled:
+            self.provisional.clear()
+            return
+        for path, data in done.files("declared").items():
+            if (
+                path not in before
+                and path in restored
+                and self.offered[path] == {data}
+                and not done.has_raced
+            ):
+                self.provisional[path] = layout.place_of(path)
+            # A model's folder, or one that `each` names, waits until all of it can go.
+            goes_alone = layout.artifact_of(path).repo == "data" and not path.startswith("models/")
+            if done.has_passed and goes_alone and path not in done.named:
+                assert restored.get(path) == data, f"{path} has settled, and was passed over in silence"
+
+    def _check_departures(self, done, restored):
+        layout, folders = done.layout, set(map(folder_of, done.files("declared")))
+        for path in () if done.has_raced else filter(done.scope.has, restored):
+            if layout.fate(path) == "declared":
+                is_mirrored = layout.artifact_of(path).mirror and folder_of(path) in folders
+                assert path in done.disk or not is_mirrored, f"{path} stays in spite of `mirror`"
+                assert not layout.is_retired(path, restored), f"{path} stays in spite of `keep_last`"
 
     def _promise(self, done, due):
         for promise in self.promises.values():

@@ -40,11 +40,13 @@ def one(*choices):
     return st.sampled_from(choices)
 
 
+def on(pod, steps):
+    return [(name, arguments | {"pod": pod}) for name, arguments in steps]
+
+
 pods, versions, seldom = one(0, 0, *range(PODS)), one(0, 1, 2, 3), one(False, False, True)
 roots, data_roots, chains = one(*ROOTS), one("evals", "logs"), one("data", "models")
-places = one(
-    "evals/a/", "evals/b/", "logs/", "evals/a/x.json", "**/y.json", *(f"{c}/" for c in CHECKPOINTS[:3])
-)
+places = one("evals/a/", "evals/b/", "logs/", "**/x.json", "**/y.json", *(f"{c}/" for c in CHECKPOINTS[:3]))
 faults = st.tuples(one("lost reply", "cut off", "killed"), st.integers(0, 2), st.just("commit")) | st.tuples(
     one("lost reply", "cut off", "killed"), st.integers(0, 45), st.just("request")
 )
@@ -64,6 +66,7 @@ edits = st.one_of(
     step("rename_artifact", root=roots),
     step("edit", root=roots, prefix=one("", "p", "p{seed}/{cell}"), strip=one("", "/", "/a")),
     step("edit", root=roots, strip=one("", "/", "/a")),
+    step("share_a_folder", prefix=one("", "p{seed}/{cell}")),
     step("edit", root=roots, repo=chains),
     step("edit", root=data_roots, pack=st.booleans(), split=st.booleans()),
     step("edit", root=roots, mutable=st.booleans(), mirror=st.booleans()),
@@ -74,12 +77,16 @@ edits = st.one_of(
     step("change_repo", key=chains),
 )
 caps = step("cap", room=st.integers(0, 4), new_repos=one(1000, 8))
+passes_in_mid_run = step(
+    "apply", pod=pods, settled=st.just(True), settle=st.just(0), fault=st.none() | faults
+)
 passes = st.one_of(
     step("apply", pod=pods, partial=seldom, **flags),
     step("apply", pod=pods, partial=seldom, fault=faults, **flags),
     step("apply", pod=pods, only=places, fault=st.none() | faults, **flags),
     step("apply", pod=pods, **flags),
     step("apply", pod=pods, root=roots, **flags),
+    passes_in_mid_run,
 )
 amendments = st.one_of(
     step("remove", pod=pods, only=places, fault=st.none() | faults),
@@ -142,10 +149,15 @@ class Rounds(RuleBasedStateMachine):
         race=races,
     )
     def race(self, pod, ours, theirs, race):
-        def on(pod, steps):
-            return [(name, arguments | {"pod": pod}) for name, arguments in steps]
-
         self.take(*on((pod + 1) % PODS, theirs), *on(pod, [*ours, race]))
+
+    @rule(
+        pod=pods, saves=st.lists(st.tuples(writes, passes_in_mid_run), min_size=1, max_size=2), last=versions
+    )
+    def upload_in_mid_run(self, pod, saves, last):
+        """A job writes each file once more after a pass has sent it."""
+        for (name, arguments), command in saves:
+            self.take(*on(pod, [(name, arguments), command, (name, arguments | {"version": last})]))
 
     def teardown(self):
         if self.world:

@@ -148,6 +148,11 @@ class World:
     def edit(self, root, **changes):
         self.layout = self.layout.with_artifact(root, **changes)
 
+    def share_a_folder(self, prefix):
+        """evals/a/x.json and logs/a/x.json get one path in the repo."""
+        for root in ("evals", "logs"):
+            self.edit(root, prefix=prefix, strip="/")
+
     def rename_artifact(self, root):
         self.edit(root, name=f"{root}{next(self.numbers)}")
 
@@ -182,7 +187,7 @@ class World:
 
     def apply(self, pod, only="", root="", partial=False, fault=None, rival=None, **flags):
         """`rival` is another pod's command, which runs whole just before this one's first commit."""
-        disk, scope = self.pods[pod], Scope(only, root, partial)
+        disk, scope = self.pods[pod], Scope(only, root, partial, flags.get("settled", False))
         before, files, commits = self.look(), disk.files(), self._commits()
         uses_git = self.layout.fate(FIGURE) == "in git" and FIGURE in files
         if uses_git:
@@ -207,6 +212,7 @@ class World:
         tied = (
             {p.path for p in self.fetched.problems if p.kind in ("conflict", "collision")} if races else set()
         )
+        findings = (*result.problems, *result.warnings)
         done = Pass(
             pod=pod,
             layout=self.layout,
@@ -217,6 +223,9 @@ class World:
             has_passed=result.exit_code == 0,
             was_cut_off=bool(fault and fault.has_ended_it),
             has_committed=self._commits() != commits,
+            has_raced=bool(races),
+            named={finding.path for finding in findings},
+            in_conflict={finding.path for finding in findings if finding.kind == "conflict"},
             kinds={problem.kind for problem in result.problems},
             warnings={warning.kind for warning in result.warnings},
             tied=tied,
@@ -230,7 +239,9 @@ class World:
             if remaining.get(path) != data:
                 assert flags.get("delete"), f"{path} was touched without --delete"
                 assert restored.get(path) == data, f"{path} was deleted, and cannot be restored"
-        if done.has_passed and restored:
+        if scope.settled and not races and restored.keys() - before.keys() and done.has_committed:
+            assert self.verify().exit_code != 0, "`verify` passes a round that a job is still writing to"
+        if done.has_passed and restored and not scope.settled:
             assert not self._colliding() & done.files("declared").keys(), "exit 0 with files that collide"
         if done.has_passed and scope.is_whole and not partial and restored:
             assert self.fetched.exit_code == 0, (
