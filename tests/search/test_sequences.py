@@ -80,11 +80,12 @@ caps = step("cap", room=st.integers(0, 4), new_repos=one(1000, 8))
 passes_in_mid_run = step(
     "apply", pod=pods, settled=st.just(True), settle=st.just(0), fault=st.none() | faults
 )
+whole_passes = step("apply", pod=pods, **flags)
 passes = st.one_of(
     step("apply", pod=pods, partial=seldom, **flags),
     step("apply", pod=pods, partial=seldom, fault=faults, **flags),
     step("apply", pod=pods, only=places, fault=st.none() | faults, **flags),
-    step("apply", pod=pods, **flags),
+    whole_passes,
     step("apply", pod=pods, root=roots, **flags),
     passes_in_mid_run,
 )
@@ -102,6 +103,13 @@ races = step(
     rival=st.one_of(step("apply", partial=st.booleans(), **flags), rivals),
     **flags,
 )
+# An edit, and two files that have one path after it, on disk or in the repo.
+MEETINGS = [
+    ([("share_a_folder", {"prefix": ""})], "evals/a/x.json", "logs/a/x.json"),
+    ([("share_a_folder", {"prefix": "p"})], "logs/a/x.json", "evals/a/x.json/z.json"),
+    ([], "evals/a/x.json", "evals/a/x.json/z.json"),
+    ([], "evals/a/x.json", "evals/a/x.json"),
+]
 
 
 class Rounds(RuleBasedStateMachine):
@@ -158,6 +166,16 @@ class Rounds(RuleBasedStateMachine):
         """A job writes each file once more after a pass has sent it."""
         for (name, arguments), command in saves:
             self.take(*on(pod, [(name, arguments), command, (name, arguments | {"version": last})]))
+
+    @rule(meeting=one(*MEETINGS), first=whole_passes, second=whole_passes, versions=st.permutations(range(4)))
+    def let_two_files_meet(self, meeting, first, second, versions):
+        """Chance alone seldom brings two files to one place."""
+        edit, *paths = meeting
+        self.take(*edit)
+        for path, version, (name, arguments) in zip(paths, versions, (first, second), strict=False):
+            self.take(
+                ("write", {"pod": arguments["pod"], "path": path, "version": version}), (name, arguments)
+            )
 
     def teardown(self):
         if self.world:
