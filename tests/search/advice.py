@@ -68,13 +68,12 @@ class User:
         self.world.edit(_root(problem.path), mutable=True)
 
     def change_prefix(self, problem):
-        self.world.edit(_root(problem.path), prefix=f"new{next(self.world.numbers)}", strip="")
+        path = self._the_one_on_disk(problem) if "collides with" in problem.message else problem.path
+        self.world.edit(_root(path), prefix=f"new{next(self.world.numbers)}", strip="")
 
     def rename_on_disk(self, problem):
         disk = self.world.pods[self.pod]
-        files = disk.files()
-        path = next((path for path in _both(problem) if path in files), None)
-        assert path, f"neither file is on this disk: {problem}"
+        files, path = disk.files(), self._the_one_on_disk(problem)
         disk.erase(path)
         # A checkpoint keeps the names of its files.
         folder = "evals/a" if _root(path) == "models" else "/".join(path.split("/")[:2])
@@ -117,9 +116,24 @@ class User:
     def apply_everywhere(self, problem):
         for pod in range(len(self.world.pods)):
             User(self.world, self.taste).finish_pod(pod)
+        # Pods that keep different bytes for one path take it from each other in turn, until a person decides.
+        disks = [disk.files() for disk in self.world.pods]
+        if any(
+            other.get(path, data) != data
+            for files in disks
+            for path, data in files.items()
+            for other in disks
+        ):
+            self.close(problem)
 
     def close(self, problem):
         self._until_it_passes(lambda: self.world.close(self.pod))
+
+    def _the_one_on_disk(self, problem):
+        files = self.world.pods[self.pod].files()
+        path = next((path for path in _both(problem) if path in files), None)
+        assert path, f"neither file is on this disk: {problem}"
+        return path
 
     def _remove(self, place):
         self._until_it_passes(lambda: self.world.remove(self.pod, only=place))

@@ -9,7 +9,6 @@ pytestmark = pytest.mark.hub
 FILE, INSIDE = "evals/a/x.json", "evals/a/x.json/z.json"
 
 
-@pytest.mark.xfail(strict=True, reason="the last look comes before that commit")
 @pytest.mark.parametrize("rival", [("remove", {}), ("apply", {"overwrite": True})])
 def test_a_file_that_loses_its_place_while_the_outcome_is_recorded_stays_on_disk(new_world, rival):
     world = new_world()
