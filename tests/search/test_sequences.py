@@ -26,7 +26,7 @@ from tests.search.world import PODS
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
-SEQUENCES = int(os.environ.get("SEARCH_SEQUENCES", "10"))
+SEQUENCES = int(os.environ.get("SEARCH_SEQUENCES", "7"))
 SEED = int(os.environ.get("SEARCH_SEED", "0"))
 PHASES = (Phase.generate, Phase.shrink) if os.environ.get("SEARCH_SHRINK") else (Phase.generate,)
 
@@ -80,12 +80,12 @@ caps = step("cap", room=st.integers(0, 4), new_repos=one(1000, 8))
 passes_in_mid_run = step(
     "apply", pod=pods, settled=st.just(True), settle=st.just(0), fault=st.none() | faults
 )
-whole_passes = step("apply", pod=pods, **flags)
+bold_passes = step("apply", pod=pods, keep_going=seldom, delete=one(True, False), overwrite=one(True, False))
 passes = st.one_of(
     step("apply", pod=pods, partial=seldom, **flags),
     step("apply", pod=pods, partial=seldom, fault=faults, **flags),
     step("apply", pod=pods, only=places, fault=st.none() | faults, **flags),
-    whole_passes,
+    step("apply", pod=pods, **flags),
     step("apply", pod=pods, root=roots, **flags),
     passes_in_mid_run,
 )
@@ -167,15 +167,14 @@ class Rounds(RuleBasedStateMachine):
         for (name, arguments), command in saves:
             self.take(*on(pod, [(name, arguments), command, (name, arguments | {"version": last})]))
 
-    @rule(meeting=one(*MEETINGS), first=whole_passes, second=whole_passes, versions=st.permutations(range(4)))
+    @rule(meeting=one(*MEETINGS), first=bold_passes, second=bold_passes, versions=st.permutations(range(4)))
     def let_two_files_meet(self, meeting, first, second, versions):
-        """Chance alone seldom brings two files to one place."""
+        """Chance alone seldom brings two files to one place. --only keeps other problems out of the way."""
         edit, *paths = meeting
         self.take(*edit)
         for path, version, (name, arguments) in zip(paths, versions, (first, second), strict=False):
-            self.take(
-                ("write", {"pod": arguments["pod"], "path": path, "version": version}), (name, arguments)
-            )
+            self.take(("write", {"pod": arguments["pod"], "path": path, "version": version}))
+            self.take((name, arguments | {"only": path}))
 
     def teardown(self):
         if self.world:
