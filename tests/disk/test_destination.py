@@ -114,3 +114,11 @@ def test_no_descriptor_stays_open(to, outside):
             batch.write(entry(path), b"1")
         assert refusal(batch.write, entry("away/x"), b"1") == "link"
     assert os.listdir("/dev/fd") == before
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_folder_in_a_files_place_is_named_whatever_the_flags(tmp_path, overwrite):
+    to = Destination(tmp_path, overwrite=overwrite)
+    to.write(entry("x/y"), b"1")
+    with pytest.raises(Refusal, match="is a folder"):
+        to.lacks(entry("x"))

@@ -38,6 +38,10 @@ class User:
             assert seen.count((problem.kind, problem.path)) < 3, f"following this does not help: {problem}"
             seen.append((problem.kind, problem.path))
             ways = [way for words, way in WAYS.get(problem.kind, {}).items() if words in problem.message]
+            if "unless they are another file's" in problem.message and self.world.layout.is_mutable(
+                problem.path
+            ):
+                ways.remove(User.make_mutable)
             assert ways, f"this gives no advice that the search knows ({problem.kind}): {problem}"
             way = ways[self.taste % len(ways)]
             self.world.log.append(f"ADVICE: {way.__name__}, for {problem.path}")

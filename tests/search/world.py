@@ -21,11 +21,6 @@ def _files_in(folder):
     return {path: data for path, data in tree(folder).items() if not path.startswith(".uploader-partial/")}
 
 
-def _just(path):
-    """A glob for this file, and not for a folder of its name."""
-    return f"{path[:-1]}[{path[-1]}]"
-
-
 class Disk:
     """One machine. Its folder is a git work tree where the manifest needs one."""
 
@@ -297,7 +292,7 @@ class World:
             # A file and a folder of one name can only be restored apart.
             for path in self._colliding() - self.restored.keys():
                 machine = self._new_machine()
-                self._run(machine, "fetch", None, machine.folder / "fetched", only=_just(path))
+                self._run(machine, "fetch", None, machine.folder / "fetched", only=path)
                 self.restored |= _files_in(machine.folder / "fetched")
         return self.restored
 

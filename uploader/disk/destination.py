@@ -6,6 +6,7 @@ A folder is checked once for a batch of files, and then held open, so no link th
 import errno
 import hashlib
 import os
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -164,9 +165,12 @@ class Batch:
 
     def _lacks(self, entry: Entry, folder: int, name: str) -> bool:
         try:
-            os.lstat(name, dir_fd=folder)
+            status = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
             return True
+        if stat.S_ISDIR(status.st_mode):
+            message = f"{self._final(entry)} is a folder. Restore this file with --only and another --to."
+            raise Refusal(Problem("exists", message, ExitCode.DISK, entry.path))
         if has_bytes(final := self._final(entry), entry):
             return False
         if not self._overwrite:

@@ -9,7 +9,7 @@ from uploader.text import one_line
 
 def conflict(cause: str) -> Problem:
     fix = (
-        "Pass --overwrite to replace them, mark the artifact `mutable`, "
+        "Pass --overwrite to replace them, mark the artifact `mutable` unless they are another file's, "
         "or leave them there and send these under another `prefix` or round."
     )
     return Problem("conflict", f"{cause}. {fix}", ExitCode.HUB_REFUSES)
