@@ -99,7 +99,9 @@ class User:
         folder, disk = folder_of(problem.path), self.world.pods[self.pod]
         assert folder in CHECKPOINTS
         disk.erase_folder(folder)
-        if any(path.startswith(folder + "/") for path in self.world.restored):
+        problems = self.world.remove(self.pod, only=folder + "/").problems
+        # None of it may have been sent.
+        if any(problem.kind not in ("no-match", "no-records") for problem in problems):
             self._remove(folder + "/")
 
     def narrow_the_ignore_rule(self, problem):
