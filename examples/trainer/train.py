@@ -49,8 +49,8 @@ def last_whole_checkpoint():
 
 def main():
     set_seed(0)
-    config = GPT2Config(vocab_size=TOKENS, n_positions=LENGTH, n_embd=64, n_layer=2, n_head=2)
-    config.bos_token_id = config.eos_token_id = 0
+    sizes = {"n_positions": LENGTH, "n_embd": 64, "n_layer": 2, "n_head": 2}
+    config = GPT2Config(vocab_size=TOKENS, bos_token_id=0, eos_token_id=0, **sizes)
     rows = [[(start + n) % TOKENS for n in range(LENGTH)] for start in range(TOKENS)]
     arguments = TrainingArguments(
         OUT,

@@ -403,8 +403,11 @@ class Supervisor:
 
 def _at_stake(result: ApplyResult) -> str:
     """The line that each pass in mid-run ends on."""
-    if any(problem.kind == "root" for problem in result.problems):
-        return f"nothing is saved yet: {result.problems[0]}"
+    for problem in result.problems:
+        if problem.kind == "root":
+            # With no advice: most jobs take a while to make their folder.
+            cause, _, _ = problem.message.partition(". ")
+            return f"nothing is saved yet, since {cause}: {one_line(problem.path or '')}"
     sent = f"sent {counted(result.sent_files, 'file')} ({human_size(result.sent_bytes)})"
     if result.problems:
         sent += f" and failed with exit {result.exit_code:d}"
