@@ -35,6 +35,7 @@ REST = {"name": "rest", "files": "**"}
 STEP_SECONDS, STEPS_PER_CHECKPOINT, CHECKPOINT_BYTES = 1.0, 15, 200_000_000
 STEPS = 8 * STEPS_PER_CHECKPOINT
 PASSES = 1000
+BACK_TO_BACK = ("--every", "0.001", "--settle", "0")
 # The job is this file, called with this word, a function's name and its arguments.
 AS_JOB = "--as-job"
 
@@ -165,7 +166,7 @@ def nothing() -> None:
         # The first look after the upload fills the cache with the Hub's listings.
         by_itself = [run_uploader(hub, pod, *settled) for _ in range(4)]
         command = [sys.executable, *as_job("rest", pod)]
-        run_uploader(hub, pod, "run", manifest, "--every", "0.001", "--settle", "0", "--", *command)
+        run_uploader(hub, pod, "run", manifest, "--partial", *BACK_TO_BACK, "--", *command)
         ends = times_of(pod)
         commits = (pod / "log").read_text().count("a pass sent") - (pod / "log").read_text().count(
             "sent 0 files"
@@ -209,7 +210,7 @@ def long() -> None:
             hub, pod, CHECKPOINTS | {"keep_last": {"dir": "checkpoint-*", "count": 2}}, LOG, REST
         )
         command = [sys.executable, *as_job("keep_writing", pod)]
-        measure = run_uploader(hub, pod, "run", manifest, "--every", "0.001", "--settle", "0", "--", *command)
+        measure = run_uploader(hub, pod, "run", manifest, *BACK_TO_BACK, "--", *command)
         samples, commits = times_of(pod), hub.commits(REPO)
         records = [sum("/_uploader/" in path for path in hub.files(REPO, c.oid)) for c in commits[50:]]
     for earlier, later in pairwise(samples):
