@@ -193,6 +193,7 @@ def deadline() -> None:
         call = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]) != 5)"
         command = [sys.executable, "-m", "uploader", "apply", manifest, "--deadline", "10"]
         measure = run_python(hub, pod, "-c", call, *command)
+        time.sleep(2)  # A commit that was cut off still needs the sandbox's folder.
         rows = json.loads((pod / "artifacts.resolved.json").read_text())["files"]
     verified = [row for row in rows if row["status"] == "uploaded"]
     texts, size = sum(row["path"].endswith(".json") for row in verified), sum(row["size"] for row in verified)

@@ -38,7 +38,7 @@ from uploader.verdict.tree import recorded_files
 _OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
 _POLL_SECONDS = 0.05
 # Before a deadline, this much is kept for ending the transfers and writing the resolved manifest.
-_WIND_UP_SECONDS = 0.6
+_WIND_UP_SECONDS = 0.8
 _WIND_UP_SECONDS_PER_FILE = 20e-6
 
 
@@ -179,5 +179,5 @@ def notify_failure(
         f"exit {result.exit_code:d}, {counted(len(result.problems), 'problem')}. {advice} "
         f"{next(p for p in result.problems if p.exit_code is result.exit_code)}"
     )
-    seconds = DEADLINE_SECONDS if ends_at is None else ends_at - time.monotonic() - _WIND_UP_SECONDS / 3
+    seconds = DEADLINE_SECONDS if ends_at is None else ends_at - time.monotonic() - _WIND_UP_SECONDS / 2
     notify(message, notify_cmd, say=say, deadline=min(max(seconds, 0.1), DEADLINE_SECONDS))

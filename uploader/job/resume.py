@@ -57,7 +57,8 @@ def _unfit(
     """The wanted units that a job must not be given, each with the cause and its files."""
     rules = outputs.rules
     artifacts = {path: artifact for path in entries if (artifact := rules.declaring(path))}
-    broken = broken_units(rules.manifest, artifacts)
+    units = units_of(rules.manifest, artifacts)
+    broken = broken_units(rules.manifest, artifacts, units)
 
     def differs(path: str) -> bool:
         """By its bytes, since two saves of one model have the same size."""
@@ -66,7 +67,7 @@ def _unfit(
         except OSError:
             return True
 
-    for unit, paths in units_of(rules.manifest, artifacts).items():
+    for unit, paths in units.items():
         if wanted.isdisjoint(paths):
             continue
         if unit in broken:

@@ -27,7 +27,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
 from uploader.verdict.departures import outermost, retired
 from uploader.verdict.fates import Fates, State
-from uploader.verdict.units import broken_units, has_less_than_the_last, kept_folders, units_of
+from uploader.verdict.units import Units, broken_units, has_less_than_the_last, kept_folders, units_of
 
 _SECOND_NS = 10**9
 # A writer that is killed has touched its file within this time.
@@ -65,13 +65,14 @@ def unsettled(
     files = [*(item.file for item in disk.declared if not item.artifact.live), *others]
     since = time.time_ns() - int(settle * _SECOND_NS)
     busy = hasher.open_among(files) | {f.path for f in files if settle and changed_at_ns(f.stamp) > since}
-    busy.update(_torn(outputs, disk, hasher, death or Death()))
+    units = units_of(manifest, artifacts)
+    busy.update(_torn(outputs, disk, units, hasher, death or Death()))
     # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
     busy_folders = {folder_of(path) for path in busy}
     above_others = with_ancestors({folder_of(path) for path in busy if path not in artifacts})
-    broken = broken_units(manifest, artifacts)
+    broken = broken_units(manifest, artifacts, units)
     checkpoints = units_of(manifest, artifacts, with_each=False) if death else broken
-    for unit, paths in units_of(manifest, artifacts).items():
+    for unit, paths in units.items():
         is_busy = unit in busy_folders or unit in above_others or not busy.isdisjoint(paths)
         # The job will not finish a cell now, so what it has is worth saving. Half a checkpoint is not.
         if is_busy or (unit in broken and unit in checkpoints):
@@ -89,7 +90,7 @@ def withholding_torn(
     rules, kept = outputs.rules, kept_folders(outputs.rules.manifest)
     if not follows_a_job and not any(artifact.keep_last for artifact in rules.manifest.artifacts):
         return disk
-    causes = _torn(outputs, disk, hasher, death)
+    causes = _torn(outputs, disk, units_of(rules.manifest, _artifacts(disk)), hasher, death)
     if not (paths := {path for path in causes if follows_a_job or outermost(kept, path)}):
         return disk
     sound = {path: artifact for path, artifact in _artifacts(disk).items() if path not in paths}
@@ -103,14 +104,16 @@ def withholding_torn(
     return disk
 
 
-def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death | None) -> dict[str, str]:
+def _torn(
+    outputs: Outputs, disk: ClassifiedTree, units: Units, hasher: Hasher, death: Death | None
+) -> dict[str, str]:
     """The files of each unit that is not whole for all its looks, each with one that is cut short, or "".
 
     With no `death`, the job ended well.
     """
-    manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
-    if not (units := units_of(manifest, artifacts)):
+    if not units:
         return {}
+    manifest, artifacts = outputs.rules.manifest, _artifacts(disk)
     files = {item.file.path: item.file for item in disk.declared}
     checkpoints = units_of(manifest, artifacts, with_each=False)
 
@@ -146,8 +149,8 @@ def _torn(outputs: Outputs, disk: ClassifiedTree, hasher: Hasher, death: Death |
 
 def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
     """Half a unit, written anew by a job that then failed, would look whole beside its recorded half."""
-    artifacts = _artifacts(fates.disk)
-    broken = broken_units(outputs.rules.manifest, artifacts)
+    manifest, artifacts = outputs.rules.manifest, _artifacts(fates.disk)
+    broken = broken_units(manifest, artifacts, units_of(manifest, artifacts))
     recorded = ledger.current.items() if broken else ()
     absent = (path for path, entry in recorded if entry.is_provisional and not fates.get(path))
     for unit in with_ancestors(set(map(folder_of, absent))).intersection(broken):

@@ -16,11 +16,12 @@ from uploader.remote.consolidate import folders_with_a_model
 from uploader.verdict.departures import natural_order, outermost
 from uploader.verdict.missing import lacking
 
+# The paths in each unit, by its folder.
+Units = dict[str, list[str]]
 
-def units_of(
-    manifest: Manifest, files: Mapping[str, Artifact], *, with_each: bool = True
-) -> dict[str, list[str]]:
-    """The paths in each unit. A `live` file grows until its job ends, and so belongs to none."""
+
+def units_of(manifest: Manifest, files: Mapping[str, Artifact], *, with_each: bool = True) -> Units:
+    """A `live` file grows until its job ends, and so belongs to none."""
     kept = kept_folders(manifest)
     checked = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if with_each)
     models = folders_with_a_model(files) if with_each else set()
@@ -41,11 +42,10 @@ def units_of(
     return units
 
 
-def broken_units(manifest: Manifest, files: Mapping[str, Artifact]) -> dict[str, list[str]]:
+def broken_units(manifest: Manifest, files: Mapping[str, Artifact], units: Units) -> Units:
     """The units that lack something which `each.has` names."""
     checking = [artifact for artifact in manifest.artifacts if artifact.each]
-    units = units_of(manifest, files) if checking else {}
-    ordered = sorted(files) if units else []
+    ordered = sorted(files) if checking and units else []
 
     def is_whole(unit: str) -> bool:
         # "0" follows "/". Live files and inner units count toward `has` too.
@@ -55,7 +55,7 @@ def broken_units(manifest: Manifest, files: Mapping[str, Artifact]) -> dict[str,
     return {unit: paths for unit, paths in units.items() if not is_whole(unit)}
 
 
-def has_less_than_the_last(manifest: Manifest, unit: str, checkpoints: Mapping[str, list[str]]) -> bool:
+def has_less_than_the_last(manifest: Manifest, unit: str, checkpoints: Units) -> bool:
     """Where no `each.has` says what a checkpoint holds, the one before it does."""
     described = GlobSet(each.dir for artifact in manifest.artifacts for each in artifact.each if each.has)
     if described.matches(unit) or not kept_folders(manifest).matches(unit):
