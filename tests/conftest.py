@@ -12,9 +12,10 @@ from uploader.sandbox import Sandbox
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """No test sees the machine's token, cache, alerts or Hub."""
-    # A script that starts the suite with `&` has SIGINT ignored, which every child would inherit.
+    # A script that starts the suite with `&` or nohup has a signal ignored, which every child would inherit.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "TELEGRAM_", "UPLOADER_")):

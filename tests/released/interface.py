@@ -68,7 +68,10 @@ def command_line_facts():
 
 
 def flag_facts(name, command, context):
-    parameters = command.get_params(context)
+    parameters = command.params
+    # click keeps the help option of whichever context it saw first, which may be another test's.
+    for spelling in command.get_help_option_names(context):
+        yield f"flag {name} {spelling} takes no value"
     for position, argument in enumerate(p for p in parameters if isinstance(p, click.Argument)):
         yield f"argument {name} at position {position}"
         if argument.nargs == -1:

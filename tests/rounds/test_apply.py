@@ -247,6 +247,8 @@ def test_an_unchanged_round_reads_no_file_and_asks_about_no_unchanged_folder(hub
     machine.apply()
     machine.apply()
     monkeypatch.setattr("uploader.disk.hasher.digest_file", None)
+    # A slow pass reads the records a second time.
+    monkeypatch.setattr("uploader.upload.run._RECORDS_FRESH_SECONDS", 600)
     hub.requests.clear()
     assert machine.apply().matched == 1400
     assert len(hub.requests) <= 11  # three of them look past a missing overflow repo

@@ -91,7 +91,8 @@ def test_with_no_room_anywhere_what_landed_is_recorded(hub, example):
     assert Counter(machine.statuses().values()) == {"uploaded": 24, "failed": 13}
     assert 'overflow: ["lab/data-{n}"]' in result.problems[0].message
     assert machine.resolved()["complete"] is False
-    assert len(requests(hub, "commit", 400)) == 1
+    # The files are refused once, and so is the failure's own record, which then joins the other.
+    assert (len(requests(hub, "commit", 400)), result.state) == (2, "failed")
 
 
 def test_1425_files_take_few_commits_and_requests(hub, example):
