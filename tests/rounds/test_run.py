@@ -359,6 +359,8 @@ def test_half_a_save_does_not_mix_with_the_recorded_version_of_its_folder(hub, p
     settled(pod(checkpoint(1), artifacts=[CHECKPOINTS]))
     machine = pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS])
     assert named(run(machine, "sys.exit(1)", expect=4, every=600), "torn") == ["checkpoint-1/w.bin"]
+    machine.declare(artifacts=[{key: value for key, value in CHECKPOINTS.items() if key != "keep_last"}])
+    assert machine.cli("run", "--", "sh", "-c", "kill $PPID; sleep 20").returncode == 143
     assert pod(artifacts=[CHECKPOINTS]).fetched() == checkpoint(1)
 
 

@@ -129,7 +129,7 @@ def run_pass(
             fates.declare(tree.disk)
         if stops_for(tree.missing(is_closed=log.standing.closing is not None)):
             return
-        if options.death and not scope.settled:
+        if options.death:
             hold_back_mixtures(outputs, remote.ledger, fates)
         scratch = stack.enter_context(_scratch_folder(outputs.roots))
         if scope.settled:
