@@ -16,9 +16,10 @@ from typing import Any
 from uploader import streams
 from uploader.commands.common import collecting
 from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
+from uploader.commands.pass_series import Passes
 from uploader.commands.passes import ApplyResult, notify_failure
 from uploader.commands.preflight import preflight
-from uploader.commands.supervisor import Passes, Schedule, Supervisor
+from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs

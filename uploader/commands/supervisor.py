@@ -6,7 +6,6 @@ which a pass waits for can keep a signal from the job.
 
 import gc
 import math
-import os
 import signal
 import socket
 import threading
@@ -18,25 +17,16 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from uploader import streams
-from uploader.commands.common import collecting, root_of
-from uploader.commands.passes import ApplyResult, make_pass, outputs_of, require_seconds
-from uploader.disk.cache import state_folder
+from uploader.commands.pass_series import Passes
+from uploader.commands.passes import ApplyResult, require_seconds
 from uploader.disk.open_files import OpenFiles
-from uploader.disk.outputs import Outputs
-from uploader.disk.resolved_file import ResolvedFile
-from uploader.disk.roots import Roots
 from uploader.errors import UploaderError
 from uploader.idle.alerts import notify
 from uploader.job.process import JobProcess
-from uploader.manifest.load import ManifestSource, load_manifest
 from uploader.manifest.model import Manifest
-from uploader.manifest.params import Params
 from uploader.manifest.scope import Scope
-from uploader.manifest.variables import RootOverride
-from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.progress import Progress, Say
-from uploader.remote.session import HubOptions, Session, open_session
+from uploader.progress import Say
 from uploader.text import counted, human_duration, human_size, one_line, redact
 from uploader.threads import spawn
 from uploader.upload.outcome import Job
@@ -48,8 +38,6 @@ _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _POLL_SECONDS = 0.02
 _CHILDREN_POLL_SECONDS = 0.2
-# In mid-run, a Hub that is failing is better left to the next pass.
-_MID_RUN_BUDGET_SECONDS = 30.0
 _LONGEST_INTERVAL_SECONDS = 3600.0
 # With notice, there is no time to let files lie, and a job that dies of the signal does so within this.
 _SETTLE_UNDER_NOTICE_SECONDS = 1.0
@@ -57,92 +45,6 @@ _DYING_SECONDS = 0.5
 _PASSES_UNDER_NOTICE = 5
 _KILL_SECONDS = 0.3
 _WARNINGS_TO_SAY = 5
-
-
-@dataclass
-class Passes:
-    """Makes passes over one session, each with the manifest read anew. They never overlap.
-
-    `result` is that of the whole run. It gets what the Hub has to say of the repos.
-    """
-
-    manifest: Manifest
-    source: ManifestSource
-    params: Params | None
-    root: RootOverride
-    resolved: StrPath | None
-    options: HubOptions
-    progress: Progress
-    result: ApplyResult
-
-    def __post_init__(self) -> None:
-        self.manifest_problems: list[Problem] = []
-        self._stack = ExitStack()
-        self._session: Session | None = None
-        self._resolved_file: ResolvedFile | None = None
-
-    def outputs(self, scope: Scope) -> tuple[Outputs, ResolvedFile]:
-        outputs, file = outputs_of(self.manifest, self.root, scope, self.resolved, self.options)
-        # The same object reads its file again only if that has changed.
-        if not self._resolved_file or self._resolved_file.identity != file.identity:
-            self._resolved_file = file
-        return outputs, self._resolved_file
-
-    def session(self, outputs: Outputs) -> Session:
-        if not self._session or self._session.hub.connection.is_closed:
-            self.close()
-            folder = state_folder(outputs.roots)
-            self._session = self._stack.enter_context(
-                open_session(self.options, self.progress, self.result, self.manifest, folder)
-            )
-        return self._session
-
-    def read_manifest(self) -> None:
-        """If an edit has broken it, the last version that could be read goes on serving."""
-        try:
-            edited = load_manifest(self.manifest.path or self.source, self.params)
-            _require_no_root_dropped(root_of(self.manifest, self.root), root_of(edited, self.root))
-        except UploaderError as error:
-            self.manifest_problems = error.problems
-        else:
-            self.manifest, self.manifest_problems = edited, []
-
-    def make(
-        self, scope: Callable[[Manifest], Scope], terms: ApplyOptions, stop: threading.Event
-    ) -> ApplyResult:
-        result = ApplyResult(
-            manifest=self.result.manifest, round=self.manifest.round, rehearsal=self.result.rehearsal
-        )
-        with collecting(result):
-            outputs, resolved_file = self.outputs(scope(self.manifest))
-            result.scope, session = outputs.scope.name, self.session(outputs)
-            is_brief = outputs.scope.settled and terms.ends_at is None
-            budget, connection = self.options.retry_budget, session.hub.connection
-            connection.retry_budget = min(budget, _MID_RUN_BUDGET_SECONDS) if is_brief else budget
-            connection.rate_limited = None
-            make_pass(result, session, outputs, resolved_file, terms, stop)
-        return result
-
-    def asked_to_wait(self) -> float | None:
-        """For how long, if the Hub met the last pass with a rate limit."""
-        refusal = self._session.hub.connection.rate_limited if self._session else None
-        return (refusal.wait or 0.0) if refusal else None
-
-    def close(self) -> None:
-        self._stack.close()
-
-
-def _require_no_root_dropped(before: Roots, now: Roots) -> None:
-    """A `git checkout` beside a job must not make the last pass judge another folder than the job's."""
-    if before == now:
-        return
-    for folder in before.resolved().folders.values():
-        if os.path.exists(to_os(folder)) and now.resolved().path_of(folder) is None:
-            message = (
-                "was a root when the command started, and the manifest no longer names it. "
-                "Name it again; or, once the command has ended, run `uploader apply`."
-            )
-            raise UploaderError.of(Problem("root-dropped", message, ExitCode.INVALID, folder))
 
 
 @dataclass(frozen=True)

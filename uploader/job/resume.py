@@ -16,7 +16,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
-from uploader.verdict.tree import RoundTree, is_among
+from uploader.verdict.tree import RoundTree, among_recorded
 from uploader.verdict.units import broken_units, units_of
 
 
@@ -28,7 +28,7 @@ def restore_lacking(session: Session, outputs: Outputs, only: Names) -> tuple[li
     if damage := remote.damage():
         return [], damage
     tree = RoundTree(rules, Scope(), ClassifiedTree(), remote.ledger, None)
-    scope = Scope.of(rules.manifest, only).taking_literally(lambda path: is_among(path, tree.recorded))
+    scope = among_recorded(Scope.of(rules.manifest, only), tree.recorded)
     entries = {path: entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared}
     present = outputs.watchdog.run("the root was looked at", lambda: _on_disk(outputs, entries))
     wanted = {path for path in entries if path not in present and scope.has_path(path)}
