@@ -10,7 +10,7 @@ PYTEST := -m pytest -q --dist worksteal -n $(shell expr $$(nproc || echo 2) + 1)
 # Tests and benchmarks start hundreds of interpreters, which should not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: environments demo test test-lowest test-client-1 lint bench bench-no-sha bench-scale bench-job
+.PHONY: environments demo test test-sweeps test-lowest test-client-1 lint bench bench-no-sha bench-scale bench-job
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -38,7 +38,10 @@ demo: $(VENV)/.installed
 	$(BIN)/uploader verify examples/full_repo/artifacts.yaml --sandbox build/demo --deep
 
 test: $(VENV)/.installed
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not sweep"
+
+test-sweeps: $(VENV)/.installed
+	$(BIN)/python $(PYTEST) -m sweep
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python --version
