@@ -38,6 +38,11 @@ def mask_tokens(text: str) -> str:
     return text
 
 
+def without_secrets(text: str) -> str:
+    """Text from elsewhere, such as a traceback or a program's output, made fit for a log."""
+    return redact(mask_tokens(text))
+
+
 def one_line(text: str) -> str:
     """A name with its line breaks and control characters spelled out."""
     return _escaped(text, keep="")

@@ -292,6 +292,16 @@ def test_a_release_that_fails_is_told(hub, pod):
     assert (result.released, [warning.kind for warning in result.warnings]) == (False, ["release"])
 
 
+@pytest.mark.parametrize("status", [0, 1])
+def test_what_a_release_prints_is_shown_without_the_tokens_of_the_environment(hub, pod, monkeypatch, status):
+    monkeypatch.setenv("TELEGRAM_BOT_TOKEN", "12345:secret-of-the-bot")
+    machine = pod()
+    release = f"sh -c 'echo asked bot$TELEGRAM_BOT_TOKEN; exit {status}'"
+    result = machine.run("run", job(machine, "write('x')"), release=release)
+    shown = "\n".join([*machine.said, *map(str, result.warnings)])
+    assert ("asked bot***" in shown, "secret-of-the-bot" in shown) == (True, False)
+
+
 def test_a_child_is_waited_for_and_an_idle_one_is_ended_before_the_release(hub, pod):
     late = "subprocess.Popen(['sh', '-c', 'sleep 0.5; echo late > out/late'], start_new_session=True)"
     assert run(pod(), f"write('x'); {late}", every=600).matched == 2

@@ -20,7 +20,7 @@ from uploader import streams
 from uploader.cli.output import DebugFormat, say, say_json
 from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
-from uploader.text import mask_tokens, redact
+from uploader.text import without_secrets
 
 # In the order of a round's life.
 _COMMANDS = (
@@ -193,5 +193,5 @@ def _run_command(name: str | None) -> int:
     except SystemExit as ending:
         return int(ending.code or 0)
     except Exception:  # noqa: BLE001 - shown in full, less any token
-        say(redact(mask_tokens(traceback.format_exc())) + "This is a bug in uploader.", err=True)
+        say(without_secrets(traceback.format_exc()) + "This is a bug in uploader.", err=True)
     return ExitCode.BUG

@@ -9,7 +9,7 @@ from datetime import datetime
 import click
 
 from uploader.problems import Problem
-from uploader.text import json_line, mask_tokens, one_line, printable, redact
+from uploader.text import json_line, one_line, printable, without_secrets
 
 LISTED_PER_KIND = 50
 
@@ -78,4 +78,4 @@ class DebugFormat(logging.Formatter):
         text = f"{time} {record.name}: {one_line(record.getMessage())}"
         if record.exc_info:
             text += "\n" + self.formatException(record.exc_info)
-        return printable(redact(mask_tokens(text)))
+        return printable(without_secrets(text))

@@ -39,7 +39,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
 from uploader.progress import Progress, Say, never_failing
 from uploader.remote.session import HubOptions, Session
-from uploader.text import counted, one_line, printable, redact
+from uploader.text import counted, one_line, printable, without_secrets
 from uploader.upload.outcome import Job
 
 logger = logging.getLogger(__name__)
@@ -249,15 +249,14 @@ def _release(result: RunResult, argv: list[str], notify_cmd: str | None, say: Sa
     try:
         output = BoundedProgram(argv).run(lambda: time.monotonic() > until)
     except ProgramFailed as failure:
-        message = (
-            f"--release {redact(str(failure))}. The outputs are safe: release {socket.gethostname()} by hand."
-        )
+        cause = without_secrets(str(failure))
+        message = f"--release {cause}. The outputs are safe: release {socket.gethostname()} by hand."
         result.add(Problem("release", message, ExitCode.OK))
         notify(message, notify_cmd, say=say)
     else:
         result.released = True
         for line in output.splitlines():
-            say(redact(line))
+            say(without_secrets(line))
 
 
 def _digest(words: list[str]) -> str:

@@ -27,7 +27,7 @@ from uploader.manifest.model import Manifest
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
-from uploader.text import counted, human_duration, human_size, one_line, redact
+from uploader.text import counted, human_duration, human_size, one_line, without_secrets
 from uploader.threads import spawn
 from uploader.upload.outcome import Job
 from uploader.upload.run import ApplyOptions
@@ -224,7 +224,8 @@ class Supervisor:
             self._pass(make, should_stop)
         except Exception:  # noqa: BLE001 - shown in full; the command comes first
             self._passes.close()
-            self._say(f"{redact(traceback.format_exc())}This is a bug in uploader. The command goes on.")
+            trace = without_secrets(traceback.format_exc())
+            self._say(f"{trace}This is a bug in uploader. The command goes on.")
 
     def _announce(self, problems: list[Problem]) -> None:
         """Each once for as long as it lasts, and each undeclared file once for good."""

@@ -9,7 +9,7 @@ from typing import Any
 from uploader.errors import UploaderError
 from uploader.hub.failures import HubFailure
 from uploader.problems import ExitCode, Problem
-from uploader.text import mask_tokens, redact
+from uploader.text import without_secrets
 from uploader.threads import spawn
 
 
@@ -38,10 +38,6 @@ def checked(name: str, detail: str, *findings: Problem) -> Check:
 
 def skipped(name: str, why: str) -> Check:
     return Check(name, "skipped", without_secrets(why))
-
-
-def without_secrets(text: str) -> str:
-    return redact(mask_tokens(text))
 
 
 def warning(kind: str, message: str) -> Problem:

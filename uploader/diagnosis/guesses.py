@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from uploader.diagnosis.checks import without_secrets
 from uploader.diagnosis.scratch import Scratch
 from uploader.disk.sources import Upload
 from uploader.errors import UploaderError
@@ -16,6 +15,7 @@ from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest, Folder
 from uploader.problems import ExitCode, Problem
+from uploader.text import without_secrets
 
 _FOLDER = "guesses"
 # These say that the experiment could not be made, and nothing about the guess.
