@@ -14,7 +14,7 @@ from uploader.errors import UploaderError
 from uploader.manifest.globs import expand_braces
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
-from uploader.manifest.variables import resolve_root, resolve_roots
+from uploader.manifest.variables import resolve_roots
 
 SWEEP = [
     "{base,villain,tutor}_seed{1,2}/train/adapter/{README.md,adapter_config.json,adapter_model.safetensors}",
@@ -179,7 +179,7 @@ def test_only_many_small_files_are_packed():
 def test_root_is_right_wherever_the_draft_is_written(root, output):
     make("a.json", root=root)
     _, manifest = passing_draft(root, output.replace("ROOT", root))
-    assert resolve_root(manifest) == Path(root).absolute()
+    assert resolve_roots(manifest) == {"": Path(root).absolute()}
 
 
 def test_stdout_holds_the_draft_alone_and_can_be_saved_anywhere():

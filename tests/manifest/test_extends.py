@@ -1,4 +1,4 @@
-from uploader.manifest.variables import resolve_root, resolve_roots
+from uploader.manifest.variables import resolve_roots
 
 DEFAULTS = """\
     root: out
@@ -25,7 +25,7 @@ def test_repos_merge_by_key_and_lists_are_joined(write, load, tmp_path):
     assert [rule.reason for rule in manifest.ignores] == ["own", "fleet"]
     assert manifest.always_upload.patterns == ("b/", "a/")
     assert manifest.sources == (tmp_path / "rounds/r1/artifacts.yaml", tmp_path / "fleet/defaults.yaml")
-    assert resolve_root(manifest) == tmp_path / "fleet/out"
+    assert resolve_roots(manifest) == {"": tmp_path / "fleet/out"}
 
 
 def test_a_cycle_is_named(write, errors):

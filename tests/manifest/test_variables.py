@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from uploader.errors import UploaderError
-from uploader.manifest.variables import resolve_root, resolve_roots
+from uploader.manifest.variables import resolve_roots
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def environment(monkeypatch, tmp_path):
 def test_root_expands(load, environment, tmp_path, monkeypatch, root, expected):
     manifest = load(file="r/artifacts.yaml", root=root)
     monkeypatch.chdir("/")
-    assert resolve_root(manifest) == tmp_path / expected
+    assert resolve_roots(manifest) == {"": tmp_path / expected}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_root_expands(load, environment, tmp_path, monkeypatch, root, expected):
 def test_a_root_that_cannot_be_known_fails_only_when_needed(load, environment, root, cause):
     manifest = load(root=root)
     with pytest.raises(UploaderError, match=f"{cause}.*--root") as raised:
-        resolve_root(manifest)
+        resolve_roots(manifest)
     assert raised.value.exit_code == 3
 
 
@@ -55,7 +55,7 @@ def test_a_root_that_cannot_be_known_fails_only_when_needed(load, environment, r
 )
 def test_a_value_in_a_root_is_plain_text(load, environment, tmp_path, root, value, expected):
     manifest = load(params="{v: }", root=f'"{root}"', values={"v": value})
-    assert resolve_root(manifest) == tmp_path / expected
+    assert resolve_roots(manifest) == {"": tmp_path / expected}
 
 
 SEVERAL = '{models: m, evals: "${UNSET}"}'

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uploader.errors import UploaderError, usage_error
 from uploader.manifest.model import Manifest, Root
-from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.spelling import choose_from, quoted
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 
@@ -49,13 +49,6 @@ def resolve_roots(manifest: Manifest, overrides: Mapping[str, StrPath] | None = 
             code = ExitCode.USAGE if inner.name in given or outer.name in given else ExitCode.INVALID
             raise UploaderError.of(overlap(manifest, inner, outer, code))
     return folders
-
-
-def resolve_root(manifest: Manifest) -> Path:
-    """The absolute folder of a manifest that has one root."""
-    if manifest.root_names:
-        raise usage_error(f"this needs one root, and the manifest has {listed(manifest.root_names)}")
-    return resolve_roots(manifest)[""]
 
 
 def overlap(manifest: Manifest, inner: Root, outer: Root, exit_code: ExitCode = ExitCode.INVALID) -> Problem:
