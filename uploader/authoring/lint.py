@@ -9,8 +9,8 @@ from uploader.authoring.glob_logic import GlobLogic, has_suffix, with_stars
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD, Artifact, Expected, Manifest, Rule
 from uploader.manifest.params import NAME, names_in
-from uploader.manifest.spelling import listed, nearest, quoted
-from uploader.manifest.variables import overlap
+from uploader.manifest.spelling import nearest, quoted, quoted_list
+from uploader.manifest.variables import roots_overlap
 from uploader.manifest.yaml_tree import Node
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Position, Problem
@@ -270,7 +270,7 @@ def _overlapping_roots(manifest: Manifest) -> Iterator[Problem]:
         below, above = PurePath(inner.text), PurePath(outer.text)
         is_anywhere = not above.parts and inner.text.startswith(("$", "~"))
         if below.is_relative_to(above) and not is_anywhere and ".." not in below.relative_to(above).parts:
-            yield overlap(manifest, inner, outer)
+            yield roots_overlap(manifest, inner, outer, ExitCode.INVALID)
 
 
 def _outside_the_roots(manifest: Manifest, logic: GlobLogic) -> Iterator[_Warning]:
@@ -278,15 +278,12 @@ def _outside_the_roots(manifest: Manifest, logic: GlobLogic) -> Iterator[_Warnin
     if not manifest.root_names:
         return
     roots = GlobSet(f"{escape(name)}/" for name in manifest.root_names)
+    names = quoted_list(manifest.root_names)
     for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores, *manifest.in_git):
         for glob in rule.files if rule.position.file == manifest.round_position.file else ():
             if logic.disjoint(roots, GlobSet([glob])):
-                names = listed(manifest.root_names)
-                yield (
-                    "no-effect",
-                    f"{quoted(glob)} lies in no root; start it with one of {names}",
-                    rule.position,
-                )
+                message = f"{quoted(glob)} lies in no root; start it with one of {names}"
+                yield "no-effect", message, rule.position
 
 
 def _named(rule: Rule) -> str:

@@ -32,7 +32,7 @@ from uploader.manifest.model import (
 )
 from uploader.manifest.params import NAME, Parameter, fill, fill_glob, names_in, stand_ins, value_fault
 from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
-from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.spelling import choose_from, quoted, quoted_list
 from uploader.manifest.variables import VariableError, parse_variables
 from uploader.manifest.yaml_tree import Node
 from uploader.problems import Problem
@@ -90,7 +90,7 @@ def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
             problems.append(id_node.problem("invalid-repo-id", message))
         max_files = entry.number("max_files") or DEFAULT_MAX_FILES[repo_type]
         repo = RepoSpec(repo_id, entry.flag("private"), max_files, id_node.position)
-        if earlier := next((other for other in repos if _overlap(other.id, repo.id)), None):
+        if earlier := next((other for other in repos if _may_be_same(other.id, repo.id)), None):
             message = f"{repo.id} repeats {earlier.id}, which is earlier in this chain; name another repo"
             problems.append(id_node.problem("duplicate-repo", message))
         if node.flag("private") and repo.private is False:
@@ -100,7 +100,7 @@ def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
     return Chain(key, repo_type or "dataset", tuple(repos))
 
 
-def _overlap(first: str, second: str) -> bool:
+def _may_be_same(first: str, second: str) -> bool:
     """The Hub ignores case in ids, and `{n}` stands for every number from 2."""
     first, second = first.lower(), second.lower()
     return first == second or _counts_to(first, second) or _counts_to(second, first)
@@ -229,7 +229,7 @@ class RuleBuilder:
                 named.problem("unknown-repo", f"`repos` has no {quoted(str(named))}; {fix}")
             )
         if "repo" not in artifact.fields and len(chains) > 1:
-            message = f"`repo` is needed where there are several; add it, with one of {listed(chains)}"
+            message = f"`repo` is needed where there are several; add it, with one of {quoted_list(chains)}"
             self._problems.append(artifact.problem("missing-key", message))
         return chains.get(str(named), _NO_CHAIN) if named or len(chains) > 1 else next(iter(chains.values()))
 

@@ -10,19 +10,20 @@ from uploader.formats.blobs import Repo
 from uploader.manifest.model import Chain, Manifest, RepoSpec
 
 
-def _names(spec: RepoSpec, repo_id: str) -> bool:
+def _stands_for(spec: RepoSpec, repo_id: str) -> bool:
     pattern = re.escape(spec.id).replace(re.escape("{n}"), r"(\d+|\{n\})")
     return re.fullmatch(pattern, repo_id, re.IGNORECASE) is not None
 
 
 def spec_of(chain: Chain, repo: Repo) -> RepoSpec | None:
     """The entry of a chain that stands for a repo."""
-    return next((spec for spec in chain.repos if chain.type == repo.type and _names(spec, repo.id)), None)
+    specs = chain.repos if chain.type == repo.type else ()
+    return next((spec for spec in specs if _stands_for(spec, repo.id)), None)
 
 
-def _overlap(one: Chain, other: Chain) -> bool:
+def _share_a_repo(one: Chain, other: Chain) -> bool:
     pairs = ((a, b) for a in one.repos for b in other.repos)
-    return one.type == other.type and any(_names(a, b.id) or _names(b, a.id) for a, b in pairs)
+    return one.type == other.type and any(_stands_for(a, b.id) or _stands_for(b, a.id) for a, b in pairs)
 
 
 class Families:
@@ -31,7 +32,7 @@ class Families:
         self._of_chain = {chain.key: chain.key for chain in manifest.chains}
         self._of_repo: dict[Repo, str] = {}
         for one in manifest.chains:
-            joined = {self._of_chain[other.key] for other in manifest.chains if _overlap(one, other)}
+            joined = {self._of_chain[other.key] for other in manifest.chains if _share_a_repo(one, other)}
             self._of_chain = {
                 key: min(joined) if old in joined else old for key, old in self._of_chain.items()
             }

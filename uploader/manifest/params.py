@@ -11,7 +11,7 @@ from itertools import islice
 from numbers import Integral
 
 from uploader.errors import UploaderError, usage_error
-from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.spelling import choose_from, quoted, quoted_list
 from uploader.problems import ExitCode, Position, Problem
 
 Params = Mapping[str, str | int]
@@ -126,13 +126,14 @@ def unknown_parameter(name: str, declared: Sequence[str]) -> Problem:
 
 
 def _unusable(parameter: Parameter, value: str | None) -> str | None:
+    choices = quoted_list(parameter.choices)
     if value is None:
-        among = f", with one of {listed(parameter.choices)}" if parameter.choices else ""
+        among = f", with one of {choices}" if choices else ""
         return f"is not set; pass --set {parameter.name}=VALUE{among}"
     if fault := value_fault(value):
         return f"cannot be {quoted(value)}, which {fault}" if value else fault
     if parameter.choices and value not in parameter.choices:
-        return f"cannot be {quoted(value)}; use one of {listed(parameter.choices)}, or add it to that list"
+        return f"cannot be {quoted(value)}; use one of {choices}, or add it to that list"
     return None
 
 

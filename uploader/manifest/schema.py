@@ -11,7 +11,7 @@ from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError
 
-from uploader.manifest.spelling import choose_from, listed, nearest, quoted
+from uploader.manifest.spelling import choose_from, nearest, quoted, quoted_list
 from uploader.manifest.yaml_tree import Node
 from uploader.problems import Problem
 
@@ -158,7 +158,7 @@ def _unknown_keys(node: Node, known: dict[str, Schema]) -> Iterator[Problem]:
         elif guess:
             fix = f"did you mean {quoted(guess)}?"
         else:
-            fix = f"check its indent, or use one of {listed(known)}"
+            fix = f"check its indent, or use one of {quoted_list(known)}"
         if guess:
             node.fields.setdefault(guess, replace(child, valid=False))
         yield (child.key or child).problem("unknown-key", f"unknown key {quoted(key)}; {fix}")
@@ -197,7 +197,7 @@ def _wrong_type(node: Node, schema: Schema) -> str:
     if "enum" in schema:
         wanted = " or ".join(f"`{value}`" for value in schema["enum"])
     if "properties" in schema:
-        wanted += f" with keys such as {listed(schema.get('required') or schema['properties'])}"
+        wanted += f" with keys such as {quoted_list(schema.get('required') or schema['properties'])}"
     if node.value is None:
         return f"has no value; give it {wanted}"
     if isinstance(node.value, str):

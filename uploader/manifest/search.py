@@ -11,7 +11,7 @@ from uploader.errors import UploaderError, usage_error
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import as_options
-from uploader.manifest.spelling import listed, quoted
+from uploader.manifest.spelling import quoted, quoted_list
 from uploader.manifest.variables import git_root
 from uploader.manifest.yaml_tree import read_bytes
 from uploader.problems import ExitCode, Position, Problem
@@ -132,7 +132,7 @@ def find_round(
     warnings = (replace(problem, exit_code=ExitCode.OK) for problem in unread[:_MOST_UNREAD])
     if unread:
         places = [problem.position.file if problem.position else problem.path or "" for problem in unread]
-        message += f". These could not be read, and may hold it: {listed(places)}"
+        message += f". These could not be read, and may hold it: {quoted_list(places)}"
     raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name), *warnings)
 
 
@@ -153,5 +153,6 @@ def _no_round(name: str, folders: list[str], manifests: Mapping[str, Manifest]) 
     fix = f"check the path, or set {SEARCH_PATH_VARIABLE}"
     if rounds:
         alike = difflib.get_close_matches(name, rounds, n=len(rounds), cutoff=0)
-        fix = f"use one of {listed(alike)}, or set {SEARCH_PATH_VARIABLE}"
-    return f"no manifest in {listed([os.path.abspath(folder) for folder in folders])} names this round; {fix}"
+        fix = f"use one of {quoted_list(alike)}, or set {SEARCH_PATH_VARIABLE}"
+    searched = quoted_list([os.path.abspath(folder) for folder in folders])
+    return f"no manifest in {searched} names this round; {fix}"

@@ -25,8 +25,8 @@ def choose_from(word: str, known: Collection[str]) -> str:
     """The fix for a word that is none of the known ones."""
     if guess := nearest(word, known):
         return f"did you mean {quoted(guess)}?"
-    return f"use one of {listed(known)}"
+    return f"use one of {quoted_list(known)}"
 
 
-def listed(names: Collection[str]) -> str:
+def quoted_list(names: Collection[str]) -> str:
     return ", ".join(map(quoted, list(names)[:_MOST_LISTED])) + (", ..." if len(names) > _MOST_LISTED else "")

@@ -47,11 +47,11 @@ def resolve_roots(manifest: Manifest, overrides: Mapping[str, StrPath] | None = 
     for inner, outer in permutations(manifest.roots, 2):
         if real[inner.name].is_relative_to(real[outer.name]):
             code = ExitCode.USAGE if inner.name in given or outer.name in given else ExitCode.INVALID
-            raise UploaderError.of(overlap(manifest, inner, outer, code))
+            raise UploaderError.of(roots_overlap(manifest, inner, outer, code))
     return folders
 
 
-def overlap(manifest: Manifest, inner: Root, outer: Root, exit_code: ExitCode = ExitCode.INVALID) -> Problem:
+def roots_overlap(manifest: Manifest, inner: Root, outer: Root, exit_code: ExitCode) -> Problem:
     message = (
         f"the root {quoted(inner.name)} is, or lies in, the root {quoted(outer.name)}, so its files would "
         "count twice; remove one, or give them folders that lie apart"
