@@ -17,7 +17,7 @@ _WEIGHTS_OR_ARCHIVE = re.compile(
     re.IGNORECASE,
 )
 _NEVER_IN_TEXT = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f\xff]")
-_WIDE_ENCODINGS = (
+BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -46,7 +46,7 @@ def wide_encoding(sample: bytes) -> str | None:
     if sample[:1] not in (b"\xff", b"\xfe", b"\0"):
         return None
     return next(
-        (name for bom, name in _WIDE_ENCODINGS if sample.startswith(bom) and _decodes(sample, name)), None
+        (name for bom, name in BYTE_ORDER_MARKS if sample.startswith(bom) and _decodes(sample, name)), None
     )
 
 

@@ -22,6 +22,11 @@ logger = logging.getLogger(__name__)
 LONGEST_SILENCE_SECONDS = 15.0
 
 
+def log_line(text: str) -> str:
+    """Safe to print, and marked as uploader's in a log that it shares with the job."""
+    return printable(text if text.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {text}")
+
+
 def never_failing(say: Say | None) -> Say:
     """`say`, or else stderr, such that no failure to print reaches the work. The first is told on stderr."""
     has_failed = False
@@ -76,8 +81,7 @@ class Progress:
             if self._closed.is_set():
                 return
             self._said_at = time.monotonic()
-            line = printable(text if text.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {text}")
-            self._sink(line)
+            self._sink(log_line(text))
 
     def stage(self, name: str, files: int = 0, size: int = 0, *, is_upload: bool = False) -> None:
         """Begin a step of the work, with the files and bytes that it has to get through."""

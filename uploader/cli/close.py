@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.output import LISTED_PER_KIND, say
+from uploader.cli.output import say, say_list
 from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.close import CloseResult, close
+from uploader.problems import Problem
 from uploader.text import one_line
 
 
@@ -29,9 +30,10 @@ def command(as_json: bool, **given: Any) -> None:
 def _show(result: CloseResult) -> None:
     if result.accepted:
         say("accepted as it is:")
-    for problem in result.accepted[:LISTED_PER_KIND]:
-        finding, _, _advice = problem.message.partition(". ")
-        say(f"    {one_line(problem.path)}: {finding}" if problem.path else f"    {finding}")
-    if (more := len(result.accepted) - LISTED_PER_KIND) > 0:
-        say(f"    ... and {more:,} more; JSON output lists them all")
+    say_list(list(map(_without_advice, result.accepted)))
     say_ending(result)
+
+
+def _without_advice(problem: Problem) -> str:
+    finding, _, _advice = problem.message.partition(". ")
+    return f"{one_line(problem.path)}: {finding}" if problem.path else finding

@@ -19,6 +19,18 @@ def say(text: str = "", *, color: str | None = None, err: bool = False) -> None:
     click.echo(click.style(safe, fg=color) if color and not os.environ.get("NO_COLOR") else safe, err=err)
 
 
+def say_list(lines: Sequence[str]) -> None:
+    """Print an indented list, or the start of a long one."""
+    for line in lines[:LISTED_PER_KIND]:
+        say(f"    {line}")
+    if (more := len(lines) - LISTED_PER_KIND) > 0:
+        say(f"    ... and {more:,} more; JSON output lists them all")
+
+
+def say_rehearsal() -> None:
+    say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
+
+
 def say_json(value: object) -> None:
     click.echo(json_line(value))
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.output import LISTED_PER_KIND, say
+from uploader.cli.output import say, say_list
 from uploader.cli.results import removal_summary, say_ending, show_and_exit
 from uploader.commands.remove import RemoveResult, remove
 from uploader.text import one_line
@@ -32,10 +32,7 @@ def command(as_json: bool, **given: Any) -> None:
 
 
 def _show(result: RemoveResult) -> None:
-    for path in result.removed[:LISTED_PER_KIND]:
-        say(f"    {one_line(path)}")
-    if (more := len(result.removed) - LISTED_PER_KIND) > 0:
-        say(f"    ... and {more:,} more; JSON output lists them all")
+    say_list(list(map(one_line, result.removed)))
     if result.removed or not result.problems:
         say(removal_summary(len(result.removed), result.slots_freed, dry_run=result.dry_run))
     if result.dry_run and result.removed:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from uploader.cli.output import say, say_json, say_problems
+from uploader.cli.output import say, say_json, say_problems, say_rehearsal
 from uploader.errors import Interrupted, Result, UploaderError
 from uploader.problems import ExitCode, Problem, worst
 from uploader.text import counted, one_line
@@ -98,7 +98,7 @@ def say_ending(result: Result, summary: str = "") -> None:
 
         say(f"state: {in_words(result.state)}")
     if isinstance(result, HubResult) and result.rehearsal:
-        say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
+        say_rehearsal()
     say(f"verdict: {result.verdict} {summary}".rstrip(), color="red" if result.problems else "green")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from uploader.cli import options
-from uploader.cli.output import say, say_problems, say_table
+from uploader.cli.output import say, say_problems, say_rehearsal, say_table
 from uploader.cli.results import show_and_exit
 from uploader.commands.status import ORDERS, RoundStatus, StatusResult, status
 from uploader.text import counted, human_size
@@ -50,7 +50,7 @@ def _show(result: StatusResult) -> None:
         )
     say_problems([*result.warnings, *result.problems], err=True)
     if result.rehearsal:
-        say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
+        say_rehearsal()
 
 
 def _cells(row: RoundStatus) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ def check(
     result, loader, loaded = CheckResult(), Loader(), []
     for source in (*found.manifests, *mappings):
         try:
-            manifest = _load(loader, source, given)
+            manifest = loader.load_one_of_many(source, given, allow_defaults=True)
         except UploaderError as error:
             result.manifests.append(source_name(source))
             findings += error.problems
@@ -66,13 +66,6 @@ def check(
     for finding in dict.fromkeys(findings):
         result.add(replace(finding, exit_code=ExitCode.INVALID) if strict and finding.is_warning else finding)
     return passed(result)
-
-
-def _load(loader: Loader, source: ManifestSource, given: Mapping[str, str]) -> Manifest:
-    manifest = loader.load(source, allow_unset=True, allow_defaults=True)
-    if own := {name: value for name, value in given.items() if name in manifest.choices}:
-        return loader.load(source, own, allow_unset=True, allow_defaults=True)
-    return manifest
 
 
 def _resolved_findings(manifest: Manifest) -> list[Problem]:

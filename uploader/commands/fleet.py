@@ -106,10 +106,7 @@ class Fleet:
         self.unreadable = [(problem.path or "", [problem]) for problem in found.problems]
         for source in (*found.manifests, *mappings):
             try:
-                manifest = self._loader.load(source, allow_unset=True)
-                if own := {name: value for name, value in given.items() if name in manifest.choices}:
-                    manifest = self._loader.load(source, own, allow_unset=True)
-                self.manifests.append((source, manifest))
+                self.manifests.append((source, self._loader.load_one_of_many(source, given)))
             except UploaderError as error:
                 self.unreadable.append((source_name(source), error.problems))
         declared = sorted({name for _, manifest in self.manifests for name in manifest.choices})

@@ -1,6 +1,5 @@
 """`report`: Markdown for a round's write-up."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -120,7 +119,7 @@ def _place(catalog: Catalog, repo: Repo, entries: list[Entry]) -> str:
     for entry in entries:
         folders[entry.revision].append(folder_of(entry.path_in_repo))
     largest = sorted(folders, key=lambda commit: (-len(folders[commit]), commit))[:_MOST_LINKS]
-    urls = {c: catalog.url(repo, "tree", c, os.path.commonpath(set(folders[c]))) for c in largest}
+    urls = {c: catalog.url(repo, "tree", c, common_path(set(folders[c]))) for c in largest}
     links = [f"[{_text(commit[:8])}]({url})" for commit, url in urls.items()]
     if len(folders) > len(links):
         links.append(f"and {counted(len(folders) - len(links), 'more commit')}")

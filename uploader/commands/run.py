@@ -37,9 +37,9 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
-from uploader.progress import Progress, Say, never_failing
+from uploader.progress import Progress, Say, log_line, never_failing
 from uploader.remote.session import HubOptions, Session
-from uploader.text import counted, one_line, printable, without_secrets
+from uploader.text import counted, one_line, without_secrets
 from uploader.upload.outcome import Job
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class _Voice:
         self._say = never_failing(say)
 
     def say(self, line: str) -> None:
-        self._say(printable(line if line.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {line}"))
+        self._say(log_line(line))
 
     def show_progress(self, line: str) -> None:
         if self.is_job_running or self.is_log_an_output:

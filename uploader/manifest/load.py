@@ -101,6 +101,15 @@ class Loader:
             first = _read(os.path.join(name, MANIFEST_NAME) if os.path.isdir(name) else name)
         return self._load(first, given, allow_unset=allow_unset, allow_defaults=allow_defaults)
 
+    def load_one_of_many(
+        self, source: ManifestSource, given: Mapping[str, str], *, allow_defaults: bool = False
+    ) -> Manifest:
+        """It takes those of the values that it declares, and needs none."""
+        manifest = self.load(source, allow_unset=True, allow_defaults=allow_defaults)
+        if own := {name: value for name, value in given.items() if name in manifest.choices}:
+            return self.load(source, own, allow_unset=True, allow_defaults=allow_defaults)
+        return manifest
+
     def load_round(self, name: str, given: Mapping[str, str], *, allow_unset: bool = False) -> Manifest:
         path, values = find_round(name, given, lambda path: self._load(_read(path), {}, allow_unset=True))
         return self._load(_read(path), values, allow_unset=allow_unset)

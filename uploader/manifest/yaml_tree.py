@@ -4,7 +4,6 @@ PyYAML's own loader would lose positions, merge duplicate keys and read 0123 as 
 its parser's events. Where the parser gives up, its complaint is reworded as the author's likely mistake.
 """
 
-import codecs
 import itertools
 import os
 import re
@@ -19,17 +18,12 @@ from typing import Any, NoReturn
 import yaml
 
 from uploader.errors import UploaderError
+from uploader.filetypes import BYTE_ORDER_MARKS
 from uploader.problems import ExitCode, Position, Problem
 from uploader.text import yaml_string
 
 MAX_BYTES = 1_000_000
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
@@ -188,7 +182,7 @@ def decode(name: str, data: bytes) -> Source:
 
 
 def _encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
+    for mark, encoding in BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding
     # Without a mark, the zero bytes of the first two ASCII characters tell.

@@ -161,7 +161,7 @@ class Store:
         self.make("objects", sha256[:2])
         replace(checked, self._object(sha256))
         self._stamp(sha256, before)
-        (self.folder / "blocks" / sha256).unlink(missing_ok=True)
+        self.drop_blocks(sha256)
 
     def lay_out(self, key: str, hashes: Mapping[str, str]) -> Path:
         """A folder with just these files, by their paths. The caller has checked them, and holds `key`."""
