@@ -135,9 +135,8 @@ def draft_rules(
 
 
 def is_junk_link(path: str) -> bool:
-    return (NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)) or NOT_RESULTS.covers(
-        path
-    )
+    is_junk_file = NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)
+    return is_junk_file or NOT_RESULTS.covers(path)
 
 
 def _matching(globs: tuple[str, ...], paths: list[str]) -> list[str]:

@@ -31,7 +31,7 @@ def command(as_json: bool, **given: Any) -> None:
 
 def _show(result: LocateResult) -> None:
     for location in result.files:
-        file, url = location
+        file = location.file
         notes = [] if file.status == UPLOADED else [file.status, *filter(None, [file.reason])]
         if file.pack:
             notes.append(f"packed: {file.pack.length} bytes from offset {file.pack.offset}")
@@ -42,7 +42,7 @@ def _show(result: LocateResult) -> None:
             file.path,
             file.repo or "-",
             file.revision or "-",
-            url or "-",
+            location.url or "-",
             *filter(None, ["; ".join(notes)]),
         ]
         click.echo("\t".join(printable(one_line(field)) for field in fields))

@@ -50,8 +50,10 @@ def command(as_json: bool, **given: Any) -> None:
 
 
 def _held(repo: RepoRoom) -> str:
-    if not repo.exists or repo.files is None:
-        return "not counted" if repo.exists else "not created yet"
+    if not repo.exists:
+        return "not created yet"
+    if repo.files is None:
+        return "not counted"
     return f"{repo.files:,}" if repo.exact else f"at least {repo.files:,}"
 
 

@@ -45,23 +45,20 @@ class Catalog:
         self.ties = self.ledger.ties if self.ledger else {}
 
     def discards(self) -> list[FileRow]:
-        rows = {
-            row.path: row
-            for row in recorded_discard_rows(self.rules, self.ledger.discards if self.ledger else {})
-        }
-        rows |= {
-            row.path: row
-            for row in (self.resolved.files.values() if self.resolved else ())
-            if row.status == DISCARDED
-        }
-        return [rows[path] for path in sorted(rows.keys() - self.entries.keys())]
+        recorded = recorded_discard_rows(self.rules, self.ledger.discards if self.ledger else {})
+        return self._not_uploaded(*recorded, *self._local_rows(DISCARDED))
 
     def in_git(self) -> list[FileRow]:
         """The files whose home is git. The records are the newer word on each."""
-        local = self.resolved.files.values() if self.resolved else ()
-        rows = {row.path: row for row in local if row.status == IN_GIT}
-        rows |= {row.path: row for row in recorded_git_rows(self.rules, self.ledger)}
-        return [rows[path] for path in sorted(rows.keys() - self.entries.keys())]
+        return self._not_uploaded(*self._local_rows(IN_GIT), *recorded_git_rows(self.rules, self.ledger))
+
+    def _local_rows(self, status: str) -> list[FileRow]:
+        return [row for row in self.resolved.files.values() if row.status == status] if self.resolved else []
+
+    def _not_uploaded(self, *rows: FileRow) -> list[FileRow]:
+        """The last row of each path that has no entry, in the order of the paths."""
+        by_path = {row.path: row for row in rows}
+        return [by_path[path] for path in sorted(by_path.keys() - self.entries.keys())]
 
     def reroutes(self) -> list[Reroute]:
         return sorted(
@@ -92,10 +89,8 @@ def read_catalog(
     result: RoundResult, session: Session, manifest: Manifest, local: Resolved | None
 ) -> Catalog:
     session.progress.stage("reading the round's records")
-    remote, ours = (
-        session.round(manifest),
-        local if local and local.endpoint == session.hub.endpoint else None,
-    )
+    remote = session.round(manifest)
+    ours = local if local and local.endpoint == session.hub.endpoint else None
     remote.read_also(ours)
     remote.refresh()
     remote.pin()
@@ -117,10 +112,8 @@ def with_catalog(
     """Call `use` with the Hub's records, or with the local resolved manifest if they cannot be had."""
     local = local_resolved(result, manifest, resolved, options)
     if local:
-        budget, stall = (
-            min(options.retry_budget, _BRIEF_BUDGET_SECONDS),
-            min(options.stall_timeout, _BRIEF_STALL_SECONDS),
-        )
+        budget = min(options.retry_budget, _BRIEF_BUDGET_SECONDS)
+        stall = min(options.stall_timeout, _BRIEF_STALL_SECONDS)
         options = replace(options, retry_budget=budget, stall_timeout=stall)
     try:
         with open_session(options, progress, result, manifest, state_folder()) as session:

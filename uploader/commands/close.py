@@ -47,9 +47,8 @@ def close(
     with collecting(result), Progress(say) as progress:
         reason, loaded = checked_reason(reason), load_manifest(manifest, params)
         result.round = loaded.round
-        with amending(
-            result, loaded, resolved, HubOptions(sandbox, retry_budget, stall_timeout), progress
-        ) as (remote, tree, machine):
+        options = HubOptions(sandbox, retry_budget, stall_timeout)
+        with amending(result, loaded, resolved, options, progress) as (remote, tree, machine):
             standing = standing_of(remote, tree.rules)
             if standing.state is RoundState.EMPTY:
                 raise UploaderError.of(NO_RECORDS)

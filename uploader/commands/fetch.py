@@ -170,7 +170,8 @@ def _reading(
 def _path_in_round(given: StrPath) -> str:
     """An absolute path stays one, and so matches nothing."""
     text = os.fspath(given)
-    return "/" * text.startswith("/") + "/".join(name for name in text.split("/") if name not in ("", "."))
+    path = "/".join(name for name in text.split("/") if name not in ("", "."))
+    return f"/{path}" if text.startswith("/") else path
 
 
 def _one_file(round: Round, given: StrPath) -> Entry:
@@ -217,7 +218,6 @@ def _restore(result: FetchResult, session: Session, catalog: Catalog, scope: Sco
 def _not_at_head(entry: Entry) -> Problem:
     message = (
         f"is restored as it was recorded, but {entry.repo.id} now has other bytes at {entry.target}, "
-        "or none. "
-        "Run `uploader apply --overwrite` on the restored files to put it back."
+        "or none. Run `uploader apply --overwrite` on the restored files to put it back."
     )
     return Problem("differs", message, ExitCode.OK, entry.path)

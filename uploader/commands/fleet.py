@@ -148,10 +148,9 @@ class Fleet:
             own = Session(survey, session.cache, session.options, session.progress)
             some = list(self._visit_round(own, survey, by_round[name], use, memory))
             # Rounds that share a failing repo share one failure, which counts once.
-            if failing := [
-                p for visit in some for p in visit.problems if p.exit_code is ExitCode.HUB_FAILING
-            ]:
-                given_up.add(failing[0])
+            problems = (problem for visit in some for problem in visit.problems)
+            if failing := next((p for p in problems if p.exit_code is ExitCode.HUB_FAILING), None):
+                given_up.add(failing)
             else:
                 given_up.clear()
             return some

@@ -19,7 +19,7 @@ from uploader.disk.classify import ClassifiedTree
 from uploader.disk.listing import read_listing
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
-from uploader.disk.roots import real_path
+from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses, suggested_rule
 from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
@@ -105,28 +105,28 @@ def plan(
     with collecting(result), Progress(say) as progress:
         loaded = load_manifest(manifest, params)
         scope = Scope.of(loaded, only, artifact, partial, require)
-        result.round, result.scope = loaded.round, scope.name if outroot_listing is None else "names"
-        folder = root_of(loaded, root) if outroot_listing is None else root_if_known(loaded, root)[0]
+        result.round = loaded.round
+        roots: Roots | None
+        if outroot_listing is None:
+            result.scope = scope.name
+            roots = root_of(loaded, root)
+        else:
+            result.scope = "names"
+            roots, _ = root_if_known(loaded, root)
         resolved_file = ResolvedFile(resolved_path(loaded, resolved), loaded.round, None)
-        outputs = Outputs(loaded, folder, scope, resolved_file.path)
+        outputs = Outputs(loaded, roots, scope, resolved_file.path)
         result.explanations = {path: _explanation(outputs, path) for path in listed(explain)}
-        previous = resolved_file.load() if outroot_listing is None else None
-        listed_tree = (
-            None
-            if outroot_listing is None
-            else read_listing(outroot_listing, root_spellings(folder, root)).tree
-        )
-        if listed_tree:
-            take_literally(outputs, lambda: (file.path for file in listed_tree.files))
-        else:
-            take_literally(outputs, lambda: recorded_files(outputs.rules, None, previous))
         progress.stage("listing the root")
-        if listed_tree:
-            disk = outputs.of_listing(listed_tree)
-        elif absent := outputs.absent_root():
-            raise UploaderError.of(absent)
-        else:
+        if outroot_listing is None:
+            previous = resolved_file.load()
+            take_literally(outputs, lambda: recorded_files(outputs.rules, None, previous))
+            if absent := outputs.absent_root():
+                raise UploaderError.of(absent)
             disk = outputs.of_disk(Watchdog(STALL_TIMEOUT))
+        else:
+            previous, listing = None, read_listing(outroot_listing, root_spellings(roots, root))
+            take_literally(outputs, lambda: (file.path for file in listing.tree.files))
+            disk = outputs.of_listing(listing.tree)
         if resolved_file.damage:
             result.add(resolved_file.damage_problem(ExitCode.OK))
         tree = RoundTree(outputs.rules, outputs.scope, disk, None, previous)

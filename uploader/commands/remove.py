@@ -55,11 +55,8 @@ def remove(
         reason, loaded = checked_reason(reason), load_manifest(manifest, params)
         result.round, scope = loaded.round, Scope.of(loaded, only, artifact)
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        with amending(result, loaded, resolved, options, progress, is_dry_run=not yes) as (
-            remote,
-            tree,
-            machine,
-        ):
+        amendment = amending(result, loaded, resolved, options, progress, is_dry_run=not yes)
+        with amendment as (remote, tree, machine):
             entries = _chosen(tree, remote.ledger, scope)
             removal = plan_removal(remote, dict.fromkeys(entries, reason), asks_every_round=True)
             try:

@@ -13,6 +13,7 @@ from uploader.errors import passed
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
 from uploader.formats.resolved import DISCARDED, IN_GIT, UPLOADED, FileRow
+from uploader.lists import grouped
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.paths import StrPath, common_path, folder_of
@@ -68,10 +69,10 @@ def report(
 def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandbox: StrPath | None) -> None:
     tree = catalog.tree()
     faults = list(_faults(catalog, tree))
+    is_rehearsal = catalog.endpoint == SANDBOX_ENDPOINT
     sections = [
         f"## Artifacts of {_text(catalog.rules.manifest.round)}",
-        "**Rehearsal in a sandbox: none of this is on the real Hub.**"
-        * (catalog.endpoint == SANDBOX_ENDPOINT),
+        "**Rehearsal in a sandbox: none of this is on the real Hub.**" if is_rehearsal else "",
         _table(("Artifact", "Files", "Size", "Where"), _artifacts(catalog, tree)),
         _table(("In git, at commit", "Files", "Size", "Under"), _in_git(catalog)),
         _table(("Discarded", "Files", "Size", "To regenerate"), _discards(catalog)),
@@ -102,13 +103,10 @@ def _table(head: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
 def _artifacts(catalog: Catalog, tree: RoundTree) -> Iterator[tuple[str, ...]]:
     by_artifact: dict[str, list[Entry]] = {artifact.name: [] for artifact in catalog.rules.manifest.artifacts}
     for path, entry in tree.recorded.items():
-        by_artifact.setdefault(
-            "(no longer declared)" if path in tree.undeclared else entry.artifact, []
-        ).append(entry)
+        name = "(no longer declared)" if path in tree.undeclared else entry.artifact
+        by_artifact.setdefault(name, []).append(entry)
     for name, entries in by_artifact.items():
-        by_repo: dict[Repo, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            by_repo[entry.repo].append(entry)
+        by_repo = grouped(entries, lambda entry: entry.repo)
         places = "; ".join(_place(catalog, repo, by_repo[repo]) for repo in sorted(by_repo))
         yield _text(name), f"{len(entries):,}", human_size(sum(entry.size for entry in entries)), places
 
@@ -132,10 +130,7 @@ def _loading(tree: RoundTree, source: ManifestSource, sandbox: StrPath | None) -
 
 
 def _in_git(catalog: Catalog) -> Iterator[tuple[str, ...]]:
-    by_commit: dict[str, list[FileRow]] = defaultdict(list)
-    for row in catalog.in_git():
-        by_commit[row.revision or ""].append(row)
-    for commit, rows in by_commit.items():
+    for commit, rows in grouped(catalog.in_git(), lambda row: row.revision or "").items():
         under = common_path(row.path for row in rows) or "."
         yield _text(commit), f"{len(rows):,}", human_size(sum(row.size or 0 for row in rows)), _text(under)
 
@@ -183,13 +178,11 @@ def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
     if catalog.damage:
         yield counted(len(catalog.damage), "damaged record")
     declared = (entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared)
-    if lost := sum(not held for _, held in catalog.remote.check(declared)) if catalog.remote else 0:
+    if catalog.remote and (lost := sum(not held for _, held in catalog.remote.check(declared))):
         yield f"{counted(lost, 'file')} no longer on the Hub as recorded"
     # A pass that was refused made no commit, so only this machine knows of it.
-    rows = [
-        row for row in (resolved.files.values() if resolved and not is_closed else ()) if _is_left(row, tree)
-    ]
-    for status, number in Counter(row.status for row in rows).items():
+    rows = resolved.files.values() if resolved and not is_closed else ()
+    for status, number in Counter(row.status for row in rows if _is_left(row, tree)).items():
         yield f"{counted(number, 'file')} {status}"
     if resolved and not resolved.complete and (not standing or standing.state is RoundState.UNKNOWN):
         yield "the last `apply` on this machine was partial or failed"

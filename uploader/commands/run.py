@@ -143,11 +143,8 @@ def run(
             return "job" if voice.is_job_running else "upload"
 
         stack.enter_context(IdleMonitor(idle, phase=phase, remaining=progress.left_to_upload, say=voice.say))
-        notes = (
-            state_folder(outputs.roots)
-            / "jobs"
-            / _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
-        )
+        job_id = _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
+        notes = state_folder(outputs.roots) / "jobs" / job_id
         if orphan := JobProcess.orphan(notes):
             _outlast(result, orphan, Supervisor(passes, schedule, voice.say, result.note), voice)
         if job.is_resumed:

@@ -98,7 +98,9 @@ def status(
                     session, result, _from_records, memory=_memory(session.cache)
                 )
         _tabulate(result, visits, strict=strict)
-        result.rounds.sort(key=lambda row: (-row.size * (sort == "size"), row.round or "", row.manifest))
+        result.rounds.sort(key=lambda row: (row.round or "", row.manifest))
+        if sort == "size":
+            result.rounds.sort(key=lambda row: -row.size)
     return passed(result)
 
 
@@ -128,9 +130,8 @@ def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bo
             news = (replace(each, exit_code=ExitCode.OK) for each in findings if each.kind != "unfinished")
             result.add(*visit.labelled(news))
     # What is wrong in a file that many manifests extend is said once.
-    result.problems, result.warnings = (
-        list(dict.fromkeys(each)) for each in (result.problems, result.warnings)
-    )
+    result.problems = list(dict.fromkeys(result.problems))
+    result.warnings = list(dict.fromkeys(result.warnings))
 
 
 def _memory(cache: Cache) -> Memory[_Reading]:

@@ -161,11 +161,11 @@ class Supervisor:
             elif not self._job.has_had(number):
                 self._job.signal_only_the_command(number)
         if self.status is None and (status := self._job.status()) is not None:
-            self.status, self._ended_at = 128 - status if status < 0 else status, time.monotonic()
+            self.status = 128 - status if status < 0 else status
+            self._ended_at = time.monotonic()
             # What it had open at our signal says nothing of a kill that came in the middle of its last save.
-            is_killed = self.status > 128 and not (
-                self._death.open_files and self.status - 128 == self.signal
-            )
+            died_of_our_signal = self._death.open_files and self.status - 128 == self.signal
+            is_killed = self.status > 128 and not died_of_our_signal
             self._death = self._death._replace(
                 killed_at_ns=time.time_ns() if is_killed else None, is_clean=not status
             )
@@ -177,7 +177,7 @@ class Supervisor:
             self._say(f"{signal.Signals(number).name}: saving what can be saved in {grace}")
         self._look_at_open_files()
         if not self._job.has_had(number):
-            self._look_at_open_files()
+            self._look_at_open_files()  # Again, since `has_had` has waited.
             self._job.signal(number)
 
     def _look_at_open_files(self) -> None:
@@ -277,11 +277,8 @@ class Supervisor:
                     return problems
                 self._end_children(signal.SIGKILL)
             fate = "are still running" if self._job.members() else "were ended"
-        return [
-            Problem(
-                "still-running", f"processes of the command write nothing, and {fate}: {names}.", ExitCode.OK
-            )
-        ]
+        message = f"processes of the command write nothing, and {fate}: {names}."
+        return [Problem("still-running", message, ExitCode.OK)]
 
     def _writing(self, names: str, since: float) -> list[Problem]:
         try:

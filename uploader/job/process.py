@@ -91,9 +91,8 @@ class JobProcess:
         if self._child:
             return self._child.poll()
         now = _process(self.pid)
-        return (
-            None if now and self._at_first and now.started == self._at_first.started else _STATUS_OF_AN_ORPHAN
-        )
+        is_running = now and self._at_first and now.started == self._at_first.started
+        return None if is_running else _STATUS_OF_AN_ORPHAN
 
     def members(self) -> list[Member]:
         """The command and all that descend from it, as far as they are still running."""

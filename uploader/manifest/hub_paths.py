@@ -75,7 +75,8 @@ class Captures:
         last = self._last  # Files come sorted, so most lie below the same folders as the one before.
         if last.stripped and path.startswith(last.stripped):
             return last
-        folders = path[: -len(path.split("/", self._depth)[-1])]
+        *_, below = path.split("/", self._depth)
+        folders = path[: -len(below)]
         if (place := self._places.get(folders)) is None:
             place = self._places[folders] = self._place_below(folders)
         self._last = place
@@ -112,9 +113,8 @@ class Captures:
             misfit = None
         else:
             misfit = (
-                f"does not lie below {quoted(self._shown_strip)}, its artifact's `strip`, "
-                "so `prefix` lacks a "
-                "capture. Correct `strip`, or leave the file to another artifact with `except`."
+                f"does not lie below {quoted(self._shown_strip)}, its artifact's `strip`, so `prefix` "
+                "lacks a capture. Correct `strip`, or leave the file to another artifact with `except`."
             )
         return Place(fill(self._prefix, self._params), "", misfit)
 

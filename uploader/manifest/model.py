@@ -245,11 +245,8 @@ class Manifest:
         listed = {parameter.name: parameter.choices for parameter in self.parameters}
         start, before_suffix = self.path.stem + ".", file_name.removesuffix(_RESOLVED_SUFFIX)
         name = from_os(before_suffix.removeprefix(start))
-        return (
-            name
-            if before_suffix.startswith(start) and fitting_values(self.round_template, listed, name)
-            else None
-        )
+        fits = before_suffix.startswith(start) and fitting_values(self.round_template, listed, name)
+        return name if fits else None
 
     def problem(
         self, kind: str, message: str, position: Position, exit_code: ExitCode = ExitCode.INVALID

@@ -93,8 +93,7 @@ def as_text(params: Params | None) -> dict[str, str]:
         if isinstance(value, bool) or not isinstance(value, str | Integral):
             raise usage_error(
                 f"the parameter {quoted(str(name))} is a {type(value).__name__}, "
-                "which has several spellings; "
-                "pass the text that you mean, or an int"
+                "which has several spellings; pass the text that you mean, or an int"
             )
         # `str` of a member of a string enum would give the member's name.
         values[str(name)] = str.__str__(value) if isinstance(value, str) else str(int(value))

@@ -20,9 +20,10 @@ class RepoIdError(ValueError):
 def normalize_repo_id(text: str) -> str:
     """`namespace/name` for a repo that is given on the command line; a bad one is a usage error."""
     try:
-        return parse_repo_id(text)[0]
+        repo_id, _ = parse_repo_id(text)
     except RepoIdError as error:
         raise usage_error(str(error)) from None
+    return repo_id
 
 
 def parse_repo_id(text: str, *, may_be_numbered: bool = False) -> tuple[str, RepoType | None]:

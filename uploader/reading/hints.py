@@ -78,12 +78,8 @@ def _naming(manifest: Manifest, source: ManifestSource, sandbox: StrPath | None)
     by_name = _Naming(_literal(manifest.round), rehearsal, "" if sandbox else manifest.round)
     try:
         found = load_round(manifest.round)
-        if (
-            manifest.path
-            and found.path
-            and found.path.samefile(manifest.path)
-            and found.params == manifest.params
-        ):
+        is_same_file = manifest.path and found.path and found.path.samefile(manifest.path)
+        if is_same_file and found.params == manifest.params:
             return by_name
     except UploaderError as error:
         is_findable = manifest.path and manifest.path.name == MANIFEST_NAME and not manifest.parameters

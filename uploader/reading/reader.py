@@ -136,11 +136,8 @@ class Reader:
         """A whole file, checked by hash."""
         if (content := self._cached(entry)) is not None:
             return content
-        if (
-            entry.span
-            and not round.is_offline
-            and (content := self._from_whole_shard(round, entry)) is not None
-        ):
+        may_get_shard = entry.span and not round.is_offline
+        if may_get_shard and (content := self._from_whole_shard(round, entry)) is not None:
             return content
         contents: list[bytes | None] = []
         self._restore(round, [entry], lambda restorer, entries: contents.extend(map(restorer.read, entries)))
@@ -277,9 +274,9 @@ class Reader:
 
     def _in_kept_shard(self, entry: Entry) -> bytes | None:
         shard = entry.blobs[0].sha256
-        return (
-            _member(entry, self.store.peek(shard, *entry.span)) if entry.span and is_sha256(shard) else None
-        )
+        if not entry.span or not is_sha256(shard):
+            return None
+        return _member(entry, self.store.peek(shard, *entry.span))
 
     def _from_whole_shard(self, round: Round, entry: Entry) -> bytes | None:
         """A shard's first member comes alone. Whoever wants a second mostly wants all, and gets them."""

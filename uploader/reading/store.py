@@ -5,6 +5,7 @@
     downloads/KEY/        unfinished downloads, which the next call resumes
     blocks/SHA256         the pieces of a file that was read only in part
     rounds/KEY            the index of a round
+    set-aside/            what someone else had put into one of the folders
 
 Anyone may have changed a file here, so each is checked again before it is served. Only `folders` is built
 from the paths that records give.
@@ -255,11 +256,7 @@ class Store:
         if checked.st_size <= _ALWAYS_HASHED_BYTES or checked.st_mtime_ns > time.time_ns() - _TIME_STEP_NS:
             return
         now = self._object(sha256).stat()
-        if (now.st_ino, now.st_size, now.st_mtime_ns) == (
-            checked.st_ino,
-            checked.st_size,
-            checked.st_mtime_ns,
-        ):
+        if all(getattr(now, name) == getattr(checked, name) for name in ("st_ino", "st_size", "st_mtime_ns")):
             self._object(sha256).with_suffix(".stamp").write_bytes(_stamp_of(now))
 
     def _set_strays_aside(self, top: Path, files: Mapping[str, str]) -> None:
