@@ -9,7 +9,7 @@ from uploader.text import printable
 
 @dataclass(kw_only=True)
 class Result:
-    """`problems` fail the command; `warnings` do not."""
+    """What a command found and did. `problems` fail the command; `warnings` do not."""
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)

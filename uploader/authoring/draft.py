@@ -67,7 +67,10 @@ _EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{0,11})\Z")
 
 @dataclass
 class DraftArtifact:
-    """`below_round` is the part of the prefix that follows the round, where `strip` has captures."""
+    """One drafted artifact.
+
+    `below_round` is the part of the prefix that follows the round, where `strip` has captures.
+    """
 
     name: str
     globs: list[str]

@@ -28,7 +28,10 @@ _STARTER_RULES = """\
 
 @dataclass(frozen=True)
 class Header:
-    """`root` is one folder, or several by name, as the manifest spells them. `schema` is a URL."""
+    """What a draft has above its rules.
+
+    `root` is one folder, or several by name, as the manifest spells them. `schema` is a URL.
+    """
 
     schema: str
     round: str

@@ -15,8 +15,9 @@ T = TypeVar("T")
 
 
 class GlobLogic:
-    """Each answer is true only where it is proved. After `MAX_STEPS` in all, nothing more is proved.
+    """Tells whether one set of globs includes another, or shares no path with it.
 
+    Each answer is true only where it is proved. After `MAX_STEPS` in all, nothing more is proved.
     An answer holds for any values of the `unset` parameters, which the globs spell as the text `{name}`.
     """
 

@@ -11,7 +11,7 @@ from uploader.reading import store
 
 @dataclass(kw_only=True)
 class CacheResult(Result):
-    """`files` and `size` are what it held, also where it is now `cleared`."""
+    """The cache's size. `files` and `size` are what it held, also where it is now `cleared`."""
 
     folder: Path
     files: int = 0

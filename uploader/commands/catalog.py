@@ -30,7 +30,10 @@ _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0
 
 @dataclass
 class Catalog:
-    """`resolved` is the local resolved manifest, if there is one for this Hub. Offline, `remote` is None."""
+    """What is known of a round's files, from its records on the Hub and from this machine.
+
+    `resolved` is the local resolved manifest, if there is one for this Hub. Offline, `remote` is None.
+    """
 
     rules: Rules
     endpoint: str

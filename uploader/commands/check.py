@@ -19,7 +19,10 @@ from uploader.problems import ExitCode, Problem
 
 @dataclass(kw_only=True)
 class CheckResult(Result):
-    """`defaults` are the files that were named, have no round, and are only meant to be extended."""
+    """The manifests that were checked.
+
+    `defaults` are the files that were named, have no round, and are only meant to be extended.
+    """
 
     manifests: list[str] = field(default_factory=list)
     defaults: list[str] = field(default_factory=list)

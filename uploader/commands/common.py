@@ -23,7 +23,10 @@ from uploader.verdict.tree import is_among
 
 @dataclass(kw_only=True)
 class HubResult(Result):
-    """With `rehearsal`, the command ran against a sandbox and says nothing about the real Hub."""
+    """The result of a command that may ask the Hub.
+
+    With `rehearsal`, the command ran against a sandbox and says nothing about the real Hub.
+    """
 
     rehearsal: bool = False
 
@@ -33,7 +36,10 @@ class HubResult(Result):
 
 @dataclass(kw_only=True)
 class RoundResult(HubResult):
-    """`state` is the round's on the Hub, and None where the command did not get to read it."""
+    """The result of a command on one round.
+
+    `state` is the round's on the Hub, and None where the command did not get to read it.
+    """
 
     manifest: str
     round: str | None = None
@@ -45,8 +51,9 @@ class RoundResult(HubResult):
 
 @dataclass(kw_only=True)
 class Verdict(RoundResult):
-    """`disk` counts the files in scope that are not ignored, and `matched` those that are accounted for.
+    """The result of a command that judges a round's files: `plan`, `apply`, `run` or `verify`.
 
+    `disk` counts the files in scope that are not ignored, and `matched` those that are accounted for.
     `suggested_rule` is YAML that declares the undeclared files.
     """
 

@@ -1,4 +1,4 @@
-"""`consolidate`: pack a prefix that is on the Hub already, to win files back."""
+"""`consolidate`: pack a prefix that is on the Hub already, to free file slots in a full repo."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +46,7 @@ def consolidate(
     stall_timeout: float = STALL_TIMEOUT,
     say: Say | None = None,
 ) -> ConsolidateResult:
-    """Replace the small files under a prefix with shards. Without `yes`, only say what that would win."""
+    """Replace the small files under a prefix with shards. Without `yes`, only say what that would free."""
     result = ConsolidateResult(dry_run=not yes, rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         place = Prefix.of(repo, type, prefix)

@@ -130,6 +130,7 @@ def _check_access(manifest: Manifest | None, deadline: float) -> list[Check]:
     rows: list[Check] = []
 
     def gather(hub: Hub) -> None:
+        # One by one, so that the rows before a check that hangs are kept.
         for row in access.check_access(hub, manifest):
             rows.append(row)
 

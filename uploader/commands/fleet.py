@@ -30,7 +30,7 @@ from uploader.verdict.tree import NO_RECORDS
 
 T = TypeVar("T")
 
-# Or a Hub that has gone down would get the whole retry budget again for each of hundreds of rounds.
+# Without a limit, a Hub that is down would get the whole retry budget again for each of hundreds of rounds.
 _MOST_GIVEN_UP_IN_A_ROW = 3
 _NOT_ASKED = Problem(
     "hub-failing",

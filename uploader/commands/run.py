@@ -77,7 +77,10 @@ class RunResult(ApplyResult):
 
 
 class _Voice:
-    """While the command runs the log is its own, so a pass has one line there and shows no progress."""
+    """Prints what `run` has to say.
+
+    While the command runs the log is its own, so a pass has one line there and shows no progress.
+    """
 
     def __init__(self, say: Say | None) -> None:
         self.is_job_running = self.is_log_an_output = False

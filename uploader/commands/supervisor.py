@@ -49,7 +49,10 @@ _WARNINGS_TO_SAY = 5
 
 @dataclass(frozen=True)
 class Schedule:
-    """Times are in seconds. `scope` is that of the last pass, after a command that succeeded."""
+    """When `run` makes its passes, and how it ends.
+
+    Times are in seconds. `scope` is that of the last pass, after a command that succeeded.
+    """
 
     every: float
     settle: float

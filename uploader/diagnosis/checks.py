@@ -15,7 +15,10 @@ from uploader.threads import spawn
 
 @dataclass(frozen=True)
 class Check:
-    """`status` is ok, warning, failed or skipped. `findings` give the cause and the fix."""
+    """One row of `doctor`.
+
+    `status` is ok, warning, failed or skipped. `findings` give the cause and the fix.
+    """
 
     name: str
     status: str

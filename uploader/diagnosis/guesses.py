@@ -24,7 +24,10 @@ _NO_ANSWER = (Kind.GAVE_UP, Kind.STOPPED, Kind.TOKEN, Kind.ACCOUNT, Kind.SETUP, 
 
 @dataclass(frozen=True)
 class Guess:
-    """`held` is None where it could not be tried. `seen` is what happened, unless it held."""
+    """An assumption about the Hub, and how it fared.
+
+    `held` is None where it could not be tried. `seen` is what happened, unless it held.
+    """
 
     name: str
     claim: str
@@ -172,7 +175,10 @@ def _history(bench: _Bench) -> None:
 
 
 class _Experiment(NamedTuple):
-    """With `is_needed`, uploader cannot be trusted on a Hub where the claim is false."""
+    """How a guess is tried. `otherwise` is what follows if it is false.
+
+    With `is_needed`, uploader cannot be trusted on a Hub where the claim is false.
+    """
 
     name: str
     claim: str

@@ -30,7 +30,7 @@ def parse_utilization(output: str) -> list[float]:
 
 
 class GpuSampler:
-    """Setting `cancel` ends a sample that is under way."""
+    """Reads the GPUs' utilization. Setting `cancel` ends a sample that is under way."""
 
     def __init__(self, cancel: threading.Event) -> None:
         self._cancel = cancel

@@ -75,7 +75,7 @@ class _OpenLog:
 
 
 class PhaseLog:
-    """`phase` and `remaining` outlast a rotation or a truncation."""
+    """What a log has said last. `phase` and `remaining` outlast a rotation or a truncation."""
 
     def __init__(self, path: Path) -> None:
         self.phase: str | None = None

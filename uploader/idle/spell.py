@@ -17,7 +17,10 @@ _DAY = 86_400
 
 @dataclass(frozen=True)
 class IdleSettings:
-    """Times are in seconds; `gpu_price` is in US dollars an hour for the whole pod."""
+    """When idle GPUs are reported, and how.
+
+    Times are in seconds; `gpu_price` is in US dollars an hour for the whole pod.
+    """
 
     interval: float = 30.0
     idle_after: float = 600.0

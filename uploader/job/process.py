@@ -30,7 +30,7 @@ _START_TIME_FIELD = 15
 
 
 class Member(NamedTuple):
-    """`started` tells a process from a later one with the same id."""
+    """A running process. `started` tells a process from a later one with the same id."""
 
     pid: int
     name: str
@@ -40,8 +40,9 @@ class Member(NamedTuple):
 
 
 class JobProcess:
-    """With no terminal, the command gets a session and a process group of its own.
+    """The running command, and all that it has started.
 
+    With no terminal, the command gets a session and a process group of its own.
     On a terminal it stays in ours, so that it can read, and Ctrl-C and Ctrl-Z reach it as they always do.
     """
 

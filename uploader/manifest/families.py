@@ -27,6 +27,8 @@ def _share_a_repo(one: Chain, other: Chain) -> bool:
 
 
 class Families:
+    """Names the family of each chain and each repo of a manifest."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._chains = manifest.chains
         self._of_chain = {chain.key: chain.key for chain in manifest.chains}

@@ -41,8 +41,9 @@ _AFTER_SLASH = "0"
 
 @dataclass(frozen=True)
 class Index:
-    """A file's position in `paths` is its position in the other columns, which are packed so as to load fast.
+    """A round's files, in columns.
 
+    A file's position in `paths` is its position in the other columns, which are packed so as to load fast.
     `places` are the distinct commits and blobs, and `place_numbers` gives each file's. `basis` stands for the
     records and the manifest that all this was made from. `findings` concern the whole round. `refused` are
     recorded files that cannot be served, and `absent` says where other files are.

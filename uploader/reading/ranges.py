@@ -21,7 +21,10 @@ _MOST_AHEAD_BYTES = 2**24
 
 
 class Ranges:
-    """`reader` gives that of the present process, since an open file may be carried over a fork."""
+    """Serves byte ranges of one file.
+
+    `reader` gives that of the present process, since an open file may be carried over a fork.
+    """
 
     def __init__(self, reader: Callable[[], Reader], round: Round, entry: Entry) -> None:
         self._reader, self._round, self._entry = reader, round, entry

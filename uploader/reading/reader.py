@@ -40,7 +40,7 @@ from uploader.threads import in_parallel
 from uploader.verdict.state import RoundState
 from uploader.verdict.tree import NO_RECORDS
 
-# For where the cache keeps none.
+# These serve where the cache is off or cannot be written.
 _SHARDS_IN_MEMORY = 4
 _HEAD_FRESH_SECONDS = 10.0
 _warned: dict[tuple[object, ...], object] = {}
@@ -93,8 +93,9 @@ class Round:
 
 
 class Reader:
-    """Threads may share one. Unless it `keeps`, it adds no file's content to the cache.
+    """Opens rounds, and serves their files.
 
+    Threads may share one. Unless it `keeps`, it adds no file's content to the cache.
     Its methods raise `UploaderError` or `HubFailure`.
     """
 

@@ -79,7 +79,10 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 class Store:
-    """Methods that write raise OSError where they cannot. To those that read, such a file is absent."""
+    """Reads and writes the cache.
+
+    Methods that write raise OSError where they cannot. To those that read, such a file is absent.
+    """
 
     def __init__(self, say: Say) -> None:
         self.folder, self._say = cache_folder(), say
