@@ -67,7 +67,10 @@ _EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{0,11})\Z")
 
 @dataclass
 class DraftArtifact:
-    """`below_round` is the part of the prefix that follows the round, where `strip` has captures."""
+    """One drafted artifact.
+
+    `below_round` is the part of the prefix that follows the round, where `strip` has captures.
+    """
 
     name: str
     globs: list[str]
@@ -135,9 +138,8 @@ def draft_rules(
 
 
 def is_junk_link(path: str) -> bool:
-    return (NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)) or NOT_RESULTS.covers(
-        path
-    )
+    is_junk_file = NOT_RESULTS.matches(path) and not BUILT_IN_ALWAYS_UPLOAD.matches(path)
+    return is_junk_file or NOT_RESULTS.covers(path)
 
 
 def _matching(globs: tuple[str, ...], paths: list[str]) -> list[str]:

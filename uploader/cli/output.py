@@ -9,7 +9,7 @@ from datetime import datetime
 import click
 
 from uploader.problems import Problem
-from uploader.text import json_line, mask_tokens, one_line, printable, redact
+from uploader.text import json_line, one_line, printable, without_secrets
 
 LISTED_PER_KIND = 50
 
@@ -17,6 +17,18 @@ LISTED_PER_KIND = 50
 def say(text: str = "", *, color: str | None = None, err: bool = False) -> None:
     safe = printable(text)
     click.echo(click.style(safe, fg=color) if color and not os.environ.get("NO_COLOR") else safe, err=err)
+
+
+def say_list(lines: Sequence[str]) -> None:
+    """Print an indented list, or the start of a long one."""
+    for line in lines[:LISTED_PER_KIND]:
+        say(f"    {line}")
+    if (more := len(lines) - LISTED_PER_KIND) > 0:
+        say(f"    ... and {more:,} more; JSON output lists them all")
+
+
+def say_rehearsal() -> None:
+    say("REHEARSAL in a sandbox: this says nothing about the real Hub.", color="yellow")
 
 
 def say_json(value: object) -> None:
@@ -78,4 +90,4 @@ class DebugFormat(logging.Formatter):
         text = f"{time} {record.name}: {one_line(record.getMessage())}"
         if record.exc_info:
             text += "\n" + self.formatException(record.exc_info)
-        return printable(redact(mask_tokens(text)))
+        return printable(without_secrets(text))

@@ -30,7 +30,7 @@ from uploader.verdict.tree import NO_RECORDS
 
 T = TypeVar("T")
 
-# Or a Hub that has gone down would get the whole retry budget again for each of hundreds of rounds.
+# Without a limit, a Hub that is down would get the whole retry budget again for each of hundreds of rounds.
 _MOST_GIVEN_UP_IN_A_ROW = 3
 _NOT_ASKED = Problem(
     "hub-failing",
@@ -106,10 +106,7 @@ class Fleet:
         self.unreadable = [(problem.path or "", [problem]) for problem in found.problems]
         for source in (*found.manifests, *mappings):
             try:
-                manifest = self._loader.load(source, allow_unset=True)
-                if own := {name: value for name, value in given.items() if name in manifest.choices}:
-                    manifest = self._loader.load(source, own, allow_unset=True)
-                self.manifests.append((source, manifest))
+                self.manifests.append((source, self._loader.load_one_of_many(source, given)))
             except UploaderError as error:
                 self.unreadable.append((source_name(source), error.problems))
         declared = sorted({name for _, manifest in self.manifests for name in manifest.choices})
@@ -151,10 +148,9 @@ class Fleet:
             own = Session(survey, session.cache, session.options, session.progress)
             some = list(self._visit_round(own, survey, by_round[name], use, memory))
             # Rounds that share a failing repo share one failure, which counts once.
-            if failing := [
-                p for visit in some for p in visit.problems if p.exit_code is ExitCode.HUB_FAILING
-            ]:
-                given_up.add(failing[0])
+            problems = (problem for visit in some for problem in visit.problems)
+            if failing := next((p for p in problems if p.exit_code is ExitCode.HUB_FAILING), None):
+                given_up.add(failing)
             else:
                 given_up.clear()
             return some

@@ -37,9 +37,9 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
-from uploader.progress import Progress, Say, never_failing
+from uploader.progress import Progress, Say, log_line, never_failing
 from uploader.remote.session import HubOptions, Session
-from uploader.text import counted, one_line, printable, redact
+from uploader.text import counted, one_line, without_secrets
 from uploader.upload.outcome import Job
 
 logger = logging.getLogger(__name__)
@@ -77,14 +77,17 @@ class RunResult(ApplyResult):
 
 
 class _Voice:
-    """While the command runs the log is its own, so a pass has one line there and shows no progress."""
+    """Prints what `run` has to say.
+
+    While the command runs the log is its own, so a pass has one line there and shows no progress.
+    """
 
     def __init__(self, say: Say | None) -> None:
         self.is_job_running = self.is_log_an_output = False
         self._say = never_failing(say)
 
     def say(self, line: str) -> None:
-        self._say(printable(line if line.startswith(("uploader: ", "[gpu-idle")) else f"uploader: {line}"))
+        self._say(log_line(line))
 
     def show_progress(self, line: str) -> None:
         if self.is_job_running or self.is_log_an_output:
@@ -143,11 +146,8 @@ def run(
             return "job" if voice.is_job_running else "upload"
 
         stack.enter_context(IdleMonitor(idle, phase=phase, remaining=progress.left_to_upload, say=voice.say))
-        notes = (
-            state_folder(outputs.roots)
-            / "jobs"
-            / _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
-        )
+        job_id = _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
+        notes = state_folder(outputs.roots) / "jobs" / job_id
         if orphan := JobProcess.orphan(notes):
             _outlast(result, orphan, Supervisor(passes, schedule, voice.say, result.note), voice)
         if job.is_resumed:
@@ -249,15 +249,14 @@ def _release(result: RunResult, argv: list[str], notify_cmd: str | None, say: Sa
     try:
         output = BoundedProgram(argv).run(lambda: time.monotonic() > until)
     except ProgramFailed as failure:
-        message = (
-            f"--release {redact(str(failure))}. The outputs are safe: release {socket.gethostname()} by hand."
-        )
+        cause = without_secrets(str(failure))
+        message = f"--release {cause}. The outputs are safe: release {socket.gethostname()} by hand."
         result.add(Problem("release", message, ExitCode.OK))
         notify(message, notify_cmd, say=say)
     else:
         result.released = True
         for line in output.splitlines():
-            say(redact(line))
+            say(without_secrets(line))
 
 
 def _digest(words: list[str]) -> str:

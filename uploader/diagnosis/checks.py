@@ -9,13 +9,16 @@ from typing import Any
 from uploader.errors import UploaderError
 from uploader.hub.failures import HubFailure
 from uploader.problems import ExitCode, Problem
-from uploader.text import mask_tokens, redact
+from uploader.text import without_secrets
 from uploader.threads import spawn
 
 
 @dataclass(frozen=True)
 class Check:
-    """`status` is ok, warning, failed or skipped. `findings` give the cause and the fix."""
+    """One row of `doctor`.
+
+    `status` is ok, warning, failed or skipped. `findings` give the cause and the fix.
+    """
 
     name: str
     status: str
@@ -38,10 +41,6 @@ def checked(name: str, detail: str, *findings: Problem) -> Check:
 
 def skipped(name: str, why: str) -> Check:
     return Check(name, "skipped", without_secrets(why))
-
-
-def without_secrets(text: str) -> str:
-    return redact(mask_tokens(text))
 
 
 def warning(kind: str, message: str) -> Problem:

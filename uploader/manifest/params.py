@@ -11,7 +11,7 @@ from itertools import islice
 from numbers import Integral
 
 from uploader.errors import UploaderError, usage_error
-from uploader.manifest.spelling import choose_from, listed, quoted
+from uploader.manifest.spelling import choose_from, quoted, quoted_list
 from uploader.problems import ExitCode, Position, Problem
 
 Params = Mapping[str, str | int]
@@ -93,8 +93,7 @@ def as_text(params: Params | None) -> dict[str, str]:
         if isinstance(value, bool) or not isinstance(value, str | Integral):
             raise usage_error(
                 f"the parameter {quoted(str(name))} is a {type(value).__name__}, "
-                "which has several spellings; "
-                "pass the text that you mean, or an int"
+                "which has several spellings; pass the text that you mean, or an int"
             )
         # `str` of a member of a string enum would give the member's name.
         values[str(name)] = str.__str__(value) if isinstance(value, str) else str(int(value))
@@ -126,13 +125,14 @@ def unknown_parameter(name: str, declared: Sequence[str]) -> Problem:
 
 
 def _unusable(parameter: Parameter, value: str | None) -> str | None:
+    choices = quoted_list(parameter.choices)
     if value is None:
-        among = f", with one of {listed(parameter.choices)}" if parameter.choices else ""
+        among = f", with one of {choices}" if choices else ""
         return f"is not set; pass --set {parameter.name}=VALUE{among}"
     if fault := value_fault(value):
         return f"cannot be {quoted(value)}, which {fault}" if value else fault
     if parameter.choices and value not in parameter.choices:
-        return f"cannot be {quoted(value)}; use one of {listed(parameter.choices)}, or add it to that list"
+        return f"cannot be {quoted(value)}; use one of {choices}, or add it to that list"
     return None
 
 

@@ -5,6 +5,7 @@
     downloads/KEY/        unfinished downloads, which the next call resumes
     blocks/SHA256         the pieces of a file that was read only in part
     rounds/KEY            the index of a round
+    set-aside/            what someone else had put into one of the folders
 
 Anyone may have changed a file here, so each is checked again before it is served. Only `folders` is built
 from the paths that records give.
@@ -78,7 +79,10 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 class Store:
-    """Methods that write raise OSError where they cannot. To those that read, such a file is absent."""
+    """Reads and writes the cache.
+
+    Methods that write raise OSError where they cannot. To those that read, such a file is absent.
+    """
 
     def __init__(self, say: Say) -> None:
         self.folder, self._say = cache_folder(), say
@@ -161,7 +165,7 @@ class Store:
         self.make("objects", sha256[:2])
         replace(checked, self._object(sha256))
         self._stamp(sha256, before)
-        (self.folder / "blocks" / sha256).unlink(missing_ok=True)
+        self.drop_blocks(sha256)
 
     def lay_out(self, key: str, hashes: Mapping[str, str]) -> Path:
         """A folder with just these files, by their paths. The caller has checked them, and holds `key`."""
@@ -255,11 +259,7 @@ class Store:
         if checked.st_size <= _ALWAYS_HASHED_BYTES or checked.st_mtime_ns > time.time_ns() - _TIME_STEP_NS:
             return
         now = self._object(sha256).stat()
-        if (now.st_ino, now.st_size, now.st_mtime_ns) == (
-            checked.st_ino,
-            checked.st_size,
-            checked.st_mtime_ns,
-        ):
+        if all(getattr(now, name) == getattr(checked, name) for name in ("st_ino", "st_size", "st_mtime_ns")):
             self._object(sha256).with_suffix(".stamp").write_bytes(_stamp_of(now))
 
     def _set_strays_aside(self, top: Path, files: Mapping[str, str]) -> None:
