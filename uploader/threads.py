@@ -1,8 +1,10 @@
 """Work on daemon threads, so that a read which never returns cannot keep the process alive."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
+from itertools import islice
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -44,6 +46,21 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int = 8) ->
     finally:
         abandoned.set()
     return [results[index] for index in range(len(items))]
+
+
+def ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """The same items, of which the next `count` are produced in the background. No thread waits for room."""
+
+    def after(earlier: Future[list[T]] | None) -> list[T]:
+        return list(islice(items, 1)) if earlier is None or earlier.result() else []
+
+    coming = deque([spawn(after, None)])
+    while True:
+        while len(coming) <= count:
+            coming.append(spawn(after, coming[-1]))
+        if not (item := coming.popleft().result()):
+            return
+        yield from item
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

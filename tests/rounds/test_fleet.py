@@ -56,7 +56,7 @@ def land(hub, name, files, state="complete", params=()):
     entries = [Entry(p, b.path, "all", 1, b.size, b.sha256, repo, "", (b,), by="m") for p, b in blobs.items()]
     record = Record(entries, params=dict(params))
     if state == "complete":
-        record.seals = [Seal("m", 1, tuple(file_sets((e.path, e.sha256, e.by) for e in entries)))]
+        record.seals = [Seal("m", 1, tuple(file_sets(entries)))]
     if state == "failed":
         record.failures = [Failure("f", "m", "exit 4", (), False)]
     path, content = encode_record(name, record, repo)

@@ -22,7 +22,7 @@ EXPECTING = {"artifacts": everything(expect=["never"])}
 
 
 def sealed(*entries, by="one", reason=""):
-    saw = file_sets((each.path, each.sha256, each.by) for each in sorted(entries))
+    saw = file_sets(entries)
     return Record(seals=[Seal(by, 1, tuple(sorted(saw)), reason)])
 
 

@@ -61,7 +61,7 @@ def _apply_in_time(manifest: str, deadline: float | None, **given: Any) -> Apply
 def show_pass(result: ApplyResult) -> None:
     files: Counter[tuple[str, str]] = Counter()
     sizes: Counter[tuple[str, str]] = Counter()
-    for row in result.files.values():
+    for row in result.rows():
         if row.status == UPLOADED:
             files[key := (row.artifact or "", row.repo or "")] += 1
             sizes[key] += row.size or 0

@@ -183,7 +183,7 @@ def main() -> None:
 
 def _run_command(name: str | None) -> int:
     # A large round is millions of small objects and no cycles: collecting them often only costs time.
-    gc.set_threshold(200_000, 50, 1000)
+    gc.set_threshold(200_000 if name in ("run", "watch") else 2_000_000, 50, 1000)
     if name == "apply" and not any(word.startswith(("--sandbox", "--help")) for word in sys.argv):
         import_module("uploader.hub.launch").launch_early()
     # What is left at exit need not be searched for cycles.

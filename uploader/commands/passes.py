@@ -4,6 +4,7 @@ import math
 import socket
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +43,19 @@ _WIND_UP_SECONDS = 0.8
 _WIND_UP_SECONDS_PER_FILE = 20e-6
 
 
+class _RowsAsDict:
+    """A field that is set to any mapping of rows, and becomes a dict only once somebody reads it."""
+
+    def __get__(self, result: object, owner: type) -> dict[str, FileRow]:
+        fields = {} if result is None else vars(result)
+        if not isinstance(rows := fields.get("files", {}), dict):
+            rows = fields["files"] = dict(rows.items())
+        return rows
+
+    def __set__(self, result: object, rows: "Mapping[str, FileRow] | _RowsAsDict") -> None:
+        vars(result)["files"] = {} if rows is self else rows
+
+
 @dataclass(kw_only=True)
 class ApplyResult(Verdict):
     """`files` are the rows of the resolved manifest, by path. The other fields tell what this run did.
@@ -51,7 +65,7 @@ class ApplyResult(Verdict):
 
     resolved: Path | None = None
     complete: bool = False
-    files: dict[str, FileRow] = field(default_factory=dict, repr=False)
+    files: _RowsAsDict = field(default=_RowsAsDict(), repr=False)
     sent_files: int = 0
     sent_bytes: int = 0
     commits: int = 0
@@ -62,6 +76,11 @@ class ApplyResult(Verdict):
     slots_freed: int = 0
     left_files: int = 0
     left_bytes: int = 0
+
+    def rows(self) -> Iterable[FileRow]:
+        """The values of `files`, one by one. In a large round this takes less time and memory."""
+        rows: Mapping[str, FileRow] = vars(self)["files"]
+        return rows.values()
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {

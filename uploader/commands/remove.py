@@ -86,7 +86,7 @@ def _notes(remote: RemoteRound, tree: RoundTree, removal: Removal, machine: str)
     """What was vouched for stays so without these files. A round that goes whole takes its failures along."""
     standing, ledger = standing_of(remote, tree.rules), remote.ledger
     staying = [entry for path, entry in sorted(ledger.current.items()) if path not in removal.tombstones]
-    sets = file_sets((entry.path, entry.sha256, entry.by) for entry in staying)
+    sets = file_sets(staying)
     vouched = [each for each in sets if each.by in standing.vouched]
     seal = standing.seal(machine, vouched, standing.closing.reason if standing.closing and staying else "")
     lifted = [] if staying else [failure.id for failure in ledger.failures]

@@ -25,9 +25,11 @@ from uploader.disk.walk import DiskFile, changed_at_ns
 from uploader.disk.watchdog import Watchdog
 from uploader.paths import folder_of, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.processors import usable_cores
 from uploader.threads import chunks, in_parallel
 
-_THREADS = min(8, max(2, os.cpu_count() or 1))
+# Two for each core, since the secret scan holds the interpreter's lock and hashing does not.
+_THREADS = min(32, 2 * usable_cores())
 # Below this, threads spend longer passing the interpreter's lock around than they save.
 _WORTH_A_THREAD_BYTES = 2**16
 _FILES_PER_SHARE = 100
@@ -37,8 +39,8 @@ _FOLDERS_AT_ONCE = 50
 # Deleting many files looks at the processes this often.
 _OPEN_FILES_FRESH_SECONDS = 0.25
 
-# The fields of each digest in one folder, by the name of its file.
-_Remembered = dict[str, dict[str, Any]]
+# The digests of one folder, each as a plain tuple, by the name of its file.
+_Remembered = dict[str, tuple[Any, ...]]
 
 
 def unreadable(path: str, error: OSError | FileChanged) -> Problem:
@@ -67,6 +69,7 @@ class Hasher:
 
     def _start_pass(self) -> None:
         self.digests.clear()
+        self._bare_hashes: dict[str, str] = {}
         self.snapshots: dict[str, str] = {}
         self._unvouched: set[str] = set()
         self._known: frozenset[Credential] = frozenset()
@@ -79,6 +82,15 @@ class Hasher:
         """A file that is still growing is read from its copy in `snapshots`."""
         return self.snapshots.get(path) or self.roots.local_path(path)
 
+    def sha256_of(self, path: str) -> str | None:
+        """None for a file that this pass has not hashed."""
+        digest = self.digests.get(path)
+        return digest.sha256 if digest else self._bare_hashes.get(path)
+
+    def keep_only_hash(self, path: str) -> None:
+        """Free the rest of a digest that has served its purpose, since a round may have a million."""
+        self._bare_hashes[path] = self.digests.pop(path).sha256
+
     def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
         """Start a pass over these files. Take what the cache knows, and return those still to be read."""
         self._start_pass()
@@ -88,9 +100,8 @@ class Hasher:
             for folder, remembered in self._remembered(folders).items():
                 for file in by_folder[folder]:
                     fields = remembered.get(name_of(file.path))
-                    is_same = fields and (fields["stamp"], fields["inode"]) == (file.stamp, file.inode)
-                    if fields and is_same and file.path not in open_paths:
-                        self.digests[file.path] = _digest_of(fields, file)
+                    if fields and file.path not in open_paths and (digest := _digest_of(fields, file)):
+                        self.digests[file.path] = digest
                     else:
                         unknown.append(file)
         return unknown
@@ -133,6 +144,7 @@ class Hasher:
         ]
         for file in files:
             self.digests.pop(file.path, None)
+            self._bare_hashes.pop(file.path, None)
         try:
             results = self.watchdog.run(
                 "files were hashed", lambda: in_parallel(lambda job: job(), jobs, _THREADS)
@@ -167,10 +179,9 @@ class Hasher:
             if digest.searched_for != wanted and not digest.secrets and is_searched(path, digest.is_binary)
         }
 
-    def is_unchanged(self, file: DiskFile, open_paths: set[str]) -> bool:
-        """Whether a file of a later walk still has the bytes that were hashed."""
-        digest = self.digests[file.path]
-        is_same = (file.stamp, file.inode) == (digest.stamp, digest.inode)
+    def is_unchanged(self, earlier: DiskFile, file: DiskFile, open_paths: set[str]) -> bool:
+        """Whether a file of a later walk still has the bytes that were hashed after the `earlier` one."""
+        is_same = (file.stamp, file.inode) == (earlier.stamp, earlier.inode)
         if is_same and file.path not in self._unvouched and file.path not in open_paths:
             return True
         return self.has_hashed_bytes(file.path)
@@ -179,11 +190,11 @@ class Hasher:
         """Read a file again, trusting no stamp. `dir_fd` is its folder, if that is open."""
         local = self.local_path(path) if dir_fd is None else name_of(path)
         again = digest_file(local, scan=False, on_chunk=self._step, dir_fd=dir_fd)
-        return again.sha256 == self.digests[path].sha256
+        return again.sha256 == self.sha256_of(path)
 
     def forget(self, paths: Iterable[str]) -> None:
         """These files were found to differ from their digests, so the next pass has to read them."""
-        files = [DiskFile(path, 0) for path in paths if path in self.digests]
+        files = [DiskFile(path, 0) for path in paths if self.sha256_of(path)]
         self._unvouched.update(file.path for file in files)
         self._remember(files)
 
@@ -221,17 +232,16 @@ class Hasher:
             is_in_memory = digest.is_binary and os.stat(to_os(local)).st_dev in self._memory_devices
         except (OSError, FileChanged) as error:
             return unreadable(file.path, error)
-        if is_in_memory or (digest.stamp, digest.inode) != (file.stamp, file.inode):
-            self._unvouched.add(file.path)
+        if not is_in_memory and (vouched := _digest_of(digest, file)):
+            digest = vouched
         else:
-            # Sharing the walk's objects saves memory in a large round.
-            digest = digest._replace(size=file.size, stamp=file.stamp, inode=file.inode)
+            self._unvouched.add(file.path)
         self.digests[file.path] = digest
         return None
 
     def _key(self, folder: str) -> str:
         scan = SCAN_VERSION if self._scan else ""
-        return f"digests-3:{marshal.version}:{scan}:{self.local_path(folder)}"
+        return f"digests-4:{marshal.version}:{scan}:{self.local_path(folder)}"
 
     def _remembered(self, folders: Sequence[str]) -> dict[str, _Remembered]:
         stored = self._cache.get_many([self._key(folder) for folder in folders])
@@ -241,7 +251,7 @@ class Hasher:
         }
 
     def _remember(self, files: Sequence[DiskFile]) -> None:
-        by_folder = _by_folder([file for file in files if file.path in self.digests])
+        by_folder = _by_folder([file for file in files if self.sha256_of(file.path)])
         for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
             values = {}
             for folder, remembered in self._remembered(folders).items():
@@ -256,7 +266,7 @@ class Hasher:
 
     def _drop_removed(self, folder: str, remembered: _Remembered) -> None:
         """Otherwise a folder whose files come and go would be remembered with ever more of them."""
-        outside_pass = {name for name in remembered if join(folder, name) not in self.digests}
+        outside_pass = {name for name in remembered if not self.sha256_of(join(folder, name))}
         if outside_pass:
             local = to_os(self.local_path(folder))
             with suppress(OSError):  # Then all of them go, which only costs time.
@@ -266,22 +276,19 @@ class Hasher:
             del remembered[name]
 
 
-def _fields_of(digest: Digest) -> dict[str, Any]:
-    return digest._asdict() | {"secrets": [secret._asdict() for secret in digest.secrets]}
+def _fields_of(digest: Digest) -> tuple[Any, ...]:
+    """`marshal` takes no named tuple."""
+    size, sha256, git, is_binary, stamp, secrets, inode, searched_for = digest
+    return size, sha256, git, is_binary, stamp, tuple(map(tuple, secrets)), inode, searched_for
 
 
-def _digest_of(fields: dict[str, Any], file: DiskFile) -> Digest:
-    """It shares the objects that it can, to save memory in a large round."""
-    return Digest(
-        size=file.size,
-        sha256=fields["sha256"],
-        git=fields["git"],
-        is_binary=fields["is_binary"],
-        stamp=file.stamp,
-        secrets=tuple(Secret(**secret) for secret in fields["secrets"]),
-        inode=file.inode,
-        searched_for=fields["searched_for"],
-    )
+def _digest_of(fields: tuple[Any, ...], file: DiskFile) -> Digest | None:
+    """None unless it is of the file as the walk saw it. It shares the walk's objects, to save memory."""
+    _, sha256, git, is_binary, stamp, secrets, inode, searched_for = fields
+    if stamp != file.stamp or inode != file.inode:
+        return None
+    found = tuple(map(Secret._make, secrets)) if secrets else ()
+    return Digest(file.size, sha256, git, is_binary, file.stamp, found, file.inode, searched_for)
 
 
 def _by_folder(files: Sequence[DiskFile]) -> dict[str, list[DiskFile]]:

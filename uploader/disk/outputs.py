@@ -118,7 +118,7 @@ class Outputs:
         return changes + [
             Problem("not-pushed", message, ExitCode.DISK, file.path)
             for file, _ in before.in_git
-            if file.path not in hasher.digests and file.path not in named
+            if not hasher.sha256_of(file.path) and file.path not in named
         ]
 
     def being_written(self, within_seconds: float) -> set[str]:
@@ -153,9 +153,9 @@ class Outputs:
         open_paths = hasher.open_among(now.files)
         for file in now.files:
             watchdog.step()
-            if unseen.pop(file.path, None):
+            if earlier := unseen.pop(file.path, None):
                 try:
-                    if file.path in hasher.digests and not hasher.is_unchanged(file, open_paths):
+                    if hasher.sha256_of(file.path) and not hasher.is_unchanged(earlier, file, open_paths):
                         yield changed(file.path)
                 except (OSError, FileChanged) as error:
                     yield unreadable(file.path, error)

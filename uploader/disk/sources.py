@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from uploader.disk.digest import FileChanged, read_range
+from uploader.disk.digest import FileChanged, read_ahead, read_range
 from uploader.disk.roots import Roots
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import pack_line
 from uploader.formats.record import Entry
+
+_FILES_TO_READ_AHEAD = 100
 
 
 class WholeFile(NamedTuple):
@@ -58,16 +61,15 @@ class SourceChanged(Exception):
 
 
 def content_of(upload: Upload) -> bytes:
-    """A shard is checked member by member; the caller checks the hash of anything else."""
+    """The caller checks its hash. If that differs, `changes_behind` names the files."""
     source, size = upload.source, upload.blob.size
     if isinstance(source, bytes):
         return source
     if isinstance(source, Members):
-        errors: dict[str, OSError | FileChanged] = {}
-        shard = b"".join(line for _, line in packed_lines(source, source.entries, errors))
-        if errors:
-            raise SourceChanged(errors)
-        return shard
+        try:
+            return b"".join(_line(source, entry, _read(source, entry)) for entry in source.entries)
+        except (OSError, FileChanged) as error:
+            raise changes_behind(upload) from error
     if not isinstance(source, WholeFile | Slice):
         raise TypeError(f"{upload.blob.path} has to be downloaded first")
     try:
@@ -78,17 +80,42 @@ def content_of(upload: Upload) -> bytes:
         raise SourceChanged({source.local: error}) from error
 
 
+def changes_behind(upload: Upload) -> SourceChanged:
+    """For an upload that did not come out with its hash. Only now is each member of a shard hashed."""
+    source = upload.source
+    errors: dict[str, OSError | FileChanged] = {}
+    if isinstance(source, Members):
+        intact = {entry.path for entry, _ in packed_lines(source, source.entries, errors)}
+        # If all are as they were, one has changed and changed back, and nothing tells which.
+        suspects = [] if errors else list(map(source.local, intact))
+    else:
+        suspects = [source.local if isinstance(source, WholeFile | Slice) else upload.blob.path]
+    return SourceChanged(errors | {local: FileChanged(local) for local in suspects})
+
+
 def packed_lines(
     members: Members, entries: Iterable[Entry], errors: dict[str, OSError | FileChanged]
 ) -> Iterator[tuple[Entry, bytes]]:
-    skip = len(members.prefix) + 1 if members.prefix else 0
-    for entry in entries:
-        local = members.local(entry.path)
-        try:
-            content = read_range(local, 0, entry.size + 1)
-            if hashlib.sha256(content).hexdigest() != entry.sha256:
-                raise FileChanged(local)
-        except (OSError, FileChanged) as error:
-            errors[local] = error
-        else:
-            yield entry, pack_line(entry.target[skip:], content, entry.sha256)
+    """The line of each file that still has its hash. The others go into `errors`."""
+    waiting = iter(entries)
+    while some := list(islice(waiting, _FILES_TO_READ_AHEAD)):
+        for entry in some:
+            read_ahead(members.local(entry.path))
+        for entry in some:
+            try:
+                content = _read(members, entry)
+                if hashlib.sha256(content).hexdigest() != entry.sha256:
+                    raise FileChanged(members.local(entry.path))
+            except (OSError, FileChanged) as error:
+                errors[members.local(entry.path)] = error
+            else:
+                yield entry, _line(members, entry, content)
+
+
+def _read(members: Members, entry: Entry) -> bytes:
+    return read_range(members.local(entry.path), 0, entry.size + 1)
+
+
+def _line(members: Members, entry: Entry, content: bytes) -> bytes:
+    src = entry.target[len(members.prefix) + 1 :] if members.prefix else entry.target
+    return pack_line(src, content, entry.sha256)

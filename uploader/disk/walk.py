@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,6 +107,8 @@ class _Walk:
         self._waiting: list[_Folder] = []
         self._times_followed: Counter[str] = Counter()
         self._is_in_a_maze = False
+        # Equal sizes share one object, which saves memory in a large round.
+        self._sizes: dict[int, int] = {}
 
     def run(self) -> Tree:
         for name, folder in self._roots.folders.items():
@@ -113,7 +116,7 @@ class _Walk:
                 self._waiting.append(_Folder(name, folder, Via.DIRECT, ()))
         while self._waiting:
             self._read(self._waiting.pop())
-        self._tree.files.sort()
+        self._tree.files.sort(key=attrgetter("path"))
         self._tree.oddities.sort()
         return self._tree
 
@@ -167,21 +170,26 @@ class _Walk:
         except OSError as error:
             self._unreadable(path, error, may_be_folder=_may_be_folder(entry))
             return
-        if stat.S_ISLNK(status.st_mode):
+        if stat.S_ISREG(status.st_mode) and folder.via is Via.DIRECT:
+            self._add_file(path, status, folder.via, "")
+        elif stat.S_ISLNK(status.st_mode):
             self._follow(folder, path, from_os(entry.path))
         else:
             self._add(path, from_os(entry.path), status, folder.via, folder.linked_from)
 
     def _add(self, path: str, real: str, status: os.stat_result, via: Via, links: tuple[str, ...]) -> None:
         if stat.S_ISREG(status.st_mode):
-            target = "" if via is Via.DIRECT else self._target(real)
-            file = DiskFile(path, status.st_size, stamp_of(status), via, target, status.st_ino)
-            earlier = self._rules.earlier.get(path)
-            self._tree.files.append(earlier if earlier and earlier == file else file)
+            self._add_file(path, status, via, self._target(real))
         elif not stat.S_ISDIR(status.st_mode):
             self._odd(path, "special-file", "is a FIFO, socket or device. Remove it", may_be_folder=False)
         elif self._rules.enters(path):
             self._waiting.append(_Folder(path, real, via, links))
+
+    def _add_file(self, path: str, status: os.stat_result, via: Via, real: str) -> None:
+        size = self._sizes.setdefault(status.st_size, status.st_size)
+        fields = (path, size, stamp_of(status), via, real, status.st_ino)
+        earlier = self._rules.earlier.get(path)
+        self._tree.files.append(earlier if earlier and earlier == fields else DiskFile(*fields))
 
     def _target(self, real: str) -> str:
         return self._roots.path_of(real) or os.path.relpath(real, min(self._roots.folders.values()))

@@ -33,7 +33,7 @@ class Blob(NamedTuple):
     git: str
 
     @classmethod
-    def of(cls, path: str, content: bytes) -> "Blob":
+    def of(cls, path: str, content: bytes | memoryview) -> "Blob":
         return cls(path, len(content), hashlib.sha256(content).hexdigest(), git_hash(content))
 
     def same_bytes(self, other: "Blob") -> bool | None:
@@ -57,7 +57,7 @@ def git_hasher(size: int, digits: int = 40) -> "hashlib._Hash":
     return hashlib.sha256(header) if digits == 64 else hashlib.sha1(header, usedforsecurity=False)
 
 
-def git_hash(content: bytes, digits: int = 40) -> str:
+def git_hash(content: bytes | memoryview, digits: int = 40) -> str:
     hasher = git_hasher(len(content), digits)
     hasher.update(content)
     return hasher.hexdigest()

@@ -8,10 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from uploader.formats.blobs import Repo
 from uploader.formats.record import ASIDE, Entry, FileSet, GitFile, Record, Reroute, Tombstone
+from uploader.lists import grouped
+from uploader.threads import chunks
 
 
 class Ledger:
@@ -44,7 +47,7 @@ class Ledger:
 
     @cached_property
     def file_sets(self) -> set[FileSet]:
-        return file_sets((path, entry.sha256, entry.by) for path, entry in sorted(self.current.items()))
+        return file_sets(self.current.values())
 
     def has_removed(self, path: str) -> bool:
         return path in self.removed and path not in self.current
@@ -153,13 +156,15 @@ def _fits(tombstone: Tombstone, versions: list[Entry]) -> bool:
     )
 
 
-def file_sets(files: Iterable[tuple[str, str, str]]) -> set[FileSet]:
-    """From the path, the hash and the machine of each file, in the order of the paths."""
+def file_sets(files: Iterable[Entry]) -> set[FileSet]:
+    """What a seal says of these files."""
     counts: Counter[str] = Counter()
     digests: dict[str, Any] = defaultdict(hashlib.sha256)
-    for path, sha256, by in files:
-        counts[by] += 1
-        digests[by].update(f"{path}\0{sha256}\0".encode(errors="surrogatepass"))
+    for some in chunks(sorted(files, key=attrgetter("path")), 1000):
+        for by, entries in grouped(some, attrgetter("by")).items():
+            counts[by] += len(entries)
+            text = "".join([f"{entry.path}\0{entry.sha256}\0" for entry in entries])
+            digests[by].update(text.encode(errors="surrogatepass"))
     return {FileSet(by, count, digests[by].hexdigest()[:24]) for by, count in counts.items()}
 
 

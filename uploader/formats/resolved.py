@@ -6,7 +6,7 @@ schema/resolved.schema.json describes it.
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
@@ -22,6 +22,7 @@ _STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED}
 _FILES_LINE = b' "files": ['
 _HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+_quoted = _ENCODER.encode
 
 
 class DamagedResolved(ValueError):
@@ -57,8 +58,8 @@ class FileRow(NamedTuple):
     error: str | None = None
 
     @classmethod
-    def uploaded(cls, entry: Entry) -> "FileRow":
-        parts = tuple(Part(blob.path, blob.size, blob.sha256) for blob in entry.parts) or None
+    def uploaded(cls, entry: Entry, revision: str | None = None) -> "FileRow":
+        parts = tuple(Part(b.path, b.size, b.sha256) for b in entry.parts) if len(entry.blobs) > 1 else None
         return cls(
             entry.path,
             UPLOADED,
@@ -67,8 +68,8 @@ class FileRow(NamedTuple):
             entry.sha256,
             entry.repo.id,
             entry.repo.type,
-            entry.revision,
-            entry.path_in_repo,
+            revision or entry.revision,
+            entry.blobs[0].path,
             entry.span,
             parts,
         )
@@ -111,7 +112,7 @@ class Resolved:
     complete: bool = False
     reroutes: list[Reroute] = field(default_factory=list)
     ignored: list[dict[str, Any]] = field(default_factory=list)
-    files: dict[str, FileRow] = field(default_factory=dict)
+    files: Mapping[str, FileRow] = field(default_factory=dict)
     state: str | None = None
     params: dict[str, str] = field(default_factory=dict)
 
@@ -140,27 +141,22 @@ def render(resolved: Resolved) -> Iterator[bytes]:
     yield _utf8("{" + fields + ',\n "files": [')
     paths = sorted(resolved.files)
     for start in range(0, len(paths), 1000):
-        lines = (_line(resolved.files[path]) for path in paths[start : start + 1000])
+        lines = map(_line, map(resolved.files.__getitem__, paths[start : start + 1000]))
         yield _utf8((",\n" if start else "\n") + ",\n".join(lines))
     yield b"\n]}\n"
 
 
 def _line(row: FileRow) -> str:
     """The commonest rows are spelt out, since a round may have a million."""
-    if row.status != UPLOADED or row.parts:
+    path, status, artifact, size, sha256, repo, kind, revision, path_in_repo, pack, parts, *_ = row
+    if status not in (UPLOADED, PENDING) or parts or not artifact or not isinstance(size, int):
         return _ENCODER.encode(row.to_json())
-    span = f', "pack": {{"offset": {row.pack.offset}, "length": {row.pack.length}}}' if row.pack else ""
-    return (
-        f'{{"path": {_ENCODER.encode(row.path)}, "status": "uploaded", '
-        f'"artifact": {_repeated(row.artifact)}, "size": {row.size}, '
-        f'"sha256": {_ENCODER.encode(row.sha256)}, {_place(row.repo, row.repo_type, row.revision)}, '
-        f'"path_in_repo": {_repeated(row.path_in_repo)}{span}}}'
-    )
-
-
-@lru_cache(maxsize=256)
-def _repeated(text: str) -> str:
-    return _ENCODER.encode(text)
+    line = f'{{"path": {_quoted(path)}, "status": "{status}", "artifact": {_quoted(artifact)}, "size": {size}'
+    if sha256 is not None:
+        line += f', "sha256": {_quoted(sha256)}'
+    if path_in_repo is not None:
+        line += f', {_place(repo, kind, revision)}, "path_in_repo": {_quoted(path_in_repo)}'
+    return f'{line}, "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else line + "}"
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
 from uploader.paths import from_os
+from uploader.processors import usable_cores
 
 # The worker imports from where this process does, never from the working folder. It runs in UTF-8
 # mode, so that the text of a path is its spelling on disk in any locale.
@@ -23,7 +24,7 @@ _RETRIES = {"HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "2", "HF_XET_CLIENT_RETRY_BASE_D
 # Each stream holds 64 MB, and chunking more files than there are cores only delays the first of them.
 _CONCURRENCY = {
     "HF_XET_CLIENT_AC_MAX_UPLOAD_CONCURRENCY": "6",
-    "HF_XET_DATA_MAX_CONCURRENT_FILE_INGESTION": str(min(8, max(2, os.cpu_count() or 1))),
+    "HF_XET_DATA_MAX_CONCURRENT_FILE_INGESTION": str(min(8, max(2, usable_cores()))),
 }
 _SETTINGS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",

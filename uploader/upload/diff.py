@@ -287,6 +287,7 @@ class _ChainDiff:
             self._to_pack[item.artifact.prefix_of(item.path), holder].append(
                 change.entries[0].stored(self._first, "", ())
             )
+            self._hasher.keep_only_hash(item.path)
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None

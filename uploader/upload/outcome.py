@@ -11,7 +11,7 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from uploader.disk.cache import Cache
@@ -22,7 +22,7 @@ from uploader.disk.walk import DiskFile
 from uploader.errors import UploaderError
 from uploader.filetypes import has_binary_name
 from uploader.formats.ledger import Ledger, file_sets
-from uploader.formats.record import Failure, FileSet, LeftFile, Record
+from uploader.formats.record import Entry, Failure, FileSet, LeftFile, Record
 from uploader.hub.failures import HubFailure
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem, worst
@@ -79,11 +79,15 @@ class Outcome:
         if self._scope.is_narrow:
             return
         ledger = self._before.ledger
-        new = {entry.path: entry for entry in self._fates.verified_entries()}
+        new = {
+            e.path: e
+            for e in self._fates.verified_entries()
+            if not _counts_alike(e, ledger.current.get(e.path))
+        }
         new.update((entry.path, entry) for each in work for entry in each.entries())
         leaving = {path for departure in tree.departures for path in departure.paths}
-        files = sorted((ledger.current | new).items())
-        sets = file_sets((path, entry.sha256, entry.by) for path, entry in files if path not in leaving)
+        files = chain((entry for path, entry in ledger.current.items() if path not in new), new.values())
+        sets = file_sets(e for e in files if e.path not in leaving) if new or leaving else ledger.file_sets
         # A partial pass says nothing of other disks, and no pass speaks for one that still has files to send.
         others = {entry.by for entry in tree.elsewhere.values()} - {self._machine} - self._before.vouched
         unseen = others if self._scope.partial else others & self._before.cut_short
@@ -110,7 +114,7 @@ class Outcome:
             self._log.standing = None
             return
         # It rides in the next commits, to whichever repo they go.
-        members = [member for chain in self._remote.members.values() for member in chain]
+        members = [member for some in self._remote.members.values() for member in some]
         self.notes = self._hidden_if_public(record, min(members, key=lambda member: member.is_private))
 
     def record(self, *, keep_going: bool) -> None:
@@ -307,3 +311,8 @@ def _named(file: LeftFile) -> LeftFile:
 
 def _hashed(file: LeftFile) -> LeftFile:
     return file if file.is_hashed else file._replace(name=hashed_name(file.name), is_hashed=True)
+
+
+def _counts_alike(entry: Entry, recorded: Entry | None) -> bool:
+    """Whether a seal cannot tell the two apart."""
+    return recorded is not None and entry.sha256 == recorded.sha256 and entry.by == recorded.by

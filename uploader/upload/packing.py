@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
 
 from uploader import limits
 from uploader.disk.digest import FileChanged
@@ -13,8 +12,9 @@ from uploader.disk.watchdog import Watchdog
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
 from uploader.formats.record import Entry, Span, entry_bytes
 from uploader.problems import Problem
-from uploader.threads import spawn
+from uploader.threads import ahead
 from uploader.upload.changes import Change, ChangeGroup, Work
+from uploader.upload.queue import SHARDS_PER_BATCH
 from uploader.verdict.fates import Fates
 
 
@@ -29,30 +29,33 @@ def plan_shards(
     It empties `members` as it goes, so that a large round is not in memory twice.
     """
     errors: dict[str, OSError | FileChanged] = {}
-    lines: list[tuple[Entry, bytes]] = []
+    # One buffer serves all shards: what several threads allocate and free is not given back.
+    buffer = bytearray()
+    spans: list[tuple[Entry, Span]] = []
+    lengths: dict[int, int] = {}  # Equal ones share one object.
     size = record_size = 0
     members.entries.reverse()
     waiting = (members.entries.pop() for _ in range(len(members.entries)))
     for entry, line in packed_lines(members, waiting, errors):
         on_file()
-        if size + len(line) > limits.SHARD_BYTES or record_size > limits.RECORD_BYTES // 2:
-            yield _shard(members, next(numbers), lines)
-            lines, size, record_size = [], 0, 0
-        lines.append((entry, line))
-        size, record_size = size + len(line), record_size + entry_bytes(entry, packed=True)
-    if lines:
-        yield _shard(members, next(numbers), lines)
+        length = lengths.setdefault(len(line), len(line))
+        if size + length > limits.SHARD_BYTES or record_size > limits.RECORD_BYTES // 2:
+            yield _shard(members, next(numbers), spans, memoryview(buffer)[:size])
+            spans, size, record_size = [], 0, 0
+        buffer[size : size + length] = line
+        spans.append((entry, Span(size, length)))
+        size, record_size = size + length, record_size + entry_bytes(entry, packed=True)
+    if spans:
+        yield _shard(members, next(numbers), spans, memoryview(buffer)[:size])
     for local, error in errors.items():
         path = members.roots.path_of(local) or local
         fail(path, unreadable(path, error))
 
 
-def _shard(members: Members, number: int, lines: list[tuple[Entry, bytes]]) -> Change:
-    blobs = (shard_blob(members.prefix, number, b"".join(line for _, line in lines)),)
-    entries, offset = [], 0
-    for entry, line in lines:
-        entries.append(entry.stored(entry.repo, "", blobs, Span(offset, len(line))))
-        offset += len(line)
+def _shard(members: Members, number: int, spans: list[tuple[Entry, Span]], content: memoryview) -> Change:
+    with content:
+        blobs = (shard_blob(members.prefix, number, content),)
+    entries = [entry.stored(entry.repo, "", blobs, span) for entry, span in spans]
     return Change(entries, Upload(blobs[0], members._replace(entries=entries)))
 
 
@@ -73,23 +76,18 @@ class Packer:
         return sum(math.ceil(size / limits.SHARD_BYTES) for size in sizes)
 
     def feed(self) -> Iterator[ChangeGroup]:
-        """The ordered shards, planned in the background while the first ones are on their way."""
-        orders, self._orders = self._orders, []
-        planned: SimpleQueue[ChangeGroup | None] = SimpleQueue()
+        """The ordered shards, planned in the background while the first ones are on their way.
 
-        def plan_all() -> None:
-            try:
-                while orders:
-                    members, holder = orders.pop(0)
-                    for shard in self._shards(members):
-                        planned.put(ChangeGroup([shard], home=holder, insists=holder is not None))
-            finally:
-                planned.put(None)
-
-        planning = spawn(plan_all)
-        while group := self._watchdog.run(_DOING, planned.get):
+        Planning keeps only one commit ahead, so that sending finds the files in the page cache.
+        """
+        groups = (
+            ChangeGroup([shard], home=holder, insists=holder is not None)
+            for members, holder in self._orders
+            for shard in self._shards(members)
+        )
+        planned = ahead(groups, SHARDS_PER_BATCH) if self._orders else iter(())
+        while group := self._watchdog.run(_DOING, lambda: next(planned, None)):
             yield group
-        planning.result()
 
     def repack(self, members: Members) -> list[Change]:
         return self._watchdog.run(_DOING, lambda: list(self._shards(members)))

@@ -213,7 +213,6 @@ def run_pass(
         if to_delete:
             progress.stage("deleting verified files")
             delete(to_delete, outputs, hasher, session.cache, machine, fates)
-        hasher.digests.clear()  # The rows of a large round need the memory.
 
 
 @contextmanager

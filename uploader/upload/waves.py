@@ -25,10 +25,10 @@ def by_hashing_time(items: list[LocalFile], hasher: Hasher) -> list[list[LocalFi
     def is_large(item: LocalFile) -> bool:
         return item.file.size >= limits.LFS_FROM_BYTES or item.artifact.chain.type == "model"
 
-    large = list(filter(is_large, items))
-    if sum(item.file.size for item in large if item.file.path not in hasher.digests) <= _SLOW_TO_HASH_BYTES:
+    unhashed = (item for item in items if item.file.path not in hasher.digests)
+    if sum(item.file.size for item in unhashed if is_large(item)) <= _SLOW_TO_HASH_BYTES:
         return [items]
-    return [[item for item in items if not is_large(item)], large]
+    return [[item for item in items if not is_large(item)], list(filter(is_large, items))]
 
 
 class Waves:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,6 +48,34 @@ class PassLog:
     standing: Standing | None = None
 
 
+class Rows(Mapping[str, FileRow]):
+    """The rows of a pass, by path. A fate stands for its row, which is made whenever it is asked for.
+
+    A million rows would take seconds to make, and a fifth as much memory again as the pass.
+    """
+
+    def __init__(self, rows: dict[str, FileRow | Fate]) -> None:
+        self._rows = rows
+
+    def __getitem__(self, path: str) -> FileRow:
+        row = self._rows[path]
+        return _row(path, row) if isinstance(row, Fate) else row
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping) or len(other) != len(self):
+            return False
+        return all(other.get(path) == self[path] for path in self._rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (list(self.items()),)
+
+
 def resolved_after(
     previous: Resolved | None,
     rules: Rules,
@@ -69,7 +97,7 @@ def resolved_after(
             bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
         )
 
-    files = {path: row for path, row in before.items() if outlives_pass(row)}
+    files: dict[str, FileRow | Fate] = {path: row for path, row in before.items() if outlives_pass(row)}
     # Where two rows have one path, the later wins.
     for rows in (
         recorded_discard_rows(rules, log.recorded_discards),
@@ -77,14 +105,13 @@ def resolved_after(
         (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
         (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
         (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
-        (
-            _row(path, fate, before.get(path), path in fates.sent, log)
-            for path, fate in fates.items()
-            if fate.file or fate.entry
-        ),
-        (_git_row(file, fates) for file, _ in disk.in_git),
     ):
         files.update((row.path, row) for row in rows)
+    for path, fate in fates.items():
+        if fate.file or fate.entry:
+            earlier = before.get(path)
+            files[path] = _row_after(earlier, fate, path in fates.sent, log) if earlier else fate
+    files.update((file.path, _git_row(file, fates)) for file, _ in disk.in_git)
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
     ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
     manifest, state = rules.manifest, previous.state if previous else None
@@ -99,7 +126,7 @@ def resolved_after(
         is_complete,
         reroutes,
         ignored,
-        files,
+        Rows(files),
         state,
         dict(manifest.params),
     )
@@ -107,28 +134,32 @@ def resolved_after(
     return resolved if scope.name == "round" or resolved == previous else replace(resolved, complete=False)
 
 
-def _row(path: str, fate: Fate, earlier: FileRow | None, was_sent: bool, log: PassLog) -> FileRow:
-    error = fate.problem and fate.problem.message
+def _row(path: str, fate: Fate) -> FileRow:
     if fate.file and not fate.is_safe:
         artifact, size = fate.file.artifact.name, fate.file.file.size
-        if error:
-            return FileRow(path, FAILED, artifact, size, fate.sha256, error=error)
-        is_same = (
-            earlier
-            and earlier.size == size
-            and fate.sha256 in (None, earlier.sha256)
-            and fate.state is not State.WAITING
-        )
-        if earlier and earlier.status == UPLOADED and is_same and not fate.hub_lacked_it:
-            return earlier
+        if fate.problem:
+            return FileRow(path, FAILED, artifact, size, fate.sha256, error=fate.problem.message)
         return FileRow(path, PENDING, artifact, size, fate.sha256)
     assert fate.entry
     row = FileRow.uploaded(fate.entry)
+    return row._replace(status=FAILED, error=fate.problem.message) if fate.problem else row
+
+
+def _row_after(earlier: FileRow, fate: Fate, was_sent: bool, log: PassLog) -> FileRow | Fate:
+    """For a file that has a row already, which stands as far as the pass has found nothing else."""
+    if fate.file and not fate.is_safe:
+        is_same = earlier.size == fate.file.file.size and fate.sha256 in (None, earlier.sha256)
+        is_in_doubt = fate.problem or fate.hub_lacked_it or fate.state is State.WAITING
+        return earlier if earlier.status == UPLOADED and is_same and not is_in_doubt else fate
+    assert fate.entry
     # A file that has not moved keeps its commit, so that its row does not change with every head.
-    is_settled = not was_sent and fate.entry.repo not in log.rewritten
-    if earlier and is_settled and row._replace(revision=earlier.revision) == earlier:
-        row = earlier
-    return row._replace(status=FAILED, error=error) if error else row
+    if (
+        was_sent
+        or fate.entry.repo in log.rewritten
+        or FileRow.uploaded(fate.entry, earlier.revision) != earlier
+    ):
+        return fate
+    return earlier._replace(status=FAILED, error=fate.problem.message) if fate.problem else earlier
 
 
 def _git_row(file: DiskFile, fates: Fates) -> FileRow:

@@ -14,7 +14,7 @@ from huggingface_hub.lfs import LFS_HEADERS
 
 from uploader import limits
 from uploader.disk.digest import FileChanged
-from uploader.disk.sources import Slice, SourceChanged, Upload, WholeFile, content_of
+from uploader.disk.sources import SourceChanged, Upload, WholeFile, changes_behind, content_of
 from uploader.disk.walk import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
@@ -125,12 +125,12 @@ def _additions(draft: CommitRequest) -> list[_Addition]:
 
 def _addition(upload: Upload) -> _Addition:
     blob, source = upload.blob, upload.source
-    local = source.local if isinstance(source, WholeFile | Slice) else blob.path
     if not (upload.is_lfs and isinstance(source, WholeFile)):
         operation = _InMemoryAdd(blob.path, content_of(upload))
         if operation.upload_info.sha256.hex() != blob.sha256:
-            raise SourceChanged({local: FileChanged(local)})
+            raise changes_behind(upload)
         return _Addition(upload, operation)
+    local = source.local
     try:
         stamp = stamp_of(os.stat(local))
         # Left unhashed, so that the hash comes from the bytes that were really transferred.
