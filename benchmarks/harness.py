@@ -8,6 +8,7 @@ import random
 import re
 import resource
 import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -190,14 +191,28 @@ def run_uploader(hub: Sandbox, machine: Path, *arguments: str, **settings: str) 
     return run_python(hub, machine, "-m", "uploader", *arguments, **settings)
 
 
+def seconds_to_stop(hub: Sandbox, machine: Path, is_time: Callable[[], bool], *arguments: str) -> float:
+    """From a SIGTERM, which is sent once `is_time`, to the command's exit."""
+    hub.requests.clear()
+    command, environment = [sys.executable, "-m", "uploader", *arguments], _environment(hub, machine)
+    with open(machine / "log", "wb") as log:
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        while process.poll() is None and not is_time():
+            time.sleep(0.05)
+        signalled = time.perf_counter()
+        process.terminate()
+        if process.wait() != 128 + signal.SIGTERM:
+            sys.exit(f"{arguments} exited {process.returncode}:\n{(machine / 'log').read_text()[-3000:]}")
+    return time.perf_counter() - signalled
+
+
+def commits_to(hub: Sandbox) -> int:
+    return sum(request.kind == "commit" and request.status == 200 for request in list(hub.requests))
+
+
 def run_python(hub: Sandbox, machine: Path, *arguments: str, **settings: str) -> Measure:
     """Run with Xet on, and no setting but `settings`. `machine` holds all that the process may remember."""
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("HF_", "UPLOADER_"))
-    }
-    environment |= {"HF_ENDPOINT": hub.endpoint, "HF_HOME": str(machine / "hf"), "HF_TOKEN": "benchmark"}
-    environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "XDG_CACHE_HOME": str(machine / "cache")} | settings
-    machine.mkdir(parents=True, exist_ok=True)
+    environment = _environment(hub, machine) | settings
     hub.requests.clear()
     os.sync()
     before, sandbox_before = resource.getrusage(resource.RUSAGE_CHILDREN), _sandbox_cpu_seconds()
@@ -219,11 +234,18 @@ def run_python(hub: Sandbox, machine: Path, *arguments: str, **settings: str) ->
         cpu_seconds=after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
         sandbox_cpu_seconds=_sandbox_cpu_seconds() - sandbox_before,
         requests=len(hub.requests),
-        commits=sum(request.kind == "commit" and request.status == 200 for request in hub.requests),
+        commits=commits_to(hub),
         sent_bytes=sum(request.body_size for request in hub.requests),
         peak_bytes=peak,
         disk_bytes=512 * (after.ru_inblock - before.ru_inblock),
     )
+
+
+def _environment(hub: Sandbox, machine: Path) -> dict[str, str]:
+    machine.mkdir(parents=True, exist_ok=True)
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "UPLOADER_"))}
+    kept |= {"HF_ENDPOINT": hub.endpoint, "HF_HOME": str(machine / "hf"), "HF_TOKEN": "benchmark"}
+    return kept | {"HF_HUB_DISABLE_TELEMETRY": "1", "XDG_CACHE_HOME": str(machine / "cache")}
 
 
 def _sandbox_cpu_seconds() -> float:

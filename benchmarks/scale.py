@@ -2,7 +2,7 @@
 
 Last, it compares `plan` with captures against without, by the medians of runs that take turns.
 
-Usage: python benchmarks/scale.py [--files 25500 255000] [--gigabytes 1 10] [--captures 255000]
+Usage: python benchmarks/scale.py [--files 255000 1000000] [--gigabytes 1 10] [--captures 255000]
 """
 
 import argparse
@@ -11,7 +11,16 @@ import os
 import statistics
 from pathlib import Path
 
-from harness import Measure, run_uploader, workbench, write_json, write_manifest, write_tensor
+from harness import (
+    Measure,
+    commits_to,
+    run_uploader,
+    seconds_to_stop,
+    workbench,
+    write_json,
+    write_manifest,
+    write_tensor,
+)
 
 FILE_BYTES = 4355
 PLAN_RUNS = 5
@@ -20,6 +29,8 @@ PLAN_RUNS = 5
 def show(what: str, measure: Measure) -> None:
     cells = (
         f"{measure.seconds:.1f}",
+        f"{measure.cpu_seconds:.1f}",
+        f"{measure.sandbox_share:.0%}",
         measure.requests,
         measure.commits,
         f"{measure.sent_bytes / 1e6:,.2f}",
@@ -36,7 +47,7 @@ def many_files(count: int) -> None:
         hub.create_repo("bench/data", private=True)
         manifest = write_manifest(pod, root, "bench/data", pack=True)
         show(f"`plan`, {count:,} files", run_uploader(hub, pod, "plan", manifest))
-        show("`apply`, packed", run_uploader(hub, pod, "apply", manifest))
+        show("`apply`, packed", whole := run_uploader(hub, pod, "apply", manifest))
         elsewhere = write_manifest(laptop, folder / "absent", "bench/data", pack=True)
         show("`verify` on another machine", run_uploader(hub, laptop, "verify", elsewhere))
         write_json(root, 10, 10 * FILE_BYTES, per_folder=10, stem="late")
@@ -44,6 +55,15 @@ def many_files(count: int) -> None:
             "`apply --only` of ten more",
             run_uploader(hub, pod, "apply", manifest, "--only", "raw_completions/late_0000/"),
         )
+        # The worst moments: when nearly all rows are new, and when each is compared with an earlier one.
+        hub.create_repo("bench/other", private=True)
+        other = write_manifest(folder / "other", root, "bench/other", pack=True)
+        late = seconds_to_stop(
+            hub, folder / "other", lambda: commits_to(hub) >= whole.commits - 1, "apply", other
+        )
+        print(f"| SIGTERM before the last commit of a first `apply` | {late:.1f} |", flush=True)
+        again = seconds_to_stop(hub, folder / "other", lambda: commits_to(hub) > 0, "apply", other)
+        print(f"| SIGTERM after the commit of the `apply` that finishes it | {again:.1f} |", flush=True)
 
 
 def one_file(gigabytes: int) -> None:
@@ -78,12 +98,15 @@ def captures(count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, nargs="*", default=[25_500, 255_000])
+    parser.add_argument("--files", type=int, nargs="*", default=[255_000, 1_000_000])
     parser.add_argument("--gigabytes", type=int, nargs="*", default=[1, 10])
     parser.add_argument("--captures", type=int, nargs="*", default=[255_000], metavar="FILES")
     arguments = parser.parse_args()
-    print("| Command | Seconds | Requests | Commits | MB sent | Peak MB | MB from disk |")
-    print("|---|---|---|---|---|---|---|")
+    print(
+        "| Command | Seconds | CPU seconds | Sandbox's share | Requests | Commits | MB sent | Peak "
+        "MB | MB from disk |"
+    )
+    print("|---" * 9 + "|")
     for count in arguments.files:
         many_files(count)
     for gigabytes in arguments.gigabytes:

@@ -52,7 +52,7 @@ always_upload: ["tmp/keep/**", "!hf_dl/**"]
 
 def test_a_root_inside_raw_completions_keeps_its_text(rules_of):
     text = 'artifacts: [{name: a, files: "a"}]\nignore: [{files: "**", reason: x}]'
-    assert fates(resolved(rules_of(text, root_in_raw_completions=True), ["x.json"])) == [
+    assert fates(resolved(rules_of(text, roots_in_raw_completions=[""]), ["x.json"])) == [
         ("x.json", "undeclared")
     ]
 

@@ -1,7 +1,6 @@
 """`uploader apply`."""
 
 import time
-from collections import Counter
 from typing import Any
 
 import click
@@ -10,7 +9,6 @@ from uploader.cli import STARTED_AT, options
 from uploader.cli.output import say, say_table
 from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
 from uploader.commands.apply import ApplyResult, apply
-from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
 
 
@@ -59,13 +57,10 @@ def _apply_in_time(manifest: str, deadline: float | None, **given: Any) -> Apply
 
 
 def show_pass(result: ApplyResult) -> None:
-    files: Counter[tuple[str, str]] = Counter()
-    sizes: Counter[tuple[str, str]] = Counter()
-    for row in result.rows():
-        if row.status == UPLOADED:
-            files[key := (row.artifact or "", row.repo or "")] += 1
-            sizes[key] += row.size or 0
-    rows = [(*key, f"{files[key]:,}", human_size(sizes[key])) for key in sorted(files)]
+    rows = [
+        (*key, f"{len(sizes):,}", human_size(sum(sizes)))
+        for key, sizes in sorted(result.uploaded_sizes().items())
+    ]
     say_table([("artifact", "repo", "files", "size"), *rows], right=(2, 3))
     for repo in result.created:
         say(f"created: {repo.type} repo {repo.id}")

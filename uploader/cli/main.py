@@ -17,6 +17,7 @@ from typing import Any
 import click
 
 from uploader import streams
+from uploader.allocator import tune_this_process
 from uploader.cli.output import DebugFormat, say, say_json
 from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
@@ -186,6 +187,7 @@ def _run_command(name: str | None) -> int:
     gc.set_threshold(200_000 if name in ("run", "watch") else 2_000_000, 50, 1000)
     if name == "apply" and not any(word.startswith(("--sandbox", "--help")) for word in sys.argv):
         import_module("uploader.hub.launch").launch_early()
+    tune_this_process()
     # What is left at exit need not be searched for cycles.
     atexit.register(gc.freeze)
     try:

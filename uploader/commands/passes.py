@@ -4,7 +4,7 @@ import math
 import socket
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Reroute
-from uploader.formats.resolved import FileRow, NewerResolved, Resolved
+from uploader.formats.resolved import FileRow, NewerResolved, Resolved, uploaded_sizes
 from uploader.idle.alerts import DEADLINE_SECONDS, notify
 from uploader.manifest.model import Manifest
 from uploader.manifest.scope import Scope
@@ -77,10 +77,9 @@ class ApplyResult(Verdict):
     left_files: int = 0
     left_bytes: int = 0
 
-    def rows(self) -> Iterable[FileRow]:
-        """The values of `files`, one by one. In a large round this takes less time and memory."""
-        rows: Mapping[str, FileRow] = vars(self)["files"]
-        return rows.values()
+    def uploaded_sizes(self) -> dict[tuple[str, str], list[int]]:
+        """The size of each uploaded file of the round, by its artifact and its repo."""
+        return uploaded_sizes(vars(self)["files"])
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {

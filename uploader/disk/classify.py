@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from uploader import limits
@@ -67,9 +68,9 @@ class ClassifiedTree:
             *self.oddities,
             *(file for file, _ in (*self.discarded, *self.in_git)),
         )
-        return {item.file.path for item in (*self.declared, *self.withheld)} | {
-            entry.path for entry in others
-        }
+        paths = {item.file.path for item in chain(self.declared, self.withheld)}
+        paths.update(entry.path for entry in others)
+        return paths
 
 
 def resolve(

@@ -67,13 +67,14 @@ def _open(path: str, dir_fd: int | None = None) -> tuple[int, os.stat_result]:
 
 def read_ahead(path: str) -> None:
     """Let the disk start on a file. It is only a hint: what is wrong with the file shows when it is read."""
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError, FileChanged):
-            descriptor, _ = _open(path)
-            try:
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
-            finally:
-                os.close(descriptor)
+    if not hasattr(os, "posix_fadvise"):
+        return
+    with suppress(OSError):
+        descriptor = os.open(to_os(path), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(descriptor)
 
 
 def read_range(path: str, offset: int, length: int) -> bytes:

@@ -302,7 +302,8 @@ class SecretScanner:
         text = bytes(self._text)
         self._judge(text, len(text) - REACH)
         dropped = len(text) - 2 * REACH
-        self._line += text.count(b"\n", 0, dropped)
+        # `count` looks at each byte in turn, where `replace` skips from one line's end to the next.
+        self._line += len(text) - len(text.replace(b"\n", b"")) - text.count(b"\n", dropped)
         del self._text[:dropped]
         self._judged = REACH
 

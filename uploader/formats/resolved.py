@@ -6,9 +6,11 @@ schema/resolved.schema.json describes it.
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, repo_type
@@ -22,7 +24,8 @@ _STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED}
 _FILES_LINE = b' "files": ['
 _HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
-_quoted = _ENCODER.encode
+_ROW_PLACE = attrgetter("artifact", "size", "sha256", "repo", "repo_type", "path_in_repo", "pack")
+_ENTRY_PLACE = attrgetter("artifact", "size", "sha256", "repo.id", "repo.type", "path_in_repo", "span")
 
 
 class DamagedResolved(ValueError):
@@ -58,7 +61,7 @@ class FileRow(NamedTuple):
     error: str | None = None
 
     @classmethod
-    def uploaded(cls, entry: Entry, revision: str | None = None) -> "FileRow":
+    def uploaded(cls, entry: Entry) -> "FileRow":
         parts = tuple(Part(b.path, b.size, b.sha256) for b in entry.parts) if len(entry.blobs) > 1 else None
         return cls(
             entry.path,
@@ -68,11 +71,17 @@ class FileRow(NamedTuple):
             entry.sha256,
             entry.repo.id,
             entry.repo.type,
-            revision or entry.revision,
+            entry.revision,
             entry.blobs[0].path,
             entry.span,
             parts,
         )
+
+    def places(self, entry: Entry) -> bool:
+        """Whether this is the entry's row, but for the commit."""
+        if len(entry.blobs) > 1:
+            return FileRow.uploaded(entry)._replace(revision=self.revision) == self
+        return self.status == UPLOADED and not self.parts and _ROW_PLACE(self) == _ENTRY_PLACE(entry)
 
     def as_claim(self, packed_target: str) -> Entry:
         """An `uploaded` row as an entry. A row has no hash of a shard or a parts list."""
@@ -102,6 +111,52 @@ class FileRow(NamedTuple):
         if self.parts:
             fields["parts"] = [part._asdict() for part in self.parts]
         return fields
+
+
+class Rows(Mapping[str, FileRow]):
+    """The rows of a round, by path. In `held`, an entry stands for its `uploaded` row.
+
+    That row is made only when it is asked for: a million would take seconds, and much memory.
+    """
+
+    def __init__(self, held: Mapping[str, FileRow | Entry]) -> None:
+        self.held = held
+
+    def __getitem__(self, path: str) -> FileRow:
+        return _as_row(self.held[path])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping) or len(other) != len(self):
+            return False
+        theirs = _as_held(other)
+        return all(
+            theirs.get(path) is row or other.get(path) == _as_row(row) for path, row in self.held.items()
+        )
+
+
+def _as_row(held: FileRow | Entry) -> FileRow:
+    return held if isinstance(held, FileRow) else FileRow.uploaded(held)
+
+
+def _as_held(rows: Mapping[str, FileRow]) -> Mapping[str, FileRow | Entry]:
+    return rows.held if isinstance(rows, Rows) else rows
+
+
+def uploaded_sizes(rows: Mapping[str, FileRow]) -> dict[tuple[str, str], list[int]]:
+    """The size of each uploaded file, by its artifact and its repo."""
+    sizes = defaultdict(list)
+    for row in _as_held(rows).values():
+        if isinstance(row, Entry):
+            sizes[row.artifact, row.repo.id].append(row.size)
+        elif row.status == UPLOADED:
+            sizes[row.artifact or "", row.repo or ""].append(row.size or 0)
+    return sizes
 
 
 @dataclass
@@ -139,29 +194,50 @@ def render(resolved: Resolved) -> Iterator[bytes]:
     }
     fields = ",\n ".join(f'"{name}": {_ENCODER.encode(value)}' for name, value in head.items())
     yield _utf8("{" + fields + ',\n "files": [')
-    paths = sorted(resolved.files)
-    for start in range(0, len(paths), 1000):
-        lines = map(_line, map(resolved.files.__getitem__, paths[start : start + 1000]))
+    rows = sorted(_as_held(resolved.files).values(), key=attrgetter("path"))
+    for start in range(0, len(rows), 1000):
+        lines: list[str] = []
+        for kind, some in groupby(rows[start : start + 1000], type):
+            for _, alike in groupby(some, _SHARED_FIELDS[kind]):
+                lines += _lines(list(alike))
         yield _utf8((",\n" if start else "\n") + ",\n".join(lines))
     yield b"\n]}\n"
 
 
-def _line(row: FileRow) -> str:
-    """The commonest rows are spelt out, since a round may have a million."""
-    path, status, artifact, size, sha256, repo, kind, revision, path_in_repo, pack, parts, *_ = row
-    if status not in (UPLOADED, PENDING) or parts or not artifact or not isinstance(size, int):
-        return _ENCODER.encode(row.to_json())
-    line = f'{{"path": {_quoted(path)}, "status": "{status}", "artifact": {_quoted(artifact)}, "size": {size}'
-    if sha256 is not None:
-        line += f', "sha256": {_quoted(sha256)}'
-    if path_in_repo is not None:
-        line += f', {_place(repo, kind, revision)}, "path_in_repo": {_quoted(path_in_repo)}'
-    return f'{line}, "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else line + "}"
+# What a run of neighbouring rows has in common, and what each has of its own.
+_SHARED_FIELDS = {
+    FileRow: attrgetter("status", "artifact", "repo", "repo_type", "revision", "parts", "error"),
+    Entry: attrgetter("artifact", "repo", "revision", "parts"),
+}
+_OWN_FIELDS = {
+    FileRow: attrgetter("path", "size", "sha256", "path_in_repo", "pack"),
+    Entry: attrgetter("path", "size", "sha256", "path_in_repo", "span"),
+}
 
 
-@lru_cache(maxsize=256)
-def _place(repo: str, kind: str, revision: str) -> str:
-    return _ENCODER.encode({"repo": repo, "repo_type": kind, "revision": revision})[1:-1]
+def _lines(alike: list[FileRow | Entry]) -> list[str]:
+    """The commonest rows are spelt out, so that a million are written soon after a signal."""
+    first, own = _as_row(alike[0]), list(map(_OWN_FIELDS[type(alike[0])], alike))
+    paths, _, hashes, places, _ = zip(*own, strict=True)
+    texts = "".join(filter(None, (*paths, *hashes, *set(places))))
+    if texts.isprintable() and '"' not in texts and "\\" not in texts and not first.parts and not first.error:
+        head = _ENCODER.encode({"status": first.status, "artifact": first.artifact})[1:-1]
+        if first.status == UPLOADED:
+            place = {"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision}
+            repo = _ENCODER.encode(place)[1:-1]
+            return [
+                f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {repo}, '
+                f'"path_in_repo": "{path_in_repo}"'
+                + (f', "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else "}")
+                for path, size, sha256, path_in_repo, pack in own
+            ]
+        if first.status == PENDING and first.artifact and not first.repo:
+            return [
+                f'{{"path": "{path}", {head}, "size": {size}'
+                + (f', "sha256": "{sha256}"}}' if sha256 else "}")
+                for path, size, sha256, _, _ in own
+            ]
+    return [_ENCODER.encode(_as_row(row).to_json()) for row in alike]
 
 
 def _utf8(text: str) -> bytes:
@@ -206,6 +282,9 @@ def _row_or_fields(fields: dict[str, Any]) -> object:
     if status not in _STATUSES:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
+        if status == PENDING and "artifact" in fields:
+            sha256 = string(fields["sha256"]) if "sha256" in fields else None
+            return FileRow(path, status, sys.intern(fields["artifact"]), int(fields["size"]), sha256)
         return FileRow(**{name: fields[name] for name in FileRow._fields if name in fields})
     pack, parts = fields.get("pack"), fields.get("parts")
     return FileRow(

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
+from uploader.allocator import MALLOC_SETTINGS
 from uploader.paths import from_os
 from uploader.processors import usable_cores
 
@@ -30,9 +31,7 @@ _SETTINGS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_ENABLE_HF_TRANSFER": "0",
     "HF_DEBUG": "0",
-    # Large buffers go back to the system when freed, not to the arena of a thread that has ended.
-    "MALLOC_MMAP_THRESHOLD_": "4000000",
-    "MALLOC_ARENA_MAX": "2",
+    **{variable: str(value) for variable, _, value in MALLOC_SETTINGS},
 }
 # These say where code lies. Python's other variables only disturb a worker.
 _PYTHON_SETTINGS_KEPT = {

@@ -30,20 +30,14 @@ def built_in_always_upload(roots_in_raw_completions: Iterable[str]) -> GlobSet:
 class Rules:
     """A manifest's rules in their order: the discards, the ignores, `in_git`, then the artifacts."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        *,
-        root_in_raw_completions: bool = False,
-        roots_in_raw_completions: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, manifest: Manifest, *, roots_in_raw_completions: Iterable[str] = ()) -> None:
         self.manifest = manifest
         self._not_uploading: tuple[Discard | Ignore | InGit, ...] = (
             *manifest.discards,
             *manifest.ignores,
             *manifest.in_git,
         )
-        built_in = built_in_always_upload([""] if root_in_raw_completions else roots_in_raw_completions)
+        built_in = built_in_always_upload(roots_in_raw_completions)
         self._always = GlobSet([*built_in, *manifest.always_upload])
         self._overriding = [artifact for artifact in manifest.artifacts if artifact.overrides]
         self._private = [a for a in manifest.artifacts if a.chain.repos[0].private]
@@ -70,12 +64,14 @@ class Rules:
 
     def declaring(self, path: str) -> Artifact | None:
         """The artifact that takes a recorded file. It may be text, so no `discard` does."""
+        if not self._not_uploading:
+            return self._artifact_for(path)
         rule = self.rule_on(path, lambda path: False).rule
         return rule if isinstance(rule, Artifact) else None
 
     def _artifact_for(self, path: str) -> Artifact | None:
         for artifact in self.manifest.artifacts:
-            if artifact.matches(path) and not self._overrider(artifact, path):
+            if artifact.matches(path) and not (self._overriding and self._overrider(artifact, path)):
                 return artifact
         # Artifacts that override each other: the first still takes the file.
         return next((artifact for artifact in self._overriding if artifact.matches(path)), None)

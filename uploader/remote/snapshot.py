@@ -77,10 +77,12 @@ class RepoSnapshot:
 
     def holding(self, entry: Entry) -> Entry | None:
         """Where a recorded file's bytes are now, if this commit has them."""
-        if entry.parts:
+        if len(entry.blobs) > 1:
             return entry.at(self.repo, self.revision) if all(map(self.has, entry.blobs)) else None
-        if entry.span and self.lookup.file(entry.target):
-            entry = entry._replace(blobs=(Blob(entry.target, entry.size, entry.sha256, ""),), span=None)
+        if self.lookup.file(entry.target):
+            if entry.span:
+                entry = entry._replace(blobs=(Blob(entry.target, entry.size, entry.sha256, ""),), span=None)
+            return entry.at(self.repo, self.revision) if self.has(entry.blobs[0]) else None
         copy = self.copy(entry)
         return copy.place if copy else None
 

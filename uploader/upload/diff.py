@@ -157,7 +157,11 @@ class _ChainDiff:
         paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
         in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
         for item in items:
-            if not self._is_as_recorded(item) and (problem := self._sort(item)):
+            if self._is_as_recorded(item):
+                continue
+            if item.may_pack and self._is_new(item):
+                self._pack_new(item)
+            elif problem := self._sort(item):
                 self._fates.fail(item.path, problem)
         homes = self._homes()
         groups = [
@@ -210,6 +214,42 @@ class _ChainDiff:
         if held := snapshot.holding(own) if snapshot and is_in_place else None:
             self._fates.verified(held)
         return bool(held)
+
+    def _is_new(self, item: LocalFile) -> bool:
+        """Whether neither the records nor any repo know its path, and it is read from where it lies."""
+        path, target = item.file.path, item.target
+        if self._ledger.knows(path) or self._ledger.at_target(self._family, target):
+            return False
+        for snapshot in self._snapshots:
+            if target in snapshot.lookup.found or target in snapshot.packs.members:
+                return False
+        return path not in self._hasher.snapshots and not self._splitter.owner_of(target)
+
+    def _pack_new(self, item: LocalFile) -> None:
+        """A short cut past `_sort` for the commonest case of a large round."""
+        path, digest, writer = item.file.path, self._hasher.digests[item.file.path], self._writer
+        self._fates.to_send(path)
+        name, size, sha256 = item.artifact.name, digest.size, digest.sha256
+        entry = Entry(
+            path,
+            item.target,
+            name,
+            1,
+            size,
+            sha256,
+            self._first,
+            "",
+            (),
+            None,
+            writer.machine,
+            writer.provisional,
+        )
+        self._pack(item, entry, None)
+
+    def _pack(self, item: LocalFile, entry: Entry, holder: Repo | None) -> None:
+        """The entry has no blob: that is its shard, which is not known yet."""
+        self._to_pack[item.artifact.prefix_of(entry.path), holder].append(entry)
+        self._hasher.keep_only_hash(entry.path)
 
     def _sort(self, item: LocalFile) -> Problem | None:
         path, target, digest = item.file.path, item.target, self._hasher.digests[item.file.path]
@@ -283,11 +323,7 @@ class _ChainDiff:
             and not change.overwrites_in
             and not change.stale
         ):
-            # Its blob is the shard, which is not known yet.
-            self._to_pack[item.artifact.prefix_of(item.path), holder].append(
-                change.entries[0].stored(self._first, "", ())
-            )
-            self._hasher.keep_only_hash(item.path)
+            self._pack(item, change.entries[0].stored(self._first, "", ()), holder)
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None

@@ -14,9 +14,11 @@ Only this module changes a state, and it refuses any other step. `Fates.problems
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
+from operator import attrgetter
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.walk import DiskFile
@@ -123,7 +125,8 @@ class Fates:
         not_declared = (
             self.disk.file_count - len(self.disk.declared) - len(self.disk.in_git) - len(self.disk.withheld)
         )
-        safe = sum(fate.is_safe for fate in self._fates.values())
+        states = Counter(map(attrgetter("state"), self._fates.values()))
+        safe = sum(states[state] for state in _SAFE)
         return len(self._fates) + not_declared, safe + len(self.disk.discarded)
 
     def declare(self, disk: ClassifiedTree) -> None:
@@ -167,7 +170,7 @@ class Fates:
 
     def left(self) -> list[DiskFile]:
         """What would be lost with this disk: its files that are neither safe nor given up."""
-        unsafe = [fate.file.file for fate in self._fates.values() if fate.file and not fate.is_safe]
+        unsafe = [fate.file.file for fate in self._fates.values() if fate.state not in _SAFE and fate.file]
         return [*unsafe, *self.disk.undeclared]
 
     def is_safe(self, path: str) -> bool:

@@ -2,14 +2,15 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from uploader.disk.classify import LocalFile
 from uploader.disk.walk import DiskFile
 from uploader.formats.blobs import Repo
 from uploader.formats.ledger import Ledger
-from uploader.formats.record import Reroute
+from uploader.formats.record import Entry, Reroute
 from uploader.formats.resolved import (
     DISCARDED,
     FAILED,
@@ -19,6 +20,7 @@ from uploader.formats.resolved import (
     UPLOADED,
     FileRow,
     Resolved,
+    Rows,
 )
 from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
@@ -48,34 +50,6 @@ class PassLog:
     standing: Standing | None = None
 
 
-class Rows(Mapping[str, FileRow]):
-    """The rows of a pass, by path. A fate stands for its row, which is made whenever it is asked for.
-
-    A million rows would take seconds to make, and a fifth as much memory again as the pass.
-    """
-
-    def __init__(self, rows: dict[str, FileRow | Fate]) -> None:
-        self._rows = rows
-
-    def __getitem__(self, path: str) -> FileRow:
-        row = self._rows[path]
-        return _row(path, row) if isinstance(row, Fate) else row
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Mapping) or len(other) != len(self):
-            return False
-        return all(other.get(path) == self[path] for path in self._rows)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (list(self.items()),)
-
-
 def resolved_after(
     previous: Resolved | None,
     rules: Rules,
@@ -97,7 +71,9 @@ def resolved_after(
             bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
         )
 
-    files: dict[str, FileRow | Fate] = {path: row for path, row in before.items() if outlives_pass(row)}
+    # An artifact's file on this disk gets its row below.
+    outside = (row for path, row in before.items() if not (fate := fates.get(path)) or not fate.file)
+    files: dict[str, FileRow | Entry] = {row.path: row for row in outside if outlives_pass(row)}
     # Where two rows have one path, the later wins.
     for rows in (
         recorded_discard_rows(rules, log.recorded_discards),
@@ -108,9 +84,13 @@ def resolved_after(
     ):
         files.update((row.path, row) for row in rows)
     for path, fate in fates.items():
-        if fate.file or fate.entry:
-            earlier = before.get(path)
-            files[path] = _row_after(earlier, fate, path in fates.sent, log) if earlier else fate
+        earlier = before.get(path)
+        if fate.file and not fate.is_safe:
+            files[path] = _unsafe_row(fate, fate.file, earlier)
+        elif fate.entry and (earlier or fate.problem):
+            files[path] = _placed_row(fate, fate.entry, None if path in fates.sent else earlier, log)
+        elif fate.entry:
+            files[path] = fate.entry
     files.update((file.path, _git_row(file, fates)) for file, _ in disk.in_git)
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
     ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
@@ -134,32 +114,23 @@ def resolved_after(
     return resolved if scope.name == "round" or resolved == previous else replace(resolved, complete=False)
 
 
-def _row(path: str, fate: Fate) -> FileRow:
-    if fate.file and not fate.is_safe:
-        artifact, size = fate.file.artifact.name, fate.file.file.size
-        if fate.problem:
-            return FileRow(path, FAILED, artifact, size, fate.sha256, error=fate.problem.message)
-        return FileRow(path, PENDING, artifact, size, fate.sha256)
-    assert fate.entry
-    row = FileRow.uploaded(fate.entry)
-    return row._replace(status=FAILED, error=fate.problem.message) if fate.problem else row
+def _unsafe_row(fate: Fate, item: LocalFile, earlier: FileRow | None) -> FileRow:
+    path, artifact, size = item.file.path, item.artifact.name, item.file.size
+    if fate.problem:
+        return FileRow(path, FAILED, artifact, size, fate.sha256, error=fate.problem.message)
+    if earlier and earlier.status == UPLOADED and not fate.hub_lacked_it:
+        is_same = earlier.size == size and fate.sha256 in (None, earlier.sha256)
+        if is_same and fate.state is not State.WAITING:
+            return earlier
+    return FileRow(path, PENDING, artifact, size, fate.sha256)
 
 
-def _row_after(earlier: FileRow, fate: Fate, was_sent: bool, log: PassLog) -> FileRow | Fate:
-    """For a file that has a row already, which stands as far as the pass has found nothing else."""
-    if fate.file and not fate.is_safe:
-        is_same = earlier.size == fate.file.file.size and fate.sha256 in (None, earlier.sha256)
-        is_in_doubt = fate.problem or fate.hub_lacked_it or fate.state is State.WAITING
-        return earlier if earlier.status == UPLOADED and is_same and not is_in_doubt else fate
-    assert fate.entry
-    # A file that has not moved keeps its commit, so that its row does not change with every head.
-    if (
-        was_sent
-        or fate.entry.repo in log.rewritten
-        or FileRow.uploaded(fate.entry, earlier.revision) != earlier
-    ):
-        return fate
-    return earlier._replace(status=FAILED, error=fate.problem.message) if fate.problem else earlier
+def _placed_row(fate: Fate, entry: Entry, earlier: FileRow | None, log: PassLog) -> FileRow | Entry:
+    """A file that has not moved keeps its `earlier` commit, so that no new head changes its row."""
+    kept = earlier if earlier and entry.repo not in log.rewritten and earlier.places(entry) else None
+    if fate.problem:
+        return (kept or FileRow.uploaded(entry))._replace(status=FAILED, error=fate.problem.message)
+    return kept or entry
 
 
 def _git_row(file: DiskFile, fates: Fates) -> FileRow:

@@ -73,7 +73,7 @@ class Standing:
         has_notes = ledger.seals or ledger.lifted or ledger.failures or ledger.removed
         if not has_notes and not any(entry.by for entry in ledger.current.values()):
             return RoundState.UNKNOWN
-        return RoundState.OPEN if self._why_open() else RoundState.COMPLETE
+        return RoundState.OPEN if self._why_open else RoundState.COMPLETE
 
     @property
     def passes(self) -> bool:
@@ -117,7 +117,7 @@ class Standing:
         yield from (Problem("unfinished", self.describe(failure), failed) for failure in self.failures)
         if self.state is RoundState.OPEN:
             message = (
-                f"the round is open: {self._why_open()}. Run `uploader apply`, without --only or --artifact, "
+                f"the round is open: {self._why_open}. Run `uploader apply`, without --only or --artifact, "
                 f"on each machine that has its files; or {_CLOSE}."
             )
             yield Problem("unfinished", message, open)
@@ -139,6 +139,9 @@ class Standing:
 
     @cached_property
     def _tree(self) -> RoundTree:
+        return self._new_tree()
+
+    def _new_tree(self) -> RoundTree:
         return RoundTree(self._rules, Scope(), ClassifiedTree(), self.ledger, None)
 
     @cached_property
@@ -169,14 +172,18 @@ class Standing:
         is_other_size = isinstance(last, Entry) and file.size not in (-1, last.size)
         return file.sha256 in ("", last.sha256) and not is_other_size
 
+    @cached_property
     def _why_open(self) -> str | None:
         if self._is_damaged:
             return "a record is damaged"
         if unseen := sum(each.files for each in self.ledger.file_sets if each.by not in self.vouched):
-            return f"no pass over a whole disk has held since {counted(unseen, 'file')} of it last changed"
-        if not self._tree.undeclared.issuperset(self.ledger.ties):
+            return (
+                f"no pass over a whole disk has succeeded since {counted(unseen, 'file')} of it last changed"
+            )
+        tree = self._new_tree()  # Not the one that is kept, since that of a large round takes much memory.
+        if not tree.undeclared.issuperset(self.ledger.ties):
             return "files of it are in conflict"
-        return "files that the manifest promises are missing" if self._tree.missing() else None
+        return "files that the manifest promises are missing" if tree.missing() else None
 
 
 def standing_of(remote: RemoteRound, rules: Rules) -> Standing:
