@@ -10,11 +10,14 @@ from uploader.formats.pack import PACK_FOLDER
 from uploader.hub import tree_ids
 from uploader.hub.client import PATHS_PER_REQUEST, Hub
 from uploader.hub.messages import Folder
+from uploader.lists import grouped
 from uploader.paths import ancestors, folder_of, join, name_of, with_ancestors
 from uploader.threads import in_parallel
 
 # A directory lists in ten requests at the most, and mostly in far fewer than its names would take.
 _LIST_INSTEAD_ABOVE = 1000
+# Files in a folder, whose id costs as much to ask for as one of them.
+_WORTH_REMEMBERING = 10
 
 # By a file's name: its size, SHA-256 and git hash, or None if it is not there.
 _Answers = dict[str, tuple[int, str, str] | None]
@@ -61,6 +64,16 @@ class Lookup:
             return
         self._look_for_folders(folders)
         self._look_in({folder: files for folder, files in by_folder.items() if self.has_folder(folder)})
+
+    def look_at_new_commit(self, paths: Sequence[str]) -> None:
+        """Ask the Hub itself for each path. Its answers are remembered, so the next pass need not ask."""
+        by_folder = grouped(paths, folder_of)
+        folders = [
+            folder for folder, files in by_folder.items() if folder and len(files) >= _WORTH_REMEMBERING
+        ]
+        self.found |= self._hub.paths_once_visible(self.repo, self.revision, [*paths, *folders])
+        held = {folder: by_folder[folder] for folder in folders if self.has_folder(folder)}
+        self._cache.put(dict(self._to_remember(held)))
 
     def _ask(self, paths: Sequence[str]) -> None:
         self.found |= self._hub.paths(self.repo, self.revision, paths)

@@ -16,6 +16,7 @@ from uploader.formats.record import Entry, Record
 from uploader.hub.client import Prepared
 from uploader.hub.compare import Comparer
 from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.lookup import Lookup
 from uploader.hub.messages import CommitRequest
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
@@ -149,11 +150,12 @@ class CommitAttempt:
             part.path: Upload(part, HubFile(self.repo, commit)) for some in parts.values() for part in some
         }
         wanted |= {upload.blob.path: upload for upload in self.uploads}
-        found = self._hub.paths_once_visible(self.repo, commit, list(wanted))
+        lookup = Lookup(self._hub, self.repo, commit, self._remote.cache)
+        lookup.look_at_new_commit(list(wanted))
         absent = {
             path
             for path, upload in wanted.items()
-            if not self._comparer.finds(self.repo, commit, found, upload)
+            if not self._comparer.finds(self.repo, commit, lookup.found, upload)
         }
         record = [self._record.blob] if self._record else []
         unproven = {}
