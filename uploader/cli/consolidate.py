@@ -26,7 +26,7 @@ from uploader.text import counted, human_duration
 @options.hub
 @options.as_json
 def command(as_json: bool, **given: Any) -> None:
-    """Pack a prefix on the Hub, to win files back.
+    """Pack a prefix on the Hub, to free file slots in a full repo.
 
     It works on a repo that is full, and rewrites no history.
     """
@@ -38,9 +38,9 @@ def _show(result: ConsolidateResult) -> None:
         say(f"left alone ({reason}): {number:,}")
     packing = f"{counted(result.packed, 'file')} into {counted(result.shards, 'shard')}"
     if not result.dry_run:
-        say(f"packed {packing}, which won back {counted(result.files_won, 'file')}")
+        say(f"packed {packing}, which freed {counted(result.files_won, 'file slot')}")
     elif not result.problems:
-        say(f"dry run: packing {packing} wins back about {counted(result.files_won, 'file')}")
+        say(f"dry run: packing {packing} frees about {counted(result.files_won, 'file slot')}")
         if result.shards:
             say(f"It takes about {human_duration(result.estimated_seconds)}. Pass --yes to do it.")
     say_ending(result)

@@ -22,7 +22,7 @@ from uploader.text import counted, one_line, printable
 def command(as_json: bool, **given: Any) -> None:
     """Say where the files that match GLOB are.
 
-    GLOB is held against paths under the root and in the repo, and may be a SHA-256. A line has path, repo,
+    GLOB is matched with paths under the root and in the repo, and may be a SHA-256. A line has path, repo,
     commit, URL and any note, separated by tabs. MANIFEST may be a folder of manifests: each line then
     starts with its round.
     """

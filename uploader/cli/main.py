@@ -148,7 +148,11 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="uploader")
 def cli() -> None:
-    """Get a run's outputs onto the Hugging Face Hub. Exit 0 from `apply`: the pod may be deleted."""
+    """Get a run's outputs onto the Hugging Face Hub.
+
+    Exit 0 from `apply` means that the pod may be deleted, unless --only, --artifact, --settled or --sandbox
+    was given.
+    """
 
 
 def _ignore_signals() -> None:

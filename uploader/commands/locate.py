@@ -73,7 +73,7 @@ def locate(
 ) -> LocateResult:
     """Say where the records place the files that match a glob. A file in conflict shows every version.
 
-    The glob is held against each file's path under the root and in its repo. It may also be a SHA-256.
+    The glob is matched with each file's path under the root and in its repo. It may also be a SHA-256.
     """
     result = LocateResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:

@@ -63,8 +63,8 @@ class VerifyResult(Verdict):
 
 
 @dataclass
-class _Evidence:
-    """What the Hub is held against: this disk, a listing of one, or neither; and the resolved manifest.
+class _LocalSide:
+    """What the Hub is compared with: this disk, a listing of one, or neither; and the resolved manifest.
 
     With `lacks_a_root`, the disk has only some of several roots, and the records speak for the others.
     """
@@ -108,11 +108,11 @@ def verify(
                 _verify_each(result, session, Fleet(found, params), scope_of, deep=deep)
         else:
             loaded = load_manifest(manifest, params)
-            evidence = _gather(
+            local = _gather(
                 result, loaded, scope_of(loaded), options, progress, root, resolved, outroot_listing
             )
             with open_session(options, progress, result, loaded) as session:
-                _verify_round(result, session, evidence, deep=deep)
+                _verify_round(result, session, local, deep=deep)
     return passed(result)
 
 
@@ -121,8 +121,8 @@ def _verify_each(
 ) -> None:
     def verify_one(own: Session, manifest: Manifest, remote: RemoteRound) -> VerifyResult:
         each = VerifyResult(manifest="", rehearsal=result.rehearsal)
-        evidence = _gather(each, manifest, scope_of(manifest), own.options, own.progress)
-        _verify_round(each, own, evidence, deep=deep)
+        local = _gather(each, manifest, scope_of(manifest), own.options, own.progress)
+        _verify_round(each, own, local, deep=deep)
         return each
 
     # One at a time, since each may read a whole disk.
@@ -155,7 +155,7 @@ def _gather(
     root: RootOverride = None,
     resolved: StrPath | None = None,
     outroot_listing: StrPath | None = None,
-) -> _Evidence:
+) -> _LocalSide:
     """Find out what there is to compare, before the Hub is asked, and set the result's scope by it."""
     result.round, result.scope = manifest.round, scope.name
     roots, why_not = root_if_known(manifest, root)
@@ -169,39 +169,39 @@ def _gather(
             result.scope = "names"
             message = "the listing proves names only: not that the Hub has the bytes that were on that disk."
             result.add(Problem("names-only", message, ExitCode.OK))
-        return _Evidence(outputs, resolved_file, listing)
+        return _LocalSide(outputs, resolved_file, listing)
     absent = outputs.absent_root() if roots else None
     if absent and root:
         raise UploaderError.of(absent)
     if roots and not absent:
-        return _Evidence(outputs, resolved_file, has_disk=True)
+        return _LocalSide(outputs, resolved_file, has_disk=True)
     result.scope = "records"
     # The roots that are here may hold files that were never sent.
     outputs.scope = replace(scope, partial=True)
     if roots and not outputs.absent_root():
-        return _Evidence(outputs, resolved_file, has_disk=True, lacks_a_root=True)
+        return _LocalSide(outputs, resolved_file, has_disk=True, lacks_a_root=True)
     outputs.scope = scope
     progress.say(f"judging the records alone: {why_not or f'the root {roots} is not there'}")
-    return _Evidence(outputs, resolved_file)
+    return _LocalSide(outputs, resolved_file)
 
 
-def _verify_round(result: VerifyResult, session: Session, evidence: _Evidence, *, deep: bool) -> None:
-    outputs, progress, fates = evidence.outputs, session.progress, Fates()
+def _verify_round(result: VerifyResult, session: Session, local: _LocalSide, *, deep: bool) -> None:
+    outputs, progress, fates = local.outputs, session.progress, Fates()
     remote = session.round(outputs.rules.manifest)
     with Watchdog(session.options.stall_timeout) as watchdog:
-        tree = _read_tree(remote, evidence, watchdog, progress)
+        tree = _read_tree(remote, local, watchdog, progress)
         fates.declare(tree.disk)
         result.suggested_rule = suggested_rule(outputs.rules.manifest, tree.disk)
         standing = standing_of(remote, outputs.rules)
         result.state = standing.state.value
         with collecting(result):
-            hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if evidence.has_disk else None
-            _compare_files(session, remote, tree, hasher or evidence.listing, fates)
+            hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if local.has_disk else None
+            _compare_files(session, remote, tree, hasher or local.listing, fates)
             is_compared = bool(tree.disk.file_count) or (
-                evidence.has_disk and _has_uploaded(outputs, remote, progress.say)
+                local.has_disk and _has_uploaded(outputs, remote, progress.say)
             )
             fates.report(
-                _judged(remote, tree, standing, fates, is_compared=is_compared and not evidence.lacks_a_root)
+                _judged(remote, tree, standing, fates, is_compared=is_compared and not local.lacks_a_root)
             )
             if deep:
                 held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
@@ -214,19 +214,19 @@ def _verify_round(result: VerifyResult, session: Session, evidence: _Evidence, *
     result.disk, result.matched = fates.counts()
 
 
-def _read_tree(remote: RemoteRound, evidence: _Evidence, watchdog: Watchdog, progress: Progress) -> RoundTree:
+def _read_tree(remote: RemoteRound, local: _LocalSide, watchdog: Watchdog, progress: Progress) -> RoundTree:
     """The round's records, together with the files of the disk or the listing."""
-    outputs, previous = evidence.outputs, evidence.resolved_file.load()
-    if evidence.resolved_file.damage:
-        raise UploaderError.of(evidence.resolved_file.damage_problem())
+    outputs, previous = local.outputs, local.resolved_file.load()
+    if local.resolved_file.damage:
+        raise UploaderError.of(local.resolved_file.damage_problem())
     progress.stage("reading the round's records")
     remote.read_also(previous)
     remote.refresh()
-    listed_tree = evidence.listing.tree if evidence.listing else Tree()
+    listed_tree = local.listing.tree if local.listing else Tree()
     recorded = recorded_files(outputs.rules, remote.ledger, previous)
     take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
-    disk = outputs.of_disk(watchdog) if evidence.has_disk else outputs.of_listing(listed_tree)
-    scope = replace(outputs.scope, partial=False) if evidence.lacks_a_root else outputs.scope
+    disk = outputs.of_disk(watchdog) if local.has_disk else outputs.of_listing(listed_tree)
+    scope = replace(outputs.scope, partial=False) if local.lacks_a_root else outputs.scope
     return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)
 
 
@@ -263,7 +263,7 @@ def _has_uploaded(outputs: Outputs, remote: RemoteRound, say: Say) -> bool:
 def _judged(
     remote: RemoteRound, tree: RoundTree, standing: Standing, fates: Fates, *, is_compared: bool
 ) -> Iterator[Problem]:
-    """What concerns the round as a whole. `is_compared` says that a disk or a listing was held against it."""
+    """What concerns the round as a whole. `is_compared` says that a disk or a listing was compared too."""
     yield from (
         *tree.collisions(fates.sha256_of),
         *tree.divided(fates.verified_entries()),
@@ -275,16 +275,15 @@ def _judged(
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
         message = (
             f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record in the "
-            "manifest's repos. "
-            "Run `uploader apply` here."
+            "manifest's repos. Run `uploader apply` here."
         )
         yield Problem("unrecorded", message, ExitCode.OK)
     if tree.recorded or tree.disk.file_count:
         yield from tree.missing(is_closed=standing.closing is not None)
     elif not tree.scope.is_narrow and not standing.failures:
         yield NO_RECORDS
-    gravity = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
-    yield from standing.findings(failed=gravity, open=ExitCode.OK if is_compared else gravity)
+    exit_code = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
+    yield from standing.findings(failed=exit_code, open=ExitCode.OK if is_compared else exit_code)
 
 
 def _exposures(remote: RemoteRound) -> list[Problem]:

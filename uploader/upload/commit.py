@@ -4,6 +4,7 @@
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -42,6 +43,7 @@ class CommitAttempt:
     ) -> None:
         self.batch, self.repo, self.absorbed = batch, batch.state.repo, absorbed
         self.was_sent = False
+        self.has_looked = threading.Event()
         self.uploads = [change.upload for change in batch.changes if change.upload]
         self.deletes = [path for change in batch.changes for path in change.stale_in(self.repo)]
         self.added: list[str] = []
@@ -91,6 +93,7 @@ class CommitAttempt:
         found = self._hub.paths(
             self.repo, "main", [*(upload.blob.path for upload in self.uploads), *self.deletes]
         )
+        self.has_looked.set()
         self.added = [upload.blob.path for upload in self.uploads if upload.blob.path not in found]
         guarded = ((p, p.upload) for p in self.batch.changes if p.upload and not p.may_replace)
         taken = [
@@ -151,7 +154,11 @@ class CommitAttempt:
         }
         wanted |= {upload.blob.path: upload for upload in self.uploads}
         lookup = Lookup(self._hub, self.repo, commit, self._remote.cache)
-        lookup.look_at_new_commit(list(wanted))
+        # With the earlier share of a folder that was cut, the answers for all of it are remembered.
+        earlier = (
+            change.upload for group, _ in self.batch.shares if group.is_cut for change in group.settled
+        )
+        lookup.look_at_new_commit(sorted({*wanted, *(upload.blob.path for upload in earlier if upload)}))
         absent = {
             path
             for path, upload in wanted.items()

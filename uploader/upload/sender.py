@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 TEXT_WAITS_SECONDS = 25.0
 _OPTIONAL_BUDGET_SECONDS = 20.0
+_PROOF_WAITS_SECONDS = 0.3
 _ABOUT_FILES = (Kind.PUBLIC_STORAGE, Kind.LOCAL_FILES, Kind.TOO_LARGE, Kind.BAD_FILE)
 
 
@@ -203,7 +204,7 @@ class Sender:
                 self._withdraw(attempt, following)
                 self._recover(attempt, failure)
                 return None
-        self._settle(attempt, commit, is_own=is_own)
+        self._settle(attempt, commit, following, is_own=is_own)
         return following
 
     def _landed_anyway(self, attempt: CommitAttempt, failure: HubFailure) -> str | None:
@@ -241,7 +242,9 @@ class Sender:
     def _budget_for(self, attempt: CommitAttempt) -> RetryBudget:
         return self._brief_budget if attempt.batch.is_optional else self._budget
 
-    def _settle(self, attempt: CommitAttempt, commit: str, *, is_own: bool) -> None:
+    def _settle(
+        self, attempt: CommitAttempt, commit: str, following: CommitAttempt | None, *, is_own: bool
+    ) -> None:
         batch = attempt.batch
         batch.state.note_landed(attempt.added, len(attempt.deletes))
         attempt.note_record(commit, is_own=is_own)
@@ -251,13 +254,16 @@ class Sender:
         self._refusals.note_success()
         self._queue.note_landed(batch)
         if batch.with_record:
-            self._proofs.append(spawn(self._prove, attempt, commit))
+            self._proofs.append(spawn(self._prove, attempt, commit, following))
         else:
             records = [Change(entries) for entries in attempt.prove(commit, self._fates)]
             self._queue.add([ChangeGroup(records, private_only=batch.state.private)])
         self._raise_failed_proofs()
 
-    def _prove(self, attempt: CommitAttempt, commit: str) -> None:
+    def _prove(self, attempt: CommitAttempt, commit: str, following: CommitAttempt | None) -> None:
+        if following and following.prepared.done():
+            # The next commit waits for its look, and nothing waits for this proof.
+            following.has_looked.wait(_PROOF_WAITS_SECONDS)
         sizes = [entry.size for entries in attempt.prove(commit, self._fates) for entry in entries]
         self._progress.advance(sum(sizes), len(sizes))
 

@@ -37,7 +37,7 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
             tell(Reply(call.number, _find(call.name)(*call.arguments)))
         except BaseException as error:  # noqa: BLE001 - the parent raises it; a Rust panic is no Exception
             failure = transport.as_failure(error) or HubFailure(Kind.BUG, traceback.format_exc())
-            failure.text = transport.without_secrets(failure.text)
+            failure.text = transport.without_tokens(failure.text)
             tell(Reply(call.number, failure))
 
     # What a host's sitecustomize may have set: warnings as errors, and a timeout for every socket.

@@ -149,7 +149,7 @@ def _hold(request: Any) -> None:
 
 def _exchange(request: Any, status: int | None, began: float) -> Exchange:
     url = str(request.url)
-    path = without_secrets(urlsplit(url).path)
+    path = without_tokens(urlsplit(url).path)
     return Exchange(request.method, machine.host_of(url), path, status, time.monotonic() - began)
 
 
@@ -206,7 +206,7 @@ def as_failure(error: BaseException) -> HubFailure | None:
     return None
 
 
-def without_secrets(text: str) -> str:
+def without_tokens(text: str) -> str:
     for token in list(_tokens):
         text = text.replace(token, "***")
     return redact(text)

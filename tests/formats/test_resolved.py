@@ -1,0 +1,58 @@
+import json
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import Entry, Span
+from uploader.formats.resolved import FAILED, PENDING, FileRow, Resolved, Rows, parse, render
+
+UNTIMED = settings(
+    deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+NAMES = st.text(st.sampled_from('ab/é"\\\n\u2028\udcff'), min_size=1, max_size=3)
+HASHES = st.sampled_from(["a" * 64, "b" * 64])
+BLOBS = st.builds(Blob, NAMES, st.integers(0, 9), HASHES, st.just(""))
+ENTRIES = st.builds(
+    Entry,
+    path=NAMES,
+    target=NAMES,
+    artifact=st.sampled_from(["all", 'the "rest"']),
+    version=st.just(1),
+    size=st.integers(0, 9),
+    sha256=HASHES,
+    repo=st.sampled_from([Repo("lab/data", "dataset"), Repo("lab/data", "model")]),
+    revision=st.sampled_from(["1" * 40, "2" * 40]),
+    blobs=st.lists(BLOBS, min_size=1, max_size=2).map(tuple),
+    span=st.none() | st.builds(Span, st.integers(0, 9), st.integers(1, 9)),
+    by=st.just(""),
+    is_provisional=st.just(False),
+)
+UPLOADED_ROWS = ENTRIES.map(FileRow.uploaded)
+ROWS = (
+    ENTRIES
+    | UPLOADED_ROWS
+    | UPLOADED_ROWS.map(lambda row: row._replace(status=FAILED, error="lost"))
+    | st.tuples(NAMES, st.just(PENDING), st.sampled_from(["all", None]), st.integers(0, 9)).map(
+        lambda fields: FileRow(*fields)
+    )
+    | st.tuples(NAMES, HASHES).map(lambda pair: FileRow(pair[0], PENDING, "all", 1, pair[1]))
+)
+
+
+@UNTIMED
+@given(st.lists(ROWS, max_size=12))
+def test_every_row_is_written_as_its_json_and_read_back(some):
+    rows = Rows({row.path: row for row in some})
+    content = b"".join(render(Resolved("r", "hub", "0" * 64, files=rows)))
+    assert json.loads(content)["files"] == [rows[path].to_json() for path in sorted(rows)]
+    assert parse(content).files == dict(rows) == rows
+
+
+@UNTIMED
+@given(ENTRIES, ENTRIES)
+def test_a_row_places_an_entry_only_if_nothing_but_the_commit_differs(one, other):
+    row = FileRow.uploaded(one)
+    for name in set(Entry._fields) - {"path"}:
+        changed = one._replace(**{name: getattr(other, name)})
+        assert row.places(changed) == (FileRow.uploaded(changed)._replace(revision=row.revision) == row)

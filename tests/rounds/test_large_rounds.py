@@ -1,0 +1,86 @@
+"""The short cuts that large rounds take give what the long way gives."""
+
+import copy
+import dataclasses
+import pickle
+
+import pytest
+
+from tests.support import assert_true_record, before, everything, named, record_files, requests, texts
+from uploader.disk.roots import Roots
+from uploader.disk.sources import Members, Upload, changes_behind
+from uploader.formats.blobs import Blob, Repo
+from uploader.formats.record import Entry
+from uploader.upload import diff, packing
+
+pytestmark = pytest.mark.hub
+
+
+def test_the_rows_of_a_result_are_a_plain_dict_however_it_is_handled(hub, pod):
+    machine = pod(texts(3))
+    copies = (
+        lambda result: result,
+        copy.deepcopy,
+        dataclasses.replace,
+        lambda r: pickle.loads(pickle.dumps(r)),
+    )
+    for copied in copies:
+        machine.forget()
+        result = copied(machine.apply())
+        assert result.uploaded_sizes() == {("all", "lab/data"): [19, 19, 19]}
+        assert type(result.files) is dict
+        assert result.files is result.files
+        assert {path: row.to_json() for path, row in result.files.items()} == machine.rows()
+    assert dataclasses.asdict(machine.apply())["files"] == result.files
+    assert type(result)(manifest="m").files == {}
+
+
+@pytest.mark.parametrize("options", [{}, {"settled": True, "settle": 0}])
+def test_new_packed_files_are_recorded_alike_with_and_without_the_short_cut(hub, pod, monkeypatch, options):
+    machine = pod(texts(5), artifacts=everything(pack=True))
+    machine.apply(**options)
+    by_short_cut = record_files(hub)
+    hub.delete_repo("lab/data")
+    hub.create_repo("lab/data", private=True)
+    machine.resolved_path.unlink()
+    monkeypatch.setattr(diff._ChainDiff, "_is_new", lambda self, item: False)
+    machine.apply(**options)
+    assert record_files(hub) == by_short_cut != []
+
+
+def test_a_member_that_changes_once_its_shard_is_named_holds_back_only_itself(hub, pod, monkeypatch):
+    files = texts(5)
+    machine, name_shard = pod(files, artifacts=everything(pack=True)), packing.shard_blob
+
+    def naming(*arguments):
+        machine.write({"a/0002.json": files["a/0003.json"]})
+        return name_shard(*arguments)
+
+    monkeypatch.setattr(packing, "shard_blob", naming)
+    assert named(machine.apply(expect=4), "changed") == ["a/0002.json"]
+    assert_true_record(hub, machine, {path: files[path] for path in files.keys() - {"a/0002.json"}})
+
+
+def test_a_shard_that_came_out_wrong_from_intact_members_names_them_all(tmp_path):
+    (tmp_path / "a").write_bytes(b"1")
+    blob = Blob.of("a", b"1")
+    entry = Entry("a", "a", "all", 1, 1, blob.sha256, Repo("lab/data", "dataset"), "", ())
+    members = Members(Roots.of(tmp_path), "", [entry])
+    assert list(changes_behind(Upload(blob, members)).errors) == [str(tmp_path / "a")]
+
+
+def test_a_packed_file_that_changes_after_it_was_sent_fails_the_pass_and_stays(hub, pod):
+    machine = pod(texts(3), artifacts=everything(pack=True))
+    before(hub, "commit", lambda: machine.write({"a/0001.json": b"x" * 19}))
+    assert named(machine.apply(expect=4, delete=True), "changed") == ["a/0001.json"]
+    assert (machine.root / "a/0001.json").read_bytes() == b"x" * 19
+
+
+def test_what_the_proof_found_spares_the_next_pass_only_while_the_folder_stays_as_it_was(hub, pod):
+    machine = pod(texts(300, "a") | texts(300, "b"))
+    machine.apply()
+    hub.requests.clear()
+    machine.apply()
+    assert sum(request.body_size for request in requests(hub, "paths-info")) < 1000
+    hub.put("lab/data", {"r/b/0007.json": b"a stranger's"})
+    assert named(machine.apply(expect=6), "conflict") == ["b/0007.json"]
