@@ -37,6 +37,10 @@ ROWS = (
         lambda fields: FileRow(*fields)
     )
     | st.tuples(NAMES, HASHES).map(lambda pair: FileRow(pair[0], PENDING, "all", 1, pair[1]))
+    # As a person may have left them.
+    | NAMES.map(lambda path: FileRow(path, PENDING, "all"))
+    | NAMES.map(lambda path: FileRow(path, PENDING, "all", 1, reason="later"))
+    | st.tuples(NAMES, st.sampled_from([PENDING, "discarded"])).map(lambda pair: FileRow(*pair, "all", 1, 5))
 )
 
 

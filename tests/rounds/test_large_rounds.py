@@ -2,13 +2,15 @@
 
 import copy
 import dataclasses
+import errno
 import pickle
 
 import pytest
 
 from tests.support import assert_true_record, before, everything, named, record_files, requests, texts
+from uploader.disk import sources
 from uploader.disk.roots import Roots
-from uploader.disk.sources import Members, Upload, changes_behind
+from uploader.disk.sources import Members, SourceChanged, Upload, changes_behind
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.upload import diff, packing
@@ -61,12 +63,46 @@ def test_a_member_that_changes_once_its_shard_is_named_holds_back_only_itself(hu
     assert_true_record(hub, machine, {path: files[path] for path in files.keys() - {"a/0002.json"}})
 
 
-def test_a_shard_that_came_out_wrong_from_intact_members_names_them_all(tmp_path):
-    (tmp_path / "a").write_bytes(b"1")
-    blob = Blob.of("a", b"1")
-    entry = Entry("a", "a", "all", 1, 1, blob.sha256, Repo("lab/data", "dataset"), "", ())
-    members = Members(Roots.of(tmp_path), "", [entry])
-    assert list(changes_behind(Upload(blob, members)).errors) == [str(tmp_path / "a")]
+@pytest.fixture
+def shard(tmp_path):
+    blob, entries = Blob.of("", b"1"), []
+    for name in "abc":
+        (tmp_path / name).write_bytes(b"1")
+        entries.append(Entry(name, name, "all", 1, 1, blob.sha256, Repo("lab/data", "dataset"), "", ()))
+    return Upload(blob, Members(Roots.of(tmp_path), "", entries))
+
+
+def test_a_shard_that_came_out_wrong_from_intact_members_names_them_all(shard, tmp_path):
+    assert sorted(changes_behind(shard).errors) == [str(tmp_path / name) for name in "abc"]
+
+
+def test_one_failed_read_is_blamed_on_its_member_alone(shard, tmp_path, monkeypatch):
+    failure, read_range = OSError(errno.EIO, "Input/output error"), sources.read_range
+
+    def failing_once(local, *span):
+        if local.endswith("/b"):
+            monkeypatch.setattr(sources, "read_range", read_range)
+            raise failure
+        return read_range(local, *span)
+
+    monkeypatch.setattr(sources, "read_range", failing_once)
+    with pytest.raises(SourceChanged) as raised:
+        sources.content_of(shard)
+    assert raised.value.errors == {str(tmp_path / "b"): failure}
+
+
+def test_the_watchdog_hears_of_each_file_that_is_read_ahead(shard, monkeypatch):
+    events = []
+    monkeypatch.setattr(sources, "read_ahead", lambda local: events.append("opened"))
+    next(sources.packed_lines(shard.source, shard.source.entries, {}, lambda: events.append("step")))
+    assert events[:6] == ["opened", "step"] * 3
+
+
+def test_a_new_small_file_is_in_conflict_with_the_split_file_of_another_round(hub, pod):
+    artifacts = everything(pack=True, split=True, prefix="shared")
+    pod({"d.jsonl": (b"1" * 999 + b"\n") * 9700}, artifacts=artifacts).apply()
+    second = pod({"d.jsonl": b"2\n"}, artifacts=artifacts, round="other")
+    assert named(second.apply(expect=6), "conflict") == ["d.jsonl"]
 
 
 def test_a_packed_file_that_changes_after_it_was_sent_fails_the_pass_and_stays(hub, pod):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
 from uploader.disk.cache import state_folder
@@ -65,7 +65,7 @@ class ApplyResult(Verdict):
 
     resolved: Path | None = None
     complete: bool = False
-    files: _RowsAsDict = field(default=_RowsAsDict(), repr=False)
+    files: dict[str, FileRow] = field(default=cast(Any, _RowsAsDict()), repr=False)
     sent_files: int = 0
     sent_bytes: int = 0
     commits: int = 0
@@ -168,7 +168,8 @@ def _write_down(
         resolved = resolved_after(
             previous, outputs.rules, outputs.scope, fates, log, endpoint, has_passed=not result.problems
         )
-        result.files, result.complete, result.reroutes = resolved.files, resolved.complete, resolved.reroutes
+        result.files = cast(dict[str, FileRow], resolved.files)  # It becomes one when it is read.
+        result.complete, result.reroutes = resolved.complete, resolved.reroutes
         return resolved
 
     result.add(*resolved_file.update(change))

@@ -1,7 +1,7 @@
 """Produces the bytes of an upload from the files that it stands for, and only if they are unchanged."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -66,10 +66,13 @@ def content_of(upload: Upload) -> bytes:
     if isinstance(source, bytes):
         return source
     if isinstance(source, Members):
-        try:
-            return b"".join(_line(source, entry, _read(source, entry)) for entry in source.entries)
-        except (OSError, FileChanged) as error:
-            raise changes_behind(upload) from error
+        errors: dict[str, OSError | FileChanged] = {}
+        shard = b"".join(
+            _line(source, entry, content) for entry, content in _contents(source, source.entries, errors)
+        )
+        if errors:
+            raise SourceChanged(errors)
+        return shard
     if not isinstance(source, WholeFile | Slice):
         raise TypeError(f"{upload.blob.path} has to be downloaded first")
     try:
@@ -94,26 +97,36 @@ def changes_behind(upload: Upload) -> SourceChanged:
 
 
 def packed_lines(
-    members: Members, entries: Iterable[Entry], errors: dict[str, OSError | FileChanged]
+    members: Members,
+    entries: Iterable[Entry],
+    errors: dict[str, OSError | FileChanged],
+    on_file: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Entry, bytes]]:
     """The line of each file that still has its hash. The others go into `errors`."""
     waiting = iter(entries)
     while some := list(islice(waiting, _FILES_TO_READ_AHEAD)):
         for entry in some:
             read_ahead(members.local(entry.path))
-        for entry in some:
-            try:
-                content = _read(members, entry)
-                if hashlib.sha256(content).hexdigest() != entry.sha256:
-                    raise FileChanged(members.local(entry.path))
-            except (OSError, FileChanged) as error:
-                errors[members.local(entry.path)] = error
-            else:
+            on_file()
+        for entry, content in _contents(members, some, errors):
+            on_file()
+            if hashlib.sha256(content).hexdigest() == entry.sha256:
                 yield entry, _line(members, entry, content)
+            else:
+                errors[members.local(entry.path)] = FileChanged(members.local(entry.path))
 
 
-def _read(members: Members, entry: Entry) -> bytes:
-    return read_range(members.local(entry.path), 0, entry.size + 1)
+def _contents(
+    members: Members, entries: Iterable[Entry], errors: dict[str, OSError | FileChanged]
+) -> Iterator[tuple[Entry, bytes]]:
+    for entry in entries:
+        local = members.local(entry.path)
+        try:
+            content = read_range(local, 0, entry.size + 1)
+        except (OSError, FileChanged) as error:
+            errors[local] = error
+        else:
+            yield entry, content
 
 
 def _line(members: Members, entry: Entry, content: bytes) -> bytes:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from types import NoneType
 from typing import Any, BinaryIO, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, repo_type
@@ -206,7 +207,7 @@ def render(resolved: Resolved) -> Iterator[bytes]:
 
 # What a run of neighbouring rows has in common, and what each has of its own.
 _SHARED_FIELDS = {
-    FileRow: attrgetter("status", "artifact", "repo", "repo_type", "revision", "parts", "error"),
+    FileRow: attrgetter("status", "artifact", "repo", "repo_type", "revision", "parts", "error", "reason"),
     Entry: attrgetter("artifact", "repo", "revision", "parts"),
 }
 _OWN_FIELDS = {
@@ -218,26 +219,35 @@ _OWN_FIELDS = {
 def _lines(alike: list[FileRow | Entry]) -> list[str]:
     """The commonest rows are spelt out, so that a million are written soon after a signal."""
     first, own = _as_row(alike[0]), list(map(_OWN_FIELDS[type(alike[0])], alike))
-    paths, _, hashes, places, _ = zip(*own, strict=True)
-    texts = "".join(filter(None, (*paths, *hashes, *set(places))))
-    if texts.isprintable() and '"' not in texts and "\\" not in texts and not first.parts and not first.error:
+    is_uploaded = first.status == UPLOADED and not first.parts and not first.error
+    is_pending = first.artifact and first == FileRow(
+        first.path, PENDING, first.artifact, first.size, first.sha256
+    )
+    if (is_uploaded or is_pending) and _need_no_escapes(own):
         head = _ENCODER.encode({"status": first.status, "artifact": first.artifact})[1:-1]
-        if first.status == UPLOADED:
-            place = {"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision}
-            repo = _ENCODER.encode(place)[1:-1]
-            return [
-                f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {repo}, '
-                f'"path_in_repo": "{path_in_repo}"'
-                + (f', "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else "}")
-                for path, size, sha256, path_in_repo, pack in own
-            ]
-        if first.status == PENDING and first.artifact and not first.repo:
+        if is_pending:
             return [
                 f'{{"path": "{path}", {head}, "size": {size}'
                 + (f', "sha256": "{sha256}"}}' if sha256 else "}")
                 for path, size, sha256, _, _ in own
             ]
+        repo = _ENCODER.encode({"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision})
+        place = f'{repo[1:-1]}, "path_in_repo"'
+        return [
+            f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}"'
+            + (f', "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else "}")
+            for path, size, sha256, path_in_repo, pack in own
+        ]
     return [_ENCODER.encode(_as_row(row).to_json()) for row in alike]
+
+
+def _need_no_escapes(own: list[tuple[Any, ...]]) -> bool:
+    """A row that was read from the earlier file may hold anything."""
+    paths, sizes, hashes, places, _ = zip(*own, strict=True)
+    if set(map(type, sizes)) != {int} or not set(map(type, hashes)) <= {str, NoneType}:
+        return False
+    texts = "".join(filter(None, (*paths, *hashes, *set(places))))
+    return texts.isprintable() and '"' not in texts and "\\" not in texts
 
 
 def _utf8(text: str) -> bytes:
@@ -282,9 +292,6 @@ def _row_or_fields(fields: dict[str, Any]) -> object:
     if status not in _STATUSES:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
-        if status == PENDING and "artifact" in fields:
-            sha256 = string(fields["sha256"]) if "sha256" in fields else None
-            return FileRow(path, status, sys.intern(fields["artifact"]), int(fields["size"]), sha256)
         return FileRow(**{name: fields[name] for name in FileRow._fields if name in fields})
     pack, parts = fields.get("pack"), fields.get("parts")
     return FileRow(

@@ -223,7 +223,7 @@ class _ChainDiff:
         for snapshot in self._snapshots:
             if target in snapshot.lookup.found or target in snapshot.packs.members:
                 return False
-        return path not in self._hasher.snapshots and not self._splitter.owner_of(target)
+        return path not in self._hasher.snapshots and not self._splitter.concerns(item)
 
     def _pack_new(self, item: LocalFile) -> None:
         """A short cut past `_sort` for the commonest case of a large round."""

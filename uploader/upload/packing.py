@@ -36,8 +36,7 @@ def plan_shards(
     size = record_size = 0
     members.entries.reverse()
     waiting = (members.entries.pop() for _ in range(len(members.entries)))
-    for entry, line in packed_lines(members, waiting, errors):
-        on_file()
+    for entry, line in packed_lines(members, waiting, errors, on_file):
         length = lengths.setdefault(len(line), len(line))
         if size + length > limits.SHARD_BYTES or record_size > limits.RECORD_BYTES // 2:
             yield _shard(members, next(numbers), spans, memoryview(buffer)[:size])

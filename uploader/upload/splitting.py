@@ -58,6 +58,13 @@ class Splitter:
         """The split file that has a part, or its list, at this path."""
         return self._owners.get(path)
 
+    def concerns(self, item: LocalFile) -> bool:
+        """Whether a split file, of this round or another, may stand in the way of an unrecorded one."""
+        lists = (stem + LIST_SUFFIX for stem in stems(item.target)) if item.artifact.split else ()
+        return item.target in self._owners or any(
+            s.lookup.file(path) for path in lists for s in self._snapshots
+        )
+
     def paths_to_look_at(self, items: list[LocalFile]) -> Iterator[str]:
         """The recorded parts of these files, or else where another round would have put their lists."""
         for item in items:
