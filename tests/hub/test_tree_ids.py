@@ -5,7 +5,7 @@ from tests.support import requests, tensor
 from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob
 from uploader.hub.client import Hub
-from uploader.hub.counting import Counter
+from uploader.hub.counting import FileCounter
 from uploader.hub.lookup import Lookup
 from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
@@ -35,7 +35,7 @@ def test_memory_stands_in_for_a_look_only_under_a_real_tree_id(hub, connect, tmp
         lookup = Lookup(client, DATA, revision, cache)
         lookup.look(FILES)
         has_looked = len(requests(hub, "paths-info")) > 2
-        counter = Counter(client, DATA, revision, tallies[-1:])
+        counter = FileCounter(client, DATA, revision, tallies[-1:])
         counter.run()
         tallies.append(counter.tally)
         assert counter.tally.is_exact

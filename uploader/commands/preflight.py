@@ -18,7 +18,7 @@ from uploader.errors import passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally
 from uploader.hub.client import Hub
-from uploader.hub.counting import Counter
+from uploader.hub.counting import FileCounter
 from uploader.hub.failures import HubFailure, Kind
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
@@ -140,7 +140,8 @@ def _count(
         return {}
     progress.stage("counting files")
     counters = {
-        repo: Counter(hub, repo, head.commit, store.earlier(repo.url_path)) for repo, head in heads.items()
+        repo: FileCounter(hub, repo, head.commit, store.earlier(repo.url_path))
+        for repo, head in heads.items()
     }
     counting = [spawn(counter.run) for counter in counters.values()]
     try:

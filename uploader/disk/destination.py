@@ -57,9 +57,9 @@ class Destination:
         self.overwrite = overwrite
 
     @contextmanager
-    def batch(self) -> Iterator["Batch"]:
+    def batch(self) -> Iterator["DestinationBatch"]:
         """For one thread and a short while. Files of one folder cost least if they follow one another."""
-        batch = Batch(self)
+        batch = DestinationBatch(self)
         try:
             yield batch
         finally:
@@ -89,7 +89,7 @@ class Destination:
             (self.folder / PARTIAL_DOWNLOADS).rmdir()
 
 
-class Batch:
+class DestinationBatch:
     """Looks at and writes files, through descriptors of the latest one's folder and that of partial files."""
 
     def __init__(self, destination: Destination) -> None:

@@ -241,11 +241,11 @@ class Outputs:
                 return isinstance(error, FileNotFoundError)
         return False
 
-    def _checked(self, resolution: ClassifiedTree) -> ClassifiedTree:
-        resolution.problems += layout_problems(self.rules.manifest, resolution.declared, self.rules)
+    def _checked(self, disk: ClassifiedTree) -> ClassifiedTree:
+        disk.problems += layout_problems(self.rules.manifest, disk.declared, self.rules)
         if not self.scope.is_narrow:
-            resolution.problems += near_misses(self.rules.manifest, resolution)
-        return resolution
+            disk.problems += near_misses(self.rules.manifest, disk)
+        return disk
 
     def _paths_of(self, files: Iterable[Path]) -> set[str]:
         """What the round calls those of the files that lie under a root."""

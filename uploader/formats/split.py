@@ -31,10 +31,10 @@ def part_length(window: bytes) -> int:
     """Where to cut a full window: after its last line end, or else between two characters."""
     if end := window.rfind(b"\n") + 1:
         return end
+    if window[-1] < 0x80:
+        return len(window)
     starts = (at for at in range(len(window) - 1, max(len(window) - 5, 0), -1) if window[at] & 0xC0 != 0x80)
-    return (
-        next((at for at in starts if window[at] >= 0xC0), len(window)) if window[-1] >= 0x80 else len(window)
-    )
+    return next((at for at in starts if window[at] >= 0xC0), len(window))
 
 
 def stems(target: str) -> list[str]:

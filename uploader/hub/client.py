@@ -43,7 +43,7 @@ _tickets = itertools.count()
 class Prepared:
     """A commit whose LFS files are transferred, and which waits in its worker to be sent or dropped."""
 
-    draft: CommitRequest
+    request: CommitRequest
     lfs_paths: frozenset[str]
     worker: Worker
     ticket: int
@@ -292,13 +292,13 @@ class Hub:
         """Have the worker load what commits need while files are hashed. A failure shows at the first one."""
         spawn(self.connection.worker().call, "load")
 
-    def prepare(self, draft: CommitRequest) -> Prepared:
+    def prepare(self, request: CommitRequest) -> Prepared:
         """Transfer the LFS files and encode the commit. Nothing in the repo changes until `send`."""
         worker, ticket = self.connection.worker(), next(_tickets)
         worker.tickets.add(ticket)
         try:
             lfs_paths = self.connection.once(
-                f"uploading to {draft.repo.id}", "prepare", ticket, draft, worker=worker
+                f"uploading to {request.repo.id}", "prepare", ticket, request, worker=worker
             )
         except HubFailure as failure:
             worker.drop(ticket)
@@ -306,14 +306,14 @@ class Hub:
             raise
         if lfs_paths:
             self.connection.note_transfer(worker)
-        prepared = Prepared(draft, lfs_paths, worker, ticket)
+        prepared = Prepared(request, lfs_paths, worker, ticket)
         # A pass that fails may forget a commit, whose content would stay in the worker's memory.
         weakref.finalize(prepared, worker.drop, ticket)
         return prepared
 
     def send(self, prepared: Prepared) -> str:
         """The new commit. After a failure that is worth a retry, it may have landed all the same."""
-        repo, began = prepared.draft.repo, time.monotonic()
+        repo, began = prepared.request.repo, time.monotonic()
         try:
             commit = self.connection.once(
                 f"committing to {repo.id}", "send", prepared.ticket, worker=prepared.worker
@@ -339,12 +339,12 @@ class Hub:
 
         Neither helps a regular file whose text is an LFS pointer.
         """
-        paths = [upload.blob.path for upload in prepared.draft.uploads]
+        paths = [upload.blob.path for upload in prepared.request.uploads]
         suspects = [path for path in paths if path in failure.text] or paths
         if prepared.lfs_paths.isdisjoint(suspects):
             return False
-        if prepared.draft.repo not in self._lacking_content:
-            self._lacking_content.add(prepared.draft.repo)
+        if prepared.request.repo not in self._lacking_content:
+            self._lacking_content.add(prepared.request.repo)
             return True
         if by_xet := self.connection.uses_xet(prepared.worker):
             self.connection.pause_xet()

@@ -20,6 +20,8 @@ from uploader.progress import Progress
 XET_PATIENCE_SECONDS = 30.0
 XET_PAUSE_SECONDS = 600.0
 _LONGEST_XET_PAUSE_SECONDS = 6 * 3600.0
+# As the client reads its settings.
+_MEANS_TRUE = ("1", "ON", "YES", "TRUE")
 
 
 class Connection:
@@ -41,12 +43,7 @@ class Connection:
         # The last refusal for a rate limit, for a caller that paces itself.
         self.rate_limited: HubFailure | None = None
         self._hosts_heard: deque[str] = deque(maxlen=32)
-        self._is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in (
-            "1",
-            "ON",
-            "YES",
-            "TRUE",
-        )
+        self._is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in _MEANS_TRUE
         self._xet_workers: WeakSet[Worker] = WeakSet()
         self._xet_failing_since: float | None = None
         self._xet_paused_until: float | None = None

@@ -22,7 +22,7 @@ class _Stopped(Exception):
     pass
 
 
-class Counter:
+class FileCounter:
     """Counts one repo at one commit, taking from `earlier` counts the folders that have not changed.
 
     `tally` is a true lower bound at every moment, and no longer changes after `stop`.

@@ -134,6 +134,9 @@ _OTHERWISE = {402: Kind.ACCOUNT, 403: Kind.TOKEN, 404: Kind.NO_ROUTE}
 _QUOTED = re.compile(r"""(?<!\w)(".*?"|'.*?')(?!\w)""")
 _FIRST_NAME = re.compile(r"offending (files?|director)|\S*/|\b(?P<noun>paths?|files?): ")
 _NAMES_ATTRIBUTES = re.compile(r"(offending files?:|\)| -)( -)? \.gitattributes( \(ref| - |\.?$)")
+_WAIT_IN_WORDS = re.compile(
+    r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)"
+)
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 
@@ -232,15 +235,8 @@ def rate_window(headers: Mapping[str, str]) -> Window | None:
 
 def _wait(status: int, text: str, headers: Mapping[str, str]) -> float | None:
     asked = _retry_after(headers.get("retry-after", "").strip())
-    if (
-        asked is None
-        and status == 429
-        and (
-            told := re.search(
-                r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)", text
-            )
-        )
-    ):
+    told = _WAIT_IN_WORDS.search(text)
+    if asked is None and status == 429 and told:
         asked = (int(told["count"]) if told["count"].isdigit() else 1) * _SECONDS[told["unit"]]
     window = rate_window(headers)
     return max(asked or 0, window.seconds) if status == 429 and window and not window.left else asked

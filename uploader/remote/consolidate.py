@@ -33,7 +33,7 @@ from uploader.progress import Progress
 from uploader.text import counted, human_duration
 from uploader.threads import in_parallel
 
-# A commit also adds the shard and its index, and with fewer than three members wins nothing.
+# A commit also adds the shard and its index, and with fewer than three members frees no slot.
 MOST_MEMBERS = limits.COMMIT_OPERATIONS - 2
 FEWEST_MEMBERS = 3
 
@@ -156,7 +156,7 @@ class Consolidation:
             if len(lines) < FEWEST_MEMBERS:
                 return
             try:
-                if try_commit(self._hub, self._draft(lines, head.commit), budget):
+                if try_commit(self._hub, self._request(lines, head.commit), budget):
                     break
             except HubFailure as failure:
                 if failure.kind is not Kind.TOO_LARGE or len(lines) < 2 * FEWEST_MEMBERS:
@@ -170,7 +170,7 @@ class Consolidation:
             f"packed {counted(sum(self.shards), 'file')} into {counted(len(self.shards), 'shard')}"
         )
 
-    def _draft(self, lines: list[_Line], parent: str) -> CommitRequest:
+    def _request(self, lines: list[_Line], parent: str) -> CommitRequest:
         content = b"".join(line.text for line in lines)
         shard = shard_blob(self._prefix, self._number, content)
         index = encode_index(shard, list(members_of(content)))

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from uploader.disk.destination import Batch, Destination, Refusal
+from uploader.disk.destination import Destination, DestinationBatch, Refusal
 from uploader.formats.blobs import Repo
 from uploader.formats.pack import DamagedPack, unpack_line
 from uploader.formats.record import Entry, Span
@@ -133,7 +133,7 @@ class Restorer:
         if (lines := self._guarded(first, read, also=others)) is None:
             return
 
-        def unpack(batch: Batch, entry: Entry, span: Span) -> None:
+        def unpack(batch: DestinationBatch, entry: Entry, span: Span) -> None:
             start = span.offset - stretch.span.offset
             content = _member(entry, lines[start : start + span.length])
             if keep:

@@ -122,9 +122,8 @@ class RemoteRound:
     def damage(self, exit_code: ExitCode = ExitCode.HUB_MISMATCH) -> list[Problem]:
         forged = set(self.ledger.forged)
         message = (
-            "this record in {} has a tombstone for {} that fits no recorded version of it, "
-            "so that file stays "
-            "in the round. Look into who wrote it; then restore the record from the repo's history, "
+            "this record in {} has a tombstone for {} that fits no recorded version of it, so that file "
+            "stays in the round. Look into who wrote it; then restore the record from the repo's history, "
             "or delete it."
         )
         return self.records.damage(exit_code) + [

@@ -78,7 +78,9 @@ class CommitAttempt:
         """The files that have reached LFS storage. Waits for the transfer, and raises its failure."""
         lfs_paths = self.prepared.result().lfs_paths
         return {
-            p.upload.blob.path for p in self.batch.changes if p.upload and p.upload.blob.path in lfs_paths
+            change.upload.blob.path
+            for change in self.batch.changes
+            if change.upload and change.upload.blob.path in lfs_paths
         }
 
     def abandon(self) -> None:
@@ -95,10 +97,14 @@ class CommitAttempt:
         )
         self.has_looked.set()
         self.added = [upload.blob.path for upload in self.uploads if upload.blob.path not in found]
-        guarded = ((p, p.upload) for p in self.batch.changes if p.upload and not p.may_replace)
+        guarded = (
+            (change, change.upload)
+            for change in self.batch.changes
+            if change.upload and not change.may_replace
+        )
         taken = [
-            p
-            for p, upload in guarded
+            change
+            for change, upload in guarded
             if upload.blob.path in found and not self._comparer.finds(self.repo, "main", found, upload)
         ]
         return taken, [path for path in self.deletes if not isinstance(found.get(path), Blob)]
@@ -148,7 +154,11 @@ class CommitAttempt:
     def _unproven(self, commit: str) -> dict[Change, str]:
         """The changes that the commit does not hold, each with the path that is not as it should be."""
         # A split file is proven with its list, also the parts that earlier commits brought.
-        parts = {p: p.entries[0].parts for p in self.batch.changes if p.upload and p.entries}
+        parts = {
+            change: change.entries[0].parts
+            for change in self.batch.changes
+            if change.upload and change.entries
+        }
         wanted = {
             part.path: Upload(part, HubFile(self.repo, commit)) for some in parts.values() for part in some
         }

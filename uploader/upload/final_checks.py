@@ -90,8 +90,8 @@ def gone_warnings(tree: RoundTree, cache: Cache, machine: str) -> Iterator[Probl
     in_use = {folder_of(item.file.path) for item in tree.disk.declared} if ours else set()
     message = (
         "is no longer on disk, but is still part of the round, so `fetch` would bring it back. "
-        "To let it leave, "
-        "set `mirror: true` or `keep_last` on its artifact, or run `uploader remove --only PATH`."
+        "To let it leave, set `mirror: true` or `keep_last` on its artifact, or run "
+        "`uploader remove --only PATH`."
     )
     for folder, paths in grouped(ours, folder_of).items():
         if folder in in_use:

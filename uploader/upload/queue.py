@@ -96,7 +96,7 @@ def fitting(changes: list[Change], size: CommitSize, limit: CommitSize) -> tuple
     return len(changes), size
 
 
-_BUNDLES_TO_LOOK_PAST = 200
+_GROUPS_TO_LOOK_PAST = 200
 _LARGE_ROUND_CHANGES = 5_000
 _SPARE_OPERATIONS_WORTH_FILLING = 20
 _OPERATIONS_WORTH_A_COMMIT = 250
@@ -148,7 +148,11 @@ class CommitQueue:
         """Folders of text go before those with a large transfer, and remarks go last."""
         every = dict.fromkeys([*self._groups, *groups])
         self._is_large = sum(len(group.waiting) for group in every) >= _LARGE_ROUND_CHANGES
-        self._groups = deque(sorted(every, key=lambda b: (b.is_optional, any(p.is_lfs for p in b.waiting))))
+        self._groups = deque(
+            sorted(
+                every, key=lambda group: (group.is_optional, any(change.is_lfs for change in group.waiting))
+            )
+        )
 
     def expect_shards(self, number: int) -> None:
         """The commit that is not full goes first, so that the others are built while it is under way."""
@@ -210,7 +214,7 @@ class CommitQueue:
         batch: Batch | None = None
         passed: list[ChangeGroup] = []
         misses = 0
-        while self._groups and misses < _BUNDLES_TO_LOOK_PAST:
+        while self._groups and misses < _GROUPS_TO_LOOK_PAST:
             group = self._groups.popleft()
             if not group.waiting and len({change.landed_in for change in group.settled}) < 2:
                 continue
@@ -282,7 +286,7 @@ class CommitQueue:
             self._is_large and limit.operations - batch.size.operations >= _SPARE_OPERATIONS_WORTH_FILLING
         )
         can_move = group.grouping is Grouping.LOOSE and all(
-            p.upload and not (p.is_lfs or p.overwrites_in) for p in wanted
+            change.upload and not (change.is_lfs or change.overwrites_in) for change in wanted
         )
         group.is_cut = group.is_cut or (is_worth_it and can_move and not batch.state.is_tight)
         return group.is_cut

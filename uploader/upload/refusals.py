@@ -73,13 +73,22 @@ class Refusals:
                 change.stale = tuple(stale for stale in change.stale if stale not in gone)
                 if change.upload and change in taken:
                     self.give_up(group, [change], other_bytes(attempt.repo, change.upload.blob.path))
-            group.waiting = [p for p in group.waiting if p.upload or p.entries or p.stale or p.remarks]
+            group.waiting = [
+                change
+                for change in group.waiting
+                if change.upload or change.entries or change.stale or change.remarks
+            ]
         if any(file.blob.path in moot for file in attempt.absorbed):
             self._repos.reread_records(attempt.batch.state)
 
     def hold_back_bloat(self, state: RepoState) -> None:
         groups = self.queue.drain()
-        large = {p: p.upload.blob.path for group in groups for p in group.waiting if p.upload and p.is_lfs}
+        large = {
+            change: change.upload.blob.path
+            for group in groups
+            for change in group.waiting
+            if change.upload and change.is_lfs
+        }
         if bloating := set(self._repos.bloating(state, list(large.values()))):
             problem = attributes_bloat(state, sorted(bloating))
             for group in groups:
@@ -286,12 +295,14 @@ def offending_changes(changes: list[Change], text: str) -> list[Change]:
     """The changes that a refusal names. A name that is only the start of a longer one is not meant."""
     blobs = {change: change.upload.blob for change in changes if change.upload}
     named = {
-        p: blob.path
-        for p, blob in blobs.items()
+        change: blob.path
+        for change, blob in blobs.items()
         if _names(text, blob.path) or _names(text, "/" + blob.path) or blob.sha256 in text
     }
     return [
-        p for p, path in named.items() if not any(other.startswith(path + " ") for other in named.values())
+        change
+        for change, path in named.items()
+        if not any(other.startswith(path + " ") for other in named.values())
     ]
 
 

@@ -126,8 +126,16 @@ class Router:
         if not state.exists and len(changes) + len(aboard) + 2 <= state.spec.max_files:
             return None
         every = (*aboard, *changes)
-        added = [p.upload.blob.path for p in every if p.upload and state.repo not in p.overwrites_in]
-        if with_record and not state.has_spare_record and any(p.entries or p.remarks for p in every):
+        added = [
+            change.upload.blob.path
+            for change in every
+            if change.upload and state.repo not in change.overwrites_in
+        ]
+        if (
+            with_record
+            and not state.has_spare_record
+            and any(change.entries or change.remarks for change in every)
+        ):
             added.append(self._record_path)
         return state.shortage(added, sum(len(change.stale_in(state.repo)) for change in every))
 

@@ -76,18 +76,18 @@ def load() -> None:
     """Being called is what imports this module."""
 
 
-def prepare(ticket: int, draft: CommitRequest) -> frozenset[str]:
+def prepare(ticket: int, request: CommitRequest) -> frozenset[str]:
     """Transfer the LFS files and encode the commit. Returns the paths that go by LFS."""
     headers()  # It names a token that cannot be used, which the client would only trip over.
-    additions = _additions(draft)
+    additions = _additions(request)
     lfs_paths = {addition.upload.blob.path for addition in additions if addition.was_transferred}
     this_thread.lfs_paths = lfs_paths
     try:
-        _transfer(draft.repo, additions, lfs_paths)
-        regular = sum(upload.blob.size for upload in draft.uploads if upload.blob.path not in lfs_paths)
+        _transfer(request.repo, additions, lfs_paths)
+        regular = sum(upload.blob.size for upload in request.uploads if upload.blob.path not in lfs_paths)
         if regular > limits.COMMIT_REGULAR_BYTES:
             raise HubFailure(Kind.TOO_LARGE, "the Hub takes these as regular files, too many for one commit")
-        _encode(ticket, draft, additions)
+        _encode(ticket, request, additions)
     except HubFailure as failure:
         failure.lfs_paths = frozenset(lfs_paths)
         raise
@@ -110,11 +110,11 @@ def drop(ticket: int) -> None:
         paused.released.set()
 
 
-def _additions(draft: CommitRequest) -> list[_Addition]:
+def _additions(request: CommitRequest) -> list[_Addition]:
     additions, errors = [], {}
-    for upload in draft.uploads:
+    for upload in request.uploads:
         try:
-            known = _transferred.get((draft.repo, upload.blob))
+            known = _transferred.get((request.repo, upload.blob))
             additions.append(_Addition(upload, known, was_transferred=True) if known else _addition(upload))
         except SourceChanged as changed:
             errors.update(changed.errors)
@@ -166,7 +166,7 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
         return failure or error
     # Xet loses the server's text. The LFS batch call gives it, if this is a refusal.
     objects = [{"oid": blob.sha256, "size": blob.size} for blob in blobs[:256]]
-    request = {
+    query = {
         "operation": "upload",
         "transfers": ["basic", "multipart"],
         "objects": objects,
@@ -174,15 +174,15 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
     }
     url = f"{ENDPOINT}/{repo.url_path}.git/info/lfs/objects/batch"
     try:
-        session().post(url, headers=headers() | LFS_HEADERS, json=request | {"ref": {"name": "main"}})
+        session().post(url, headers=headers() | LFS_HEADERS, json=query | {"ref": {"name": "main"}})
     except HubFailure as refusal:
         if refusal.kind is Kind.RATE_LIMITED or refusal.kind not in RETRYABLE:
             return refusal
     return HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})")
 
 
-def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> None:
-    paused = _Paused([(draft.repo, upload.blob) for upload in draft.uploads])
+def _encode(ticket: int, request: CommitRequest, additions: list[_Addition]) -> None:
+    paused = _Paused([(request.repo, upload.blob) for upload in request.uploads])
 
     def pause() -> None:
         paused.reached.set()
@@ -194,15 +194,15 @@ def _encode(ticket: int, draft: CommitRequest, additions: list[_Addition]) -> No
         held = HfApi(library_name="uploader", token=NO_TOKEN_YET, headers={HOLD_HEADER: str(ticket)})
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
             *(a.operation for a in additions),
-            *(CommitOperationDelete(path, is_folder=False) for path in draft.deletes),
+            *(CommitOperationDelete(path, is_folder=False) for path in request.deletes),
         ]
         try:
             return held.create_commit(
-                draft.repo.id,
+                request.repo.id,
                 operations,
-                repo_type=draft.repo.type,
-                commit_message=draft.message,
-                parent_commit=draft.parent,
+                repo_type=request.repo.type,
+                commit_message=request.message,
+                parent_commit=request.parent,
             ).oid
         except UnicodeDecodeError as error:
             raise HubFailure(Kind.BAD_FILE, "a root README.md has to be UTF-8") from error
