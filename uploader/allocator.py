@@ -1,7 +1,7 @@
 """Keeps glibc's allocator from holding on to what is freed, in the processes that are uploader's own.
 
 By default it learns to serve ever larger buffers from each thread's arena, where they stay. A large round
-has many threads and large tables, and would take a fifth more memory.
+has many threads and large tables, and all that they have freed would add up.
 """
 
 # Each as its variable in the environment, its number for `mallopt`, and its value.

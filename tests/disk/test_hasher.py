@@ -103,10 +103,10 @@ def test_another_inode_costs_a_reading_and_is_no_change(pod):
     machine = pod({"same": b"1", "swapped": b"2"})
     first = Pass(machine)
     (machine.root / "swapped").write_bytes(b"3")
-    renumbered = [
-        (item.file, item.file._replace(inode=item.file.inode + 1000)) for item in first.disk.declared
-    ]
-    assert [first.hasher.is_unchanged(*files, set()) for files in renumbered] == [True, False]
+    earlier = [item.file for item in first.disk.declared]
+    renumbered = [file._replace(inode=file.inode + 1000) for file in earlier]
+    pairs = zip(earlier, renumbered, strict=True)
+    assert [first.hasher.is_unchanged(*pair, set()) for pair in pairs] == [True, False]
     assert first.hasher.recall(renumbered) == renumbered
     assert first.hasher.read(renumbered) == []
 
