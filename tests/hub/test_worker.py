@@ -1,9 +1,12 @@
 """Each test holds one thing that the worker assumes of huggingface_hub, and fails if a release changes it."""
 
+import random
+
 import pytest
 
 from tests.hub.support import DATA, failure_of, from_disk, in_memory
 from tests.support import refuse, requests, tensor
+from uploader.hub.commit import commit
 from uploader.hub.failures import Kind
 from uploader.sandbox import Access, Reply, refusals
 
@@ -128,3 +131,48 @@ def test_an_object_that_the_lfs_batch_refuses_keeps_the_hubs_text(hub, connect):
 def test_offline_mode_is_named(hub, connect):
     assert failure_of(connect(HF_HUB_OFFLINE="1").head, DATA).kind is Kind.OFFLINE
     assert not hub.requests
+
+
+def texts_of_awkward_sizes():
+    sizes = [0, 1, 2, 3, 3 * 2**16 - 1, 3 * 2**16, 3 * 2**16 + 1, 1_000_001]
+    return {f"é <{size}>.txt": random.Random(size).randbytes(size).hex()[:size].encode() for size in sizes}
+
+
+@pytest.mark.parametrize("is_redirected", [False, True])
+def test_regular_files_are_encoded_on_their_way_and_arrive_whole(hub, connect, is_redirected):
+    never_encodes = "import huggingface_hub; del huggingface_hub.CommitOperationAdd.b64content"
+    client, files = connect(startup=never_encodes), texts_of_awkward_sizes() | {"w.bin": tensor(1)}
+    prepared, repo = client.prepare(in_memory(files)), "lab/data"
+    if is_redirected:
+        hub.rename("lab/data", repo := "lab/moved")
+    client.send(prepared)
+    assert {path: hub.read(repo, path) for path in files} == files
+    assert [request.status for request in requests(hub, "commit")] == [307] * is_redirected + [200]
+
+
+# Stand-ins for a later client, in whose request the files' stand-ins cannot be found.
+HIDING_CLIENT = """
+import json, types
+import huggingface_hub as client
+
+def create_commit(self, repo_id, operations, **options):
+    def lines():
+        yield b'{{"key": "header", "value": {{"summary": "later"}}}}\\n'
+        for o in operations:
+            content = "".join(f"\\\\u{{byte:04x}}" for byte in o.b64content())
+            value = f'"path": "{{o.path_in_repo}}", "encoding": "base64", "content": "{{content}}"'
+            yield ('{{"key": "file", "value": {{%s}}}}\\n' % value).encode()
+
+    url = f"{{self.endpoint}}/api/datasets/{{repo_id}}/commit/main"
+    reply = client.get_session().post(url, data={body}, headers=self._build_hf_headers())
+    return types.SimpleNamespace(oid=reply.json()["commitOid"])
+
+client.HfApi.create_commit = create_commit
+"""
+
+
+@pytest.mark.parametrize("body", ['b"".join(lines())', "lines()"], ids=["recoded", "streamed"])
+def test_no_stand_in_is_committed_by_a_client_that_hides_them(hub, connect, body):
+    commit(connect(startup=HIDING_CLIENT.format(body=body)), in_memory({"a": b"one", "b": b"two"}))
+    assert [hub.read("lab/data", path) for path in "ab"] == [b"one", b"two"]
+    assert len(requests(hub, "commit")) == 1

@@ -8,6 +8,7 @@ import os
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import cast
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants
 from huggingface_hub.lfs import LFS_HEADERS
@@ -20,6 +21,7 @@ from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
 from uploader.hub.messages import CommitRequest
 from uploader.hub.worker.machine import describe
+from uploader.hub.worker.payload import Body, Payload
 from uploader.hub.worker.transport import (
     ENDPOINT,
     HOLD_HEADER,
@@ -38,12 +40,14 @@ _MOST_TRANSFERS_REMEMBERED = 4 * limits.COMMIT_OPERATIONS
 
 
 class _InMemoryAdd(CommitOperationAdd):
-    """Lets go of its bytes once they are encoded. A second use fails, and so cannot send an empty file."""
+    """Hands its bytes over to `payload`. A second use fails, and so cannot send an empty file."""
+
+    payload: Payload
 
     def b64content(self) -> bytes:
-        encoded = super().b64content()
+        content = cast(bytes, self.path_or_fileobj)
         del self.path_or_fileobj
-        return encoded
+        return self.payload.encoded(content)
 
 
 @dataclass
@@ -87,7 +91,7 @@ def prepare(ticket: int, request: CommitRequest) -> frozenset[str]:
         regular = sum(upload.blob.size for upload in request.uploads if upload.blob.path not in lfs_paths)
         if regular > limits.COMMIT_REGULAR_BYTES:
             raise HubFailure(Kind.TOO_LARGE, "the Hub takes these as regular files, too many for one commit")
-        _encode(ticket, request, additions)
+        _encode(ticket, request, additions, lfs_paths)
     except HubFailure as failure:
         failure.lfs_paths = frozenset(lfs_paths)
         raise
@@ -181,14 +185,20 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
     return HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})")
 
 
-def _encode(ticket: int, request: CommitRequest, additions: list[_Addition]) -> None:
+def _encode(ticket: int, request: CommitRequest, additions: list[_Addition], lfs_paths: set[str]) -> None:
     paused = _Paused([(request.repo, upload.blob) for upload in request.uploads])
+    in_memory = [each.operation for each in additions if isinstance(each.operation, _InMemoryAdd)]
+    payload = Payload()
+    for operation in in_memory:
+        operation.payload = payload
 
-    def pause() -> None:
+    def pause(written: bytes) -> Body | None:
+        body = payload.body_for(written)
         paused.reached.set()
         paused.released.wait()
         if paused.is_dropped:
             raise HubFailure(Kind.STOPPED, "the commit was dropped")
+        return body
 
     def commit() -> str:
         held = HfApi(library_name="uploader", token=NO_TOKEN_YET, headers={HOLD_HEADER: str(ticket)})
@@ -221,9 +231,9 @@ def _encode(ticket: int, request: CommitRequest, additions: list[_Addition]) -> 
     except BaseException:
         drop(ticket)
         raise
-    for addition in additions:
-        if isinstance(addition.operation, _InMemoryAdd) and hasattr(addition.operation, "path_or_fileobj"):
-            del addition.operation.path_or_fileobj  # It went by LFS, so nothing encoded it.
+    for operation in in_memory:
+        if operation.path_in_repo in lfs_paths:
+            del operation.path_or_fileobj
 
 
 def _require_unchanged(additions: list[_Addition], *, with_hashes: bool) -> None:

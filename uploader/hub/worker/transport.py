@@ -25,6 +25,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify, rate_window
 from uploader.hub.messages import Exchange, Frame
 from uploader.hub.worker import machine
+from uploader.hub.worker.payload import Body
 from uploader.text import redact
 
 ENDPOINT: str = constants.ENDPOINT.rstrip("/")
@@ -41,8 +42,9 @@ _LONGEST_TEXT = 200_000
 
 Tell = Callable[[Frame], None]
 
-# By ticket: returns once the parent has released that commit, and raises if it was dropped.
-holds: dict[str, Callable[[], None]] = {}
+# By ticket: takes the body of that commit, and gives what is to replace it once the parent has released it.
+# It raises if the commit was dropped.
+holds: dict[str, Callable[[bytes], Body | None]] = {}
 
 
 class _ThisThread(threading.local):
@@ -82,7 +84,7 @@ def _wrap(http: Any, tell: Tell) -> Any:
     def watched_send(request: Any, **options: Any) -> Any:
         if this_thread.is_sending:
             return send(request, **options)  # requests follows a redirect by calling `send` again.
-        _hold(request)
+        request = _held(request)
         began, this_thread.is_sending = time.monotonic(), True
         try:
             response = send(request, **options)
@@ -131,20 +133,38 @@ def _last_url(error: Exception, request: Any) -> str:
     return str((failed or request).url)
 
 
-def _hold(request: Any) -> None:
+def _held(request: Any) -> Any:
     """Keep back a prepared commit's request, unless it is known to change nothing.
 
     Only here does it get the real token, so the Hub refuses one that finds another way out.
     """
     if (ticket := request.headers.pop(HOLD_HEADER, None)) is None:
-        return
+        return request
     is_harmless = request.method in ("GET", "HEAD") or _HARMLESS_POST.search(urlsplit(str(request.url)).path)
-    if not is_harmless:
-        holds[ticket]()
+    if not is_harmless and (body := holds[ticket](_body_of(request))):
+        request = _with_body(request, body)
     if request.headers.get("authorization") == f"Bearer {NO_TOKEN_YET}":
         del request.headers["authorization"]
         if authorization := headers().get("authorization"):
             request.headers["authorization"] = authorization
+    return request
+
+
+def _body_of(request: Any) -> bytes:
+    """With either HTTP library. It is empty where the client streams a body of its own."""
+    if hasattr(request, "body"):
+        return request.body if isinstance(request.body, bytes) else b""
+    return bytes(request.read()) if "content-length" in request.headers else b""
+
+
+def _with_body(request: Any, body: Body) -> Any:
+    request.headers["content-length"] = str(len(body))
+    if hasattr(request, "body"):
+        request.body = body
+        return request
+    return type(request)(
+        request.method, request.url, headers=request.headers, content=body, extensions=request.extensions
+    )
 
 
 def _exchange(request: Any, status: int | None, began: float) -> Exchange:

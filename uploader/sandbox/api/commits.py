@@ -6,9 +6,10 @@ import io
 import json
 import re
 import time
-from base64 import b64decode
 from collections.abc import Callable
 from typing import Any
+
+from pybase64 import b64decode
 
 from uploader.sandbox import refusals
 from uploader.sandbox.api.call import Call, parsing
