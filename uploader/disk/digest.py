@@ -139,6 +139,25 @@ def digest_file(
     )
 
 
+def digest_unsearched(path: str, stamp: bytes, sha256: str) -> Digest | None:
+    """The digest of a large file that no scan looks into, from a hash that another reader has found.
+
+    None for any other file. `stamp` is the one that it had before that reader began.
+    """
+    descriptor, status = _open(path)
+    try:
+        if stamp_of(status) != stamp:
+            raise FileChanged(path)
+        size, binary = status.st_size, is_binary(os.read(descriptor, SAMPLE_BYTES))
+        if size <= limits.REGULAR_FILE_BYTES or is_searched(path, binary):
+            return None
+        if len(os.pread(descriptor, 2, size - 1)) != 1:
+            return None  # It is not as long as its size says.
+    finally:
+        os.close(descriptor)
+    return Digest(size, sha256, "", binary, stamp, inode=status.st_ino)
+
+
 def is_searched(path: str, binary: bool) -> bool:
     """Whether a scan looks into such a file at all."""
     return not (binary and names_weights_or_archive(path))

@@ -9,15 +9,23 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
 
 from uploader.disk.cache import Cache
-from uploader.disk.digest import Digest, FileChanged, digest_file, fingerprint, is_searched, read_ahead
+from uploader.disk.digest import (
+    Digest,
+    FileChanged,
+    digest_file,
+    digest_unsearched,
+    fingerprint,
+    is_searched,
+    read_ahead,
+)
 from uploader.disk.open_files import OpenFiles, memory_devices
 from uploader.disk.roots import Roots
 from uploader.disk.secrets import SCAN_VERSION, Credential, Secret, own_credentials
@@ -112,8 +120,7 @@ class Hasher:
         """Digest the files; those that cannot be read, or keep changing, come back as problems."""
         if not files:
             return []
-        _outwait_clock_tick(files)
-        self._unvouched |= self.open_among(files)
+        self._begin_reading(files)
 
         def on_chunk(chunk: bytes) -> None:
             self.watchdog.step()
@@ -152,6 +159,34 @@ class Hasher:
         finally:
             self._remember(files)
         return [problem for problems in results for problem in problems]
+
+    def hand_out(self, files: Sequence[DiskFile]) -> list[DiskFile]:
+        """Those of the files that another reader may hash from now on, since no scan looks into them."""
+
+        def is_unsearched(file: DiskFile) -> bool:
+            try:
+                return self._digest_unsearched(file, "") is not None
+            except (OSError, FileChanged):
+                return False  # It is left to `read`, which names the cause.
+
+        if chosen := self.watchdog.run("files were opened", lambda: list(filter(is_unsearched, files))):
+            self._begin_reading(chosen)
+        return chosen
+
+    def take_back(self, hashes: Mapping[DiskFile, str | None]) -> list[Problem]:
+        """Take the hashes of files that were handed out, where they got one. A change is a problem."""
+
+        def take(file: DiskFile, sha256: str | None) -> Problem | None:
+            try:
+                if (digest := self._digest_unsearched(file, sha256 or "")) and sha256:
+                    self._keep(file, digest)
+            except (OSError, FileChanged) as error:
+                return unreadable(file.path, error)
+            return None
+
+        problems = self.watchdog.run("files were opened", lambda: list(starmap(take, hashes.items())))
+        self._remember(list(hashes))
+        return list(filter(None, problems))
 
     def learn_credentials(self, files: Iterable[DiskFile]) -> None:
         """Read the text of the credentials in these files, which no digest holds, to know them by."""
@@ -217,6 +252,14 @@ class Hasher:
     def _step(self, chunk: bytes) -> None:
         self.watchdog.step()
 
+    def _begin_reading(self, files: Sequence[DiskFile]) -> None:
+        _outwait_clock_tick(files)
+        self._unvouched |= self.open_among(files)
+
+    def _digest_unsearched(self, file: DiskFile, sha256: str) -> Digest | None:
+        self.watchdog.step()
+        return digest_unsearched(self.local_path(file.path), file.stamp, sha256)
+
     def _read(self, file: DiskFile, on_chunk: Callable[[bytes], None]) -> Problem | None:
         self.watchdog.step()
         local = self.local_path(file.path)
@@ -228,16 +271,20 @@ class Hasher:
                 again = digest_file(local, scan=False, on_chunk=self._step)
                 if (digest.size, digest.stamp, digest.sha256) != (file.size, again.stamp, again.sha256):
                     return changed(file.path)
-            # Programs map arrays and databases, not text.
-            is_in_memory = digest.is_binary and os.stat(to_os(local)).st_dev in self._memory_devices
+            self._keep(file, digest)
         except (OSError, FileChanged) as error:
             return unreadable(file.path, error)
+        return None
+
+    def _keep(self, file: DiskFile, digest: Digest) -> None:
+        # Programs map arrays and databases, not text.
+        local = self.local_path(file.path)
+        is_in_memory = digest.is_binary and os.stat(to_os(local)).st_dev in self._memory_devices
         if not is_in_memory and (vouched := _digest_of(digest, file)):
             digest = vouched
         else:
             self._unvouched.add(file.path)
         self.digests[file.path] = digest
-        return None
 
     def _key(self, folder: str) -> str:
         scan = SCAN_VERSION if self._scan else ""

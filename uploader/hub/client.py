@@ -9,8 +9,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 
+from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
@@ -61,6 +63,7 @@ class Hub:
         self._identity_lock = threading.Lock()
         self._last_commit_seconds = 0.0
         self._lacking_content: set[Repo] = set()
+        self._under_way: dict[tuple[Repo, str], Future[dict[str, str]]] = {}
 
     @property
     def warnings(self) -> list[Problem]:
@@ -292,8 +295,20 @@ class Hub:
         """Have the worker load what commits need while files are hashed. A failure shows at the first one."""
         spawn(self.connection.worker().call, "load")
 
+    def begin_transfer(self, repo: Repo, uploads: list[Upload]) -> Future[dict[str, str]]:
+        """Transfer large files that have no hash yet, for a later `prepare`. It gives their hashes, by path.
+
+        After a failure it gives none: `prepare` then transfers them, and retries or reports as ever.
+        """
+        earlier = self._transfers_of(repo, uploads)
+        future = spawn(self._transfer_unhashed, repo, uploads, earlier)
+        unfinished = {key: other for key, other in self._under_way.items() if not other.done()}
+        self._under_way = unfinished | {(repo, upload.blob.path): future for upload in uploads}
+        return future
+
     def prepare(self, request: CommitRequest) -> Prepared:
         """Transfer the LFS files and encode the commit. Nothing in the repo changes until `send`."""
+        wait(self._transfers_of(request.repo, request.uploads))
         worker, ticket = self.connection.worker(), next(_tickets)
         worker.tickets.add(ticket)
         try:
@@ -333,6 +348,30 @@ class Hub:
 
     def drop(self, prepared: Prepared) -> None:
         prepared.worker.drop(prepared.ticket)
+
+    def _transfers_of(self, repo: Repo, uploads: list[Upload]) -> set[Future[dict[str, str]]]:
+        return set(filter(None, (self._under_way.get((repo, upload.blob.path)) for upload in uploads)))
+
+    def _transfer_unhashed(
+        self, repo: Repo, uploads: list[Upload], earlier: set[Future[dict[str, str]]]
+    ) -> dict[str, str]:
+        wait(earlier)
+        worker, budget = self.connection.worker(), self.connection.new_budget()
+        try:
+            hashes: dict[str, str] = self.connection.once(
+                f"uploading to {repo.id}", "transfer_unhashed", repo, uploads, worker=worker
+            )
+        except HubFailure as failure:
+            if failure.kind is Kind.STOPPED:
+                raise
+            self.connection.note_transfer_failure(worker, failure)
+            if budget.first_wait(failure) is None:
+                self.connection.say(f"{str(failure).rstrip('.')}; going on with the next try")
+            else:
+                budget.wait_out(failure)
+            return {}
+        self.connection.note_transfer(worker)
+        return hashes
 
     def _may_cure(self, prepared: Prepared, failure: HubFailure) -> bool:
         """The Hub lacks a file's content: it is transferred once more, and then by plain LFS.

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from uploader.allocator import MALLOC_SETTINGS
 from uploader.paths import from_os
 from uploader.processors import usable_cores
 
@@ -31,7 +30,6 @@ _SETTINGS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_ENABLE_HF_TRANSFER": "0",
     "HF_DEBUG": "0",
-    **{variable: str(value) for variable, _, value in MALLOC_SETTINGS},
 }
 # These say where code lies. Python's other variables only disturb a worker.
 _PYTHON_SETTINGS_KEPT = {

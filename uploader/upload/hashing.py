@@ -1,7 +1,8 @@
 """The stage that hashes and scans the files of a pass, and holds back those that may not leave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
+from typing import Any
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
@@ -12,8 +13,12 @@ from uploader.problems import Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.threads import spawn
+from uploader.upload import head_start
+from uploader.upload.head_start import HeadStart
+from uploader.upload.sender import TEXT_WAITS_SECONDS
 from uploader.upload.waves import by_hashing_time
 from uploader.verdict.fates import Fates, State
+from uploader.verdict.tree import RoundTree
 
 _KEEPS_LOCK_SECONDS = 2.0
 
@@ -44,13 +49,27 @@ class Hashing:
         first, *_ = by_hashing_time(fates.files_in(State.DECLARED), hasher)
         # The records tell what `keep_last` retires, and which live files need a snapshot.
         ahead = [item for item in first if not item.artifact.keep_last and not item.artifact.live]
+        weights = set(head_start.candidates(ahead, hasher))
+        ahead = [item for item in ahead if item not in weights] if weights else ahead
         self._ahead = None if has_deadline else self._start(ahead)
+        self._has_deadline = has_deadline
+        if weights:
+            session.hub.expect_commits()
 
-    def clear(self, items: list[LocalFile], later: Sequence[LocalFile] = ()) -> list[LocalFile]:
+    def clear(
+        self, items: list[LocalFile], tree: RoundTree, later: Sequence[LocalFile] = ()
+    ) -> list[LocalFile]:
         """Hash the files, and return those that may leave. A `later` wave may show what is a secret."""
+        # Before a deadline, the link is for what will surely finish.
+        begun = [] if self._has_deadline else head_start.begin(self._remote, tree, self._hasher, items)
         problems, self._ahead = self._finish(self._ahead), None
-        unreadable = {problem.path for problem in problems}
-        problems += self._finish(self._start([item for item in items if item.file.path not in unreadable]))
+        if begun:
+            in_transfer = {item.file.path for each in begun for item in each.items}
+            others = [item for item in items if item.file.path not in in_transfer]
+            problems += self._read(others, problems)
+            if len(begun) == 1 and not any(map(begun[0].holds_up, self._unrecorded(others))):
+                problems += self._take_hashes(*begun)
+        problems += self._read(items, problems)
         problems += secret_problems(items, self._hasher, later)
         self._fates.report(problems)
         for item in items:
@@ -58,6 +77,23 @@ class Hashing:
                 self._fates.hashed(item.file.path, digest.sha256)
         held_back = {problem.path for problem in problems}
         return [item for item in items if item.file.path not in held_back]
+
+    def _read(self, items: list[LocalFile], so_far: list[Problem]) -> list[Problem]:
+        unreadable = {problem.path for problem in so_far}
+        return self._finish(self._start([item for item in items if item.file.path not in unreadable]))
+
+    def _unrecorded(self, items: list[LocalFile]) -> Iterator[LocalFile]:
+        current = self._remote.ledger.current
+        for item in items:
+            if not (entry := current.get(item.path)) or entry.sha256 != self._hasher.sha256_of(item.path):
+                yield item
+
+    def _take_hashes(self, begun: HeadStart) -> list[Problem]:
+        """The transfer hashes each file anyway, and nothing else could be sent meanwhile."""
+        size = sum(item.file.size for item in begun.items)
+        self._session.progress.stage("transferring", len(begun.items), size, is_upload=True)
+        self._wait(begun.transfer, TEXT_WAITS_SECONDS)
+        return self._hasher.take_back(begun.hashes())
 
     def _start(self, items: list[LocalFile]) -> Future[list[Problem]] | None:
         if not (files := _unhashed(items, self._hasher)):
@@ -67,12 +103,16 @@ class Hashing:
         return spawn(self._hasher.read, files, self._session.progress.advance)
 
     def _finish(self, reading: Future[list[Problem]] | None) -> list[Problem]:
-        """Other processes may commit during a long wait."""
-        if reading and not wait([reading], _KEEPS_LOCK_SECONDS).done:
-            with self._lock.yielded():
-                wait([reading])
-            self._remote.refresh()
+        if reading:
+            self._wait(reading, _KEEPS_LOCK_SECONDS)
         return reading.result() if reading else []
+
+    def _wait(self, work: Future[Any], keeps_lock_seconds: float) -> None:
+        """Other processes may commit during a long wait."""
+        if not wait([work], keeps_lock_seconds).done:
+            with self._lock.yielded():
+                wait([work])
+            self._remote.refresh()
 
 
 def _unhashed(items: list[LocalFile], hasher: Hasher) -> list[DiskFile]:

@@ -137,7 +137,7 @@ class ChainRepos:
         state.barred = exposure(member, self._first)
         if member.head:
             self._began_at[state.repo] = member.head.commit
-        self._seen_at[state.repo] = time.monotonic()
+        self._seen_at[state.repo] = time.monotonic() - self.remote.age
         self.note_records(state)
         return state
 

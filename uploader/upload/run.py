@@ -142,7 +142,7 @@ def run_pass(
             options.ends_at,
             is_mid_run=scope.settled,
         )
-        first = hashing.clear(next(waves, []), [] if has_deadline else waves.later())
+        first = hashing.clear(next(waves, []), tree, [] if has_deadline else waves.later())
         if stops_for(collisions := tree.collisions(fates.sha256_of)):
             return
         fates.report(collisions)
@@ -154,7 +154,7 @@ def run_pass(
         writer = Writer(machine, options.overwrite, provisional=scope.settled or options.death is not None)
         sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
         sending.refuse_exposed_chains(keep_going=options.keep_going)
-        for wave in chain([first], map(hashing.clear, waves)):
+        for wave in chain([first], (hashing.clear(later, tree) for later in waves)):
             if scope.settled:
                 bind_units(outputs, hasher, wave, fates)
             hold_back_broken_folders(fates, remote.ledger)
@@ -181,7 +181,7 @@ def run_pass(
         find_races(remote.ledger, fates)
         fates.report(divided_artifacts(rules, remote.ledger, fates.sent))
         if options.keep_going and not scope.settled and (rivals := in_conflict(fates)):
-            items = sending.admitted(hashing.clear(rivals))
+            items = sending.admitted(hashing.clear(rivals, tree))
             sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
 
         if scope.settled:

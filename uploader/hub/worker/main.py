@@ -11,6 +11,7 @@ from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
+from uploader.allocator import tune_this_process
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Call, Frame, Moved, Ready, Reply, Unusable
 from uploader.hub.worker import machine
@@ -22,6 +23,7 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
     """Both are pipes of pickles. Unlike standard output, nothing else in the process knows of them."""
     calls, frames = os.fdopen(calls_descriptor, "rb"), os.fdopen(frames_descriptor, "wb")
     lock = threading.Lock()
+    tune_this_process(arenas=1)
 
     def tell(frame: Frame) -> None:
         encoded = pickle.dumps(frame)
@@ -67,7 +69,8 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
 
 def _find(name: str) -> Callable[..., object]:
     """Commits need the rest of the client, which a run that only reads never waits for."""
-    call: Callable[..., object] = getattr(_load("calls"), name, None) or getattr(_load("commits"), name)
+    modules = map(_load, ("calls", "transfers", "commits"))
+    call: Callable[..., object] = next(getattr(module, name) for module in modules if hasattr(module, name))
     return call
 
 
