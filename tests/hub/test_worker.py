@@ -1,11 +1,12 @@
 """Each test holds one thing that the worker assumes of huggingface_hub, and fails if a release changes it."""
 
+import json
 import random
 
 import pytest
 
 from tests.hub.support import DATA, failure_of, from_disk, in_memory
-from tests.support import refuse, requests, tensor
+from tests.support import on, refuse, requests, tensor
 from uploader.hub.commit import commit
 from uploader.hub.failures import Kind
 from uploader.sandbox import Access, Reply, refusals
@@ -176,3 +177,14 @@ def test_no_stand_in_is_committed_by_a_client_that_hides_them(hub, connect, body
     commit(connect(startup=HIDING_CLIENT.format(body=body)), in_memory({"a": b"one", "b": b"two"}))
     assert [hub.read("lab/data", path) for path in "ab"] == [b"one", b"two"]
     assert len(requests(hub, "commit")) == 1
+
+
+def test_an_empty_file_is_committed_although_the_hub_wants_it_by_lfs(hub, connect):
+    def wanting_lfs(request, proceed):
+        return Reply.json(
+            {"files": [file | {"uploadMode": "lfs"} for file in json.loads(proceed().body)["files"]]}
+        )
+
+    on(hub, "preupload", wanting_lfs, None)
+    commit(connect(), in_memory({"empty.bin": b""}))
+    assert hub.read("lab/data", "empty.bin") == b""

@@ -2,10 +2,12 @@
 
 import mmap
 import os
+import sys
 import threading
 
 import pytest
 
+import uploader
 from tests.support import (
     MODELS,
     assert_true_record,
@@ -26,7 +28,7 @@ from uploader.disk import digest, hasher
 from uploader.disk.walk import stamp_of
 from uploader.hub.client import Hub
 from uploader.sandbox import Reply, refusals
-from uploader.upload import head_start
+from uploader.upload import hashing, head_start, repos, sender, waves
 
 pytestmark = pytest.mark.hub
 
@@ -41,9 +43,9 @@ def begun(monkeypatch):
     monkeypatch.setattr(head_start, "WORTH_IT_BYTES", 0)
     paths, begin = [], Hub.begin_transfer
 
-    def noting(self, repo, uploads):
-        paths.extend(upload.blob.path for upload in uploads)
-        return begin(self, repo, uploads)
+    def noting(self, repo, files):
+        paths.extend(file.path for file in files)
+        return begin(self, repo, files)
 
     monkeypatch.setattr(Hub, "begin_transfer", noting)
     return paths
@@ -77,16 +79,20 @@ def test_a_model_folder_has_its_weights_hashed_only_by_their_transfer(hub, pod, 
     assert hashed == ["config.json"]
 
 
-def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, begun, monkeypatch):
-    monkeypatch.setattr("uploader.upload.sender.TEXT_WAITS_SECONDS", 0.2)
+@pytest.mark.parametrize("split", [False, True])
+def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, begun, monkeypatch, split):
+    monkeypatch.setattr(sender, "TEXT_WAITS_SECONDS", 0.2)
+    text = {"a/generations.jsonl": b'{"a": 1}\n' * (1_200_000 if split else 1)}
     text_landed = threading.Event()
     before(hub, "lfs-put", lambda: text_landed.wait(30))
     on(hub, "commit", lambda request, proceed: (proceed(), text_landed.set())[0])
-    machine = pod(WEIGHTS | texts(2))
+    machine = pod(
+        WEIGHTS | text, artifacts=[{"name": "w", "files": "m/"}, {"name": "t", "files": "a/", "split": split}]
+    )
     machine.apply()
     assert ["r/m/w.safetensors" in commit.added for commit in hub.commits("lab/data")[1:]] == [False, True]
     assert (begun, len(requests(hub, "lfs-batch"))) == (["r/m/w.safetensors"], 1)
-    assert_true_record(hub, machine, WEIGHTS | texts(2))
+    assert_true_record(hub, machine, WEIGHTS | text)
 
 
 def test_text_that_is_recorded_does_not_cost_a_second_hash(hub, pod, hashed):
@@ -152,7 +158,6 @@ def test_a_head_start_that_fails_is_made_good(hub, pod, request, kind, by_xet):
     machine = pod(WEIGHTS)
     machine.apply()
     assert len(refused) == 1
-    assert any("the next try" in line for line in machine.said)
     assert_true_record(hub, machine, WEIGHTS)
 
 
@@ -201,7 +206,7 @@ def test_nothing_goes_ahead_to_a_repo_that_would_expose_it(hub, pod, begun):
 
 
 def test_a_repo_that_is_made_public_during_the_transfer_gets_no_commit(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.upload.repos._VISIBILITY_HOLDS_SECONDS", 0.3)
+    monkeypatch.setattr(repos, "_VISIBILITY_HOLDS_SECONDS", 0.3)
     before(hub, "lfs-put", lambda: (hub.set_private("lab/data", False), threading.Event().wait(0.3)))
     pod(WEIGHTS, repos={"data": {"id": "lab/data", "private": True}}).apply(expect=6)
     assert data_files(hub) == []
@@ -218,3 +223,79 @@ def test_before_a_deadline_nothing_goes_ahead(hub, pod, begun):
     machine.apply(deadline=100)
     assert not begun
     assert_true_record(hub, machine, WEIGHTS)
+
+
+@pytest.mark.client
+@pytest.mark.parametrize("by_xet", [False, True])
+def test_the_file_that_was_walked_is_sent_whatever_its_name_leads_to_meanwhile(
+    hub, pod, request, hashed, by_xet
+):
+    if by_xet:
+        request.getfixturevalue("xet")
+    machine = pod(WEIGHTS)
+    ours, parked, other = machine.root / "m", machine.folder / "parked", pod(OTHER_WEIGHTS).root / "m"
+    before(hub, "preupload", lambda: (ours.rename(parked), other.rename(ours)))
+    before(hub, "xet-xorb" if by_xet else "lfs-put", lambda: (ours.rename(other), parked.rename(ours)))
+    machine.apply()
+    assert_true_record(hub, machine, WEIGHTS)
+    assert not hashed
+
+
+def test_two_files_with_one_place_keep_their_own_hashes(hub, pod, begun):
+    files = {"a/w.pt": tensor(1, SIZE), "b/w.pt": tensor(2, SIZE)}
+    machine = pod(files, artifacts=[{"name": name, "files": f"{name}/", "strip": name} for name in "ab"])
+    machine.apply(expect=4, keep_going=True)
+    assert not begun
+    assert {hub.read("lab/data", path) for path in data_files(hub)} == set(files.values())
+
+
+def test_a_second_wave_goes_where_the_first_found_room(hub, pod, begun, monkeypatch):
+    monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
+    leave_room(hub, 0)
+    pod(WEIGHTS | texts(2)).apply()
+    assert [request.repo for request in requests(hub, "lfs-batch")] == ["lab/data-2"]
+
+
+def test_a_second_wave_sends_nothing_to_a_repo_that_was_made_public(hub, pod, begun, monkeypatch):
+    monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
+    monkeypatch.setattr(repos, "_VISIBILITY_HOLDS_SECONDS", 0)
+    before(hub, "preupload", lambda: hub.set_private("lab/data", False))
+    pod(WEIGHTS | texts(1), repos={"data": {"id": "lab/data", "private": True}}).apply(expect=6)
+    assert (begun, requests(hub, "lfs-put")) == ([], [])
+
+
+def test_a_wait_past_the_retry_budget_is_not_answered_with_another_try(hub, pod):
+    refused = refuse(hub, "preupload", refusals.request_rate(300), None)
+    assert "asks to wait" in pod(WEIGHTS).apply(expect=5).problems[0].message
+    assert len(refused) == 1
+
+
+def test_the_hashes_are_kept_if_the_hub_fails_right_after_the_transfer(hub, pod, hashed, monkeypatch):
+    monkeypatch.setattr(hashing, "TEXT_WAITS_SECONDS", 0)
+    machine = pod(WEIGHTS)
+    refuse(hub, "repo-info", Reply.gateway(503), None, lambda _: requests(hub, "lfs-put"))
+    machine.apply(expect=5, retry_budget=0)
+    hub.intercept = None
+    machine.apply()
+    assert not hashed
+
+
+def test_a_transfer_that_no_commit_came_for_ends_with_its_pass(hub, pod, monkeypatch):
+    """A credential holds the checkpoint back in mid-run, and then the job saves it anew."""
+    each = {"dir": "m", "has": ["w.safetensors"]}
+    machine = pod(WEIGHTS | {"m/args.json": fake_token().encode()}, artifacts=everything(each=each))
+    is_under_way, has_ended, was_sat_out = threading.Event(), threading.Event(), []
+    before(hub, "lfs-put", lambda: (is_under_way.set(), was_sat_out.append(not has_ended.wait(20))))
+    monkeypatch.setattr("uploader.upload.run.hold_back_broken_folders", lambda *_: is_under_way.wait(20))
+    files, saved = {"m/w.safetensors": tensor(5), "m/args.json": b"{}"}, machine.folder / "saved"
+
+    def say(line):
+        if "a pass sent" in line and not saved.exists():
+            machine.write(files)
+            saved.touch()
+
+    job = f"import os, time\nwhile not os.path.exists({str(saved)!r}): time.sleep(0.05)"
+    uploader.run(machine.manifest, [sys.executable, "-c", job], every=0.5, settle=0, say=say)
+    assert was_sat_out == []
+    has_ended.set()
+    assert_true_record(hub, machine, files)

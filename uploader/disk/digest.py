@@ -52,7 +52,7 @@ class Digest(NamedTuple):
         return self.is_binary or self.size >= limits.LFS_FROM_BYTES
 
 
-def _open(path: str, dir_fd: int | None = None) -> tuple[int, os.stat_result]:
+def open_regular(path: str, dir_fd: int | None = None) -> tuple[int, os.stat_result]:
     """Open for reading without blocking, even if a FIFO has taken the file's place."""
     descriptor = os.open(to_os(path), os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
     try:
@@ -79,7 +79,7 @@ def read_ahead(path: str) -> None:
 
 def read_range(path: str, offset: int, length: int) -> bytes:
     """Fewer bytes come back only where the file ends."""
-    descriptor, status = _open(path)
+    descriptor, status = open_regular(path)
     try:
         content = os.pread(descriptor, length, offset)
         while len(content) < min(length, status.st_size - offset):
@@ -101,7 +101,7 @@ def digest_file(
     dir_fd: int | None = None,
 ) -> Digest:
     """With `scan`, it looks for credentials: by their shape, and for copies of the `known` ones."""
-    descriptor, before = _open(path, dir_fd)
+    descriptor, before = open_regular(path, dir_fd)
     try:
         size, stamp, sha256 = before.st_size, stamp_of(before), hashlib.sha256()
         git = git_hasher(size) if size <= limits.REGULAR_FILE_BYTES else None
@@ -144,7 +144,7 @@ def digest_unsearched(path: str, stamp: bytes, sha256: str) -> Digest | None:
 
     None for any other file. `stamp` is the one that it had before that reader began.
     """
-    descriptor, status = _open(path)
+    descriptor, status = open_regular(path)
     try:
         if stamp_of(status) != stamp:
             raise FileChanged(path)

@@ -4,15 +4,15 @@ Reads retry by themselves. A commit never does, since one that seems to have fai
 """
 
 import itertools
+import logging
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 
-from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
@@ -25,12 +25,16 @@ from uploader.hub.messages import (
     Identity,
     Page,
     RangeRequest,
+    Unhashed,
 )
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
+from uploader.text import one_line
 from uploader.threads import chunks, in_parallel, spawn
+
+logger = logging.getLogger(__name__)
 
 PATHS_PER_REQUEST = 500
 _EXPANDED_PATHS_PER_REQUEST = 50
@@ -51,6 +55,22 @@ class Prepared:
     ticket: int
 
 
+@dataclass
+class _Transfer:
+    """One that runs ahead of its commit."""
+
+    worker: Worker
+    hashes: Future[list[str | None]] = field(default_factory=Future)
+    failure: HubFailure | None = None
+
+    def finish(self) -> None:
+        """Wait for it. Its failure is raised only once, as that of a first try."""
+        self.hashes.result()
+        failure, self.failure = self.failure, None
+        if failure:
+            raise failure
+
+
 class Hub:
     """`endpoint` is the Hub's URL, or a label for a sandbox, whose port differs from run to run."""
 
@@ -63,7 +83,7 @@ class Hub:
         self._identity_lock = threading.Lock()
         self._last_commit_seconds = 0.0
         self._lacking_content: set[Repo] = set()
-        self._under_way: dict[tuple[Repo, str], Future[dict[str, str]]] = {}
+        self._transfers: dict[tuple[Repo, str], _Transfer] = {}
 
     @property
     def warnings(self) -> list[Problem]:
@@ -295,20 +315,27 @@ class Hub:
         """Have the worker load what commits need while files are hashed. A failure shows at the first one."""
         spawn(self.connection.worker().call, "load")
 
-    def begin_transfer(self, repo: Repo, uploads: list[Upload]) -> Future[dict[str, str]]:
-        """Transfer large files that have no hash yet, for a later `prepare`. It gives their hashes, by path.
+    def begin_transfer(self, repo: Repo, files: list[Unhashed]) -> Future[list[str | None]]:
+        """Transfer large files ahead of the `prepare` that will wait for them. It gives their hashes.
 
-        After a failure it gives none: `prepare` then transfers them, and retries or reports as ever.
+        A file without one is left to that `prepare`, which also raises a failure that calls for a wait.
         """
-        earlier = self._transfers_of(repo, uploads)
-        future = spawn(self._transfer_unhashed, repo, uploads, earlier)
-        unfinished = {key: other for key, other in self._under_way.items() if not other.done()}
-        self._under_way = unfinished | {(repo, upload.blob.path): future for upload in uploads}
-        return future
+        transfer = _Transfer(self.connection.worker())
+        transfer.hashes = spawn(self._transfer_unhashed, transfer, repo, files)
+        self._transfers.update(((repo, file.path), transfer) for file in files)
+        return transfer.hashes
+
+    def end_transfers(self) -> None:
+        """Stop those that no commit has come for. Only the end of its process stops a transfer."""
+        transfers, self._transfers = self._transfers, {}
+        for worker in {transfer.worker for transfer in transfers.values() if not transfer.hashes.done()}:
+            worker.end(HubFailure(Kind.TRANSIENT, "a transfer was no longer needed"))
 
     def prepare(self, request: CommitRequest) -> Prepared:
         """Transfer the LFS files and encode the commit. Nothing in the repo changes until `send`."""
-        wait(self._transfers_of(request.repo, request.uploads))
+        for upload in request.uploads:
+            if transfer := self._transfers.get((request.repo, upload.blob.path)):
+                transfer.finish()
         worker, ticket = self.connection.worker(), next(_tickets)
         worker.tickets.add(ticket)
         try:
@@ -349,28 +376,19 @@ class Hub:
     def drop(self, prepared: Prepared) -> None:
         prepared.worker.drop(prepared.ticket)
 
-    def _transfers_of(self, repo: Repo, uploads: list[Upload]) -> set[Future[dict[str, str]]]:
-        return set(filter(None, (self._under_way.get((repo, upload.blob.path)) for upload in uploads)))
-
-    def _transfer_unhashed(
-        self, repo: Repo, uploads: list[Upload], earlier: set[Future[dict[str, str]]]
-    ) -> dict[str, str]:
-        wait(earlier)
-        worker, budget = self.connection.worker(), self.connection.new_budget()
+    def _transfer_unhashed(self, transfer: _Transfer, repo: Repo, files: list[Unhashed]) -> list[str | None]:
         try:
-            hashes: dict[str, str] = self.connection.once(
-                f"uploading to {repo.id}", "transfer_unhashed", repo, uploads, worker=worker
+            hashes: list[str | None] = self.connection.once(
+                f"uploading to {repo.id}", "transfer_unhashed", repo, files, worker=transfer.worker
             )
         except HubFailure as failure:
-            if failure.kind is Kind.STOPPED:
-                raise
-            self.connection.note_transfer_failure(worker, failure)
-            if budget.first_wait(failure) is None:
-                self.connection.say(f"{str(failure).rstrip('.')}; going on with the next try")
-            else:
-                budget.wait_out(failure)
-            return {}
-        self.connection.note_transfer(worker)
+            logger.debug("a transfer ahead of its commit failed: %s", one_line(str(failure)))
+            self.connection.note_transfer_failure(transfer.worker, failure)
+            # Any other is about certain files or the account, and the commit that it concerns meets it again.
+            transfer.failure = failure if failure.kind in RETRYABLE else None
+            return [None] * len(files)
+        if any(hashes):
+            self.connection.note_transfer(transfer.worker)
         return hashes
 
     def _may_cure(self, prepared: Prepared, failure: HubFailure) -> bool:

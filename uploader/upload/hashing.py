@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
@@ -18,7 +17,6 @@ from uploader.upload.head_start import HeadStart
 from uploader.upload.sender import TEXT_WAITS_SECONDS
 from uploader.upload.waves import by_hashing_time
 from uploader.verdict.fates import Fates, State
-from uploader.verdict.tree import RoundTree
 
 _KEEPS_LOCK_SECONDS = 2.0
 
@@ -52,16 +50,16 @@ class Hashing:
         weights = set(head_start.candidates(ahead, hasher))
         ahead = [item for item in ahead if item not in weights] if weights else ahead
         self._ahead = None if has_deadline else self._start(ahead)
-        self._has_deadline = has_deadline
         if weights:
             session.hub.expect_commits()
 
     def clear(
-        self, items: list[LocalFile], tree: RoundTree, later: Sequence[LocalFile] = ()
+        self, items: list[LocalFile], later: Sequence[LocalFile] = (), begun: Sequence[HeadStart] = ()
     ) -> list[LocalFile]:
-        """Hash the files, and return those that may leave. A `later` wave may show what is a secret."""
-        # Before a deadline, the link is for what will surely finish.
-        begun = [] if self._has_deadline else head_start.begin(self._remote, tree, self._hasher, items)
+        """Hash the files, and return those that may leave. A `later` wave may show what is a secret.
+
+        Files whose transfer has `begun` get their hash from it, unless that would hold up another file.
+        """
         problems, self._ahead = self._finish(self._ahead), None
         if begun:
             in_transfer = {item.file.path for each in begun for item in each.items}
@@ -89,11 +87,10 @@ class Hashing:
                 yield item
 
     def _take_hashes(self, begun: HeadStart) -> list[Problem]:
-        """The transfer hashes each file anyway, and nothing else could be sent meanwhile."""
         size = sum(item.file.size for item in begun.items)
         self._session.progress.stage("transferring", len(begun.items), size, is_upload=True)
-        self._wait(begun.transfer, TEXT_WAITS_SECONDS)
-        return self._hasher.take_back(begun.hashes())
+        taking = spawn(lambda: self._hasher.take_back(begun.hashes()))
+        return self._finish(taking, TEXT_WAITS_SECONDS)
 
     def _start(self, items: list[LocalFile]) -> Future[list[Problem]] | None:
         if not (files := _unhashed(items, self._hasher)):
@@ -102,17 +99,15 @@ class Hashing:
         self._session.progress.stage("hashing", len(files), sum(file.size for file in files))
         return spawn(self._hasher.read, files, self._session.progress.advance)
 
-    def _finish(self, reading: Future[list[Problem]] | None) -> list[Problem]:
-        if reading:
-            self._wait(reading, _KEEPS_LOCK_SECONDS)
-        return reading.result() if reading else []
-
-    def _wait(self, work: Future[Any], keeps_lock_seconds: float) -> None:
+    def _finish(
+        self, reading: Future[list[Problem]] | None, keeps_lock_seconds: float = _KEEPS_LOCK_SECONDS
+    ) -> list[Problem]:
         """Other processes may commit during a long wait."""
-        if not wait([work], keeps_lock_seconds).done:
+        if reading and not wait([reading], keeps_lock_seconds).done:
             with self._lock.yielded():
-                wait([work])
+                wait([reading])
             self._remote.refresh()
+        return reading.result() if reading else []
 
 
 def _unhashed(items: list[LocalFile], hasher: Hasher) -> list[DiskFile]:

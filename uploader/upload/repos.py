@@ -30,6 +30,7 @@ class ChainRepos:
         self.remote, self.chain = remote, chain
         self.notes = Record()
         self._log, self._say = log, say
+        log.reroutes.update(remote.ledger.reroutes)
         self._first = remote.members[chain.key][0]
         self._seen_at: dict[Repo, float] = {}
         self._began_at: dict[Repo, str] = {}
@@ -70,6 +71,14 @@ class ChainRepos:
                 state.barred = (
                     f"{state.repo.id} was made public during the run. Make it private, or run again."
                 )
+
+    def first_choice(self) -> Repo | None:
+        """Where new large files will go, as far as that is plain before they are hashed."""
+        state = next((state for state in self.states if not state.was_full), None)
+        if not state or not state.exists or state.is_tight or self.router.storage_refusal:
+            return None
+        self.recheck_visibility(state)
+        return None if any(each.barred for each in self.states) else state.repo
 
     def note_commit(self, batch: Batch, commit: str) -> None:
         self.note_records(batch.state)

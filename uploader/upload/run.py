@@ -2,14 +2,15 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from uploader.disk.cache import state_folder
-from uploader.disk.classify import BLOCKING_KINDS
+from uploader.disk.classify import BLOCKING_KINDS, LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
@@ -19,6 +20,7 @@ from uploader.disk.watchdog import Watchdog
 from uploader.formats.ledger import Ledger
 from uploader.problems import Problem
 from uploader.remote.session import Session
+from uploader.upload import head_start
 from uploader.upload.deleting import deletable, delete, let_depart
 from uploader.upload.diff import Writer, diff, store_aside
 from uploader.upload.final_checks import (
@@ -30,8 +32,10 @@ from uploader.upload.final_checks import (
     walk_again,
 )
 from uploader.upload.hashing import Hashing
+from uploader.upload.head_start import ReposOf
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
 from uploader.upload.outcome import Job, Outcome
+from uploader.upload.repos import ChainRepos
 from uploader.upload.sending import Sending
 from uploader.upload.settling import (
     Death,
@@ -142,7 +146,17 @@ def run_pass(
             options.ends_at,
             is_mid_run=scope.settled,
         )
-        first = hashing.clear(next(waves, []), tree, [] if has_deadline else waves.later())
+
+        def cleared(
+            wave: list[LocalFile], repos_of: ReposOf, later: Sequence[LocalFile] = ()
+        ) -> list[LocalFile]:
+            # Before a deadline, the link is only for what will surely finish.
+            begun = [] if has_deadline else head_start.begin(remote, tree, hasher, wave, repos_of)
+            return hashing.clear(wave, later, begun)
+
+        stack.callback(session.hub.end_transfers)
+        untried = partial(ChainRepos, remote, log=log, say=say)
+        first = cleared(next(waves, []), untried, [] if has_deadline else waves.later())
         if stops_for(collisions := tree.collisions(fates.sha256_of)):
             return
         fates.report(collisions)
@@ -154,7 +168,7 @@ def run_pass(
         writer = Writer(machine, options.overwrite, provisional=scope.settled or options.death is not None)
         sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
         sending.refuse_exposed_chains(keep_going=options.keep_going)
-        for wave in chain([first], (hashing.clear(later, tree) for later in waves)):
+        for wave in chain([first], (cleared(later, sending.repos_of) for later in waves)):
             if scope.settled:
                 bind_units(outputs, hasher, wave, fates)
             hold_back_broken_folders(fates, remote.ledger)
@@ -181,7 +195,7 @@ def run_pass(
         find_races(remote.ledger, fates)
         fates.report(divided_artifacts(rules, remote.ledger, fates.sent))
         if options.keep_going and not scope.settled and (rivals := in_conflict(fates)):
-            items = sending.admitted(hashing.clear(rivals, tree))
+            items = sending.admitted(hashing.clear(rivals))
             sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
 
         if scope.settled:

@@ -47,7 +47,6 @@ class Sending:
     ) -> None:
         self._remote, self._rules, self._fates, self._log = remote, rules, fates, log
         self._lock, self._watchdog, self._progress, self._scratch = lock, watchdog, progress, scratch
-        log.reroutes.update(remote.ledger.reroutes)
         self._repos = {chain.key: ChainRepos(remote, chain, log, progress.say) for chain in remote.chains}
         self._refused: set[str] = set()
 
@@ -58,6 +57,9 @@ class Sending:
             self._fates.report(Problem("visibility", reason, ExitCode.HUB_REFUSES) for reason in reasons)
             if reasons and not keep_going:
                 self._refused.add(key)
+
+    def repos_of(self, chain: Chain) -> ChainRepos:
+        return self._repos[chain.key]
 
     def admitted(self, items: list[LocalFile]) -> list[LocalFile]:
         return [item for item in items if item.artifact.chain.key not in self._refused]

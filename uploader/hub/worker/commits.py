@@ -128,5 +128,6 @@ def _encode(ticket: int, request: CommitRequest, additions: list[Addition], lfs_
         drop(ticket)
         raise
     for operation in in_memory:
-        if operation.path_in_repo in lfs_paths:
+        # The client encodes an empty file, whichever way the Hub wants it.
+        if operation.path_in_repo in lfs_paths and operation.upload_info.size:
             del operation.path_or_fileobj

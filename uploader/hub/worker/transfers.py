@@ -1,7 +1,7 @@
 """Turns uploads into the client's operations, and transfers those that go by LFS, if they are unchanged."""
 
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,11 +10,12 @@ from huggingface_hub.lfs import LFS_HEADERS
 
 from uploader import limits
 from uploader.allocator import reusing_large_buffers
-from uploader.disk.digest import FileChanged
+from uploader.disk.digest import FileChanged, open_regular
 from uploader.disk.sources import SourceChanged, Upload, WholeFile, changes_behind, content_of
 from uploader.disk.walk import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
+from uploader.hub.messages import Unhashed
 from uploader.hub.worker.machine import describe
 from uploader.hub.worker.payload import Payload
 from uploader.hub.worker.transport import ENDPOINT, as_failure, headers, session, this_thread
@@ -49,11 +50,22 @@ class Addition:
 _transferred: dict[tuple[Repo, Blob], CommitOperationAdd] = {}
 
 
-def transfer_unhashed(repo: Repo, uploads: list[Upload]) -> dict[str, str]:
-    """Transfer large files whose blobs have no hash yet. Returns the SHA-256 of what was read, by path."""
-    additions = additions_for(repo, uploads)
-    transfer(repo, additions, set())
-    return {addition.upload.blob.path: addition.upload.blob.sha256 for addition in additions}
+def transfer_unhashed(repo: Repo, files: list[Unhashed]) -> list[str | None]:
+    """Returns the SHA-256 of each file as it was transferred, or None if it is not the one of the walk."""
+    with ExitStack() as descriptors:
+        opened = [_opened(unhashed, descriptors) for unhashed in files]
+        additions, lfs_paths = list(filter(None, opened)), set[str]()
+        try:
+            _preupload(repo, additions, lfs_paths)
+        except HubFailure as failure:
+            failure.lfs_paths = frozenset(lfs_paths)
+            raise
+        for addition in additions:
+            blob, sha256 = addition.upload.blob, addition.operation.upload_info.sha256.hex()
+            if not _changes([addition], with_hashes=False):
+                addition.upload = addition.upload._replace(blob=blob._replace(sha256=sha256))
+    _remember(repo, [addition for addition in additions if addition.upload.blob.sha256], lfs_paths)
+    return [(addition and addition.upload.blob.sha256) or None for addition in opened]
 
 
 def additions_for(repo: Repo, uploads: list[Upload]) -> list[Addition]:
@@ -70,29 +82,10 @@ def additions_for(repo: Repo, uploads: list[Upload]) -> list[Addition]:
 
 
 def transfer(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> None:
-    """`lfs_paths` gains those that the Hub wants by LFS. A blob with no hash gets that of its transfer."""
-    headers()  # It names a token that cannot be used, which the client would only trip over.
-    operations, this_thread.lfs_paths = [addition.operation for addition in additions], lfs_paths
-    reads_files = any(addition.stamp for addition in additions)
-    try:
-        with reusing_large_buffers() if reads_files else nullcontext():
-            HfApi(library_name="uploader").preupload_lfs_files(
-                repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
-            )
-    except Exception as error:
-        require_unchanged(additions, with_hashes=False)
-        blobs = [addition.upload.blob for addition in additions if addition.upload.blob.path in lfs_paths]
-        raise _transfer_failure(repo, error, blobs) from error
-    for addition in additions:
-        if not (blob := addition.upload.blob).sha256:
-            sha256 = addition.operation.upload_info.sha256.hex()
-            addition.upload = addition.upload._replace(blob=blob._replace(sha256=sha256))
+    """`lfs_paths` gains those that the Hub wants by LFS."""
+    _preupload(repo, additions, lfs_paths)
     require_unchanged(additions, with_hashes=True)
-    for addition in additions:
-        if addition.stamp and addition.upload.blob.path in lfs_paths:
-            _transferred[repo, addition.upload.blob] = addition.operation
-    for oldest in list(_transferred)[:-_MOST_TRANSFERS_REMEMBERED]:
-        _transferred.pop(oldest, None)
+    _remember(repo, additions, lfs_paths)
 
 
 def forget(repo: Repo, blobs: list[Blob]) -> None:
@@ -101,6 +94,11 @@ def forget(repo: Repo, blobs: list[Blob]) -> None:
 
 
 def require_unchanged(additions: list[Addition], *, with_hashes: bool) -> None:
+    if errors := _changes(additions, with_hashes=with_hashes):
+        raise _local_failure(errors)
+
+
+def _changes(additions: list[Addition], *, with_hashes: bool) -> dict[str, OSError | FileChanged]:
     errors: dict[str, OSError | FileChanged] = {}
     for addition in additions:
         if addition.stamp is None:
@@ -113,8 +111,44 @@ def require_unchanged(additions: list[Addition], *, with_hashes: bool) -> None:
                 errors[local] = FileChanged(local)
         except OSError as error:
             errors[local] = error
-    if errors:
-        raise _local_failure(errors)
+    return errors
+
+
+def _preupload(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> None:
+    headers()  # It names a token that cannot be used, which the client would only trip over.
+    operations, this_thread.lfs_paths = [addition.operation for addition in additions], lfs_paths
+    reads_files = any(addition.stamp for addition in additions)
+    try:
+        with reusing_large_buffers() if reads_files else nullcontext():
+            HfApi(library_name="uploader").preupload_lfs_files(
+                repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
+            )
+    except Exception as error:
+        require_unchanged(additions, with_hashes=False)
+        blobs = [addition.upload.blob for addition in additions if addition.upload.blob.path in lfs_paths]
+        raise _transfer_failure(repo, error, blobs) from error
+
+
+def _remember(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> None:
+    for addition in additions:
+        if addition.stamp and addition.upload.blob.path in lfs_paths:
+            _transferred[repo, addition.upload.blob] = addition.operation
+    for oldest in list(_transferred)[:-_MOST_TRANSFERS_REMEMBERED]:
+        _transferred.pop(oldest, None)
+
+
+def _opened(unhashed: Unhashed, descriptors: ExitStack) -> Addition | None:
+    """No second hash would show that the name had led to another file, so the client reads a descriptor."""
+    path, local, file = unhashed
+    try:
+        descriptor, status = open_regular(local)
+        descriptors.callback(os.close, descriptor)
+        if (stamp_of(status), status.st_ino) != (file.stamp, file.inode):
+            return None
+        operation = CommitOperationAdd(path, f"/proc/self/fd/{descriptor}")
+    except (OSError, FileChanged, ValueError):
+        return None  # It goes the usual way, which needs no /proc and names any other cause.
+    return Addition(Upload(Blob(path, file.size, "", ""), WholeFile(local), True), operation, file.stamp)
 
 
 def _addition(upload: Upload) -> Addition:
