@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
+from contextlib import suppress
 from itertools import islice
 from typing import ParamSpec, TypeVar
 
@@ -12,9 +13,23 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+class Running(Future[R]):
+    """The outcome of the work of a `thread`."""
+
+    thread: threading.Thread
+
+    def interrupt(self, error: type[BaseException]) -> None:
+        """Raise this wherever the work computes, as Ctrl-C does in the main thread. It ends no wait."""
+        with suppress(ImportError, AttributeError):  # Then the work goes on to its next check.
+            from ctypes import c_ulong, py_object, pythonapi
+
+            if not self.done():
+                pythonapi.PyThreadState_SetAsyncExc(c_ulong(self.thread.ident or 0), py_object(error))
+
+
+def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Running[R]:
     """Start `work` on a thread of its own."""
-    future: Future[R] = Future()
+    future: Running[R] = Running()
 
     def run() -> None:
         try:
@@ -22,7 +37,8 @@ def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         except BaseException as error:  # noqa: BLE001 - raised again by future.result()
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    future.thread = threading.Thread(target=run, daemon=True)
+    future.thread.start()
     return future
 
 

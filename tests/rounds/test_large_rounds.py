@@ -4,16 +4,21 @@ import copy
 import dataclasses
 import errno
 import pickle
+import signal
+import threading
 
 import pytest
 
-from tests.support import assert_true_record, before, everything, named, record_files, requests, texts
+from tests.support import assert_true_record, before, everything, named, record_files, refuse, requests, texts
+from uploader.commands import passes
 from uploader.disk import sources
 from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, SourceChanged, Upload, changes_behind
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.sandbox import Reply
 from uploader.upload import diff, packing
+from uploader.verdict import rows
 
 pytestmark = pytest.mark.hub
 
@@ -120,3 +125,52 @@ def test_what_the_proof_found_spares_the_next_pass_only_while_the_folder_stays_a
     assert sum(request.body_size for request in requests(hub, "paths-info")) < 1000
     hub.put("lab/data", {"r/b/0007.json": b"a stranger's"})
     assert named(machine.apply(expect=6), "conflict") == ["b/0007.json"]
+
+
+@pytest.mark.parametrize("ending", ["passes", "fails", "is cut short", "squashed"])
+def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hub, pod, monkeypatch, ending):
+    machine = pod(texts(6), artifacts=everything(mutable=True))
+    machine.apply()
+    pod({"a/0000.json": b"by another pod"}, artifacts=everything(mutable=True)).apply()
+    machine.write({"a/0001.json": texts(3)["a/0002.json"], "a/0003.json": b"shorter", "b/new.json": b"1"})
+    (machine.root / "a/0004.json").unlink()
+    if ending == "squashed":
+        hub.squash("lab/data")
+    elif ending == "fails":
+        before(hub, "commit", lambda: machine.write({"a/0005.json": b"changed"}))
+    elif ending == "is cut short":
+        refuse(hub, "commit", Reply.gateway(503), None)
+    rows_of, both, kept = rows._rows, [], []
+
+    def both_ways(earlier, rules, scope, fates, log):
+        kept.extend(path for path, fate in fates.items() if fate.row)
+        both.extend(rows_of(each, rules, scope, fates, log) for each in (earlier, dict(earlier)))
+        return both[0]
+
+    monkeypatch.setattr(rows, "_rows", both_ways)
+    machine.apply(expect=None, retry_budget=0)
+    assert both[0] == both[1]
+    assert kept == ["a/0002.json", *["a/0005.json"] * (ending != "fails")]
+
+
+def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch):
+    monkeypatch.setattr(passes, "_SLOW_TO_STOP_FILES", 1)
+    has_stopped, give_up = threading.Event(), threading.Event()
+
+    def computing(*arguments):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        try:
+            while not give_up.is_set():
+                continue
+        finally:
+            has_stopped.set()
+
+    monkeypatch.setattr("uploader.upload.run.find_races", computing)
+    machine = pod(texts(2))
+    with pytest.raises(KeyboardInterrupt):
+        machine.apply()
+    was_stopped = has_stopped.wait(10)
+    give_up.set()
+    assert was_stopped
+    assert machine.statuses() == dict.fromkeys(texts(2), "uploaded")
+    machine.apply()

@@ -16,8 +16,8 @@ from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
-from uploader.disk.watchdog import Watchdog
-from uploader.errors import UploaderError, usage_error
+from uploader.disk.watchdog import Abandoned, Watchdog
+from uploader.errors import Interrupted, UploaderError, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Reroute
 from uploader.formats.resolved import FileRow, NewerResolved, Resolved, uploaded_sizes
@@ -41,6 +41,8 @@ _POLL_SECONDS = 0.05
 # Before a deadline, this much is kept for ending the transfers and writing the resolved manifest.
 _WIND_UP_SECONDS = 0.8
 _WIND_UP_SECONDS_PER_FILE = 20e-6
+# Such a pass computes for seconds between two checks, and would take half the time from writing its rows.
+_SLOW_TO_STOP_FILES = 200_000
 
 
 class _RowsAsDict:
@@ -126,10 +128,11 @@ def make_pass(
 
     A pass that is cut off, by its deadline, by `stop` or by a signal, takes the session's connection with it.
     """
-    resolved_file.load()
+    earlier = resolved_file.load()
     if isinstance(resolved_file.damage, NewerResolved):
         raise UploaderError.of(resolved_file.damage_problem())
-    fates, log = Fates(is_mid_run=outputs.scope.settled), PassLog()
+    fates = Fates(is_mid_run=outputs.scope.settled, earlier_rows=earlier.files if earlier else None)
+    log = PassLog()
     watchdog = Watchdog(session.options.stall_timeout)
     # On a thread of its own, it can be left behind wherever it happens to wait.
     running = spawn(run_pass, session, outputs, resolved_file, options, watchdog, fates, log)
@@ -140,6 +143,10 @@ def make_pass(
                 if (stop and stop.is_set()) or _is_out_of_time(options.ends_at, fates):
                     raise UploaderError.of(Problem("deadline", _OUT_OF_TIME, ExitCode.HUB_FAILING))
             running.result()
+    except Interrupted:
+        if fates.disk.file_count >= _SLOW_TO_STOP_FILES:
+            running.interrupt(Abandoned)
+        raise
     finally:
         fates.freeze()
         watchdog.abandon()

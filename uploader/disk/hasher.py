@@ -98,6 +98,8 @@ class Hasher:
     def keep_only_hash(self, path: str) -> None:
         """Free the rest of a digest that has served its purpose, since a round may have a million."""
         self._bare_hashes[path] = self.digests.pop(path).sha256
+        if not self.digests:
+            self.digests.clear()  # Only this frees its table.
 
     def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
         """Start a pass over these files. Take what the cache knows, and return those still to be read."""

@@ -7,10 +7,10 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
+from itertools import compress, groupby
+from operator import attrgetter, is_not, itemgetter
 from types import NoneType
 from typing import Any, BinaryIO, NamedTuple
 
@@ -24,6 +24,9 @@ IN_GIT = "in-git"
 _STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED})
 _FILES_LINE = b' "files": ['
 _HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
+_ROWS_AT_ONCE = 1000
+_OWN_FIELDS = ("path", "size", "sha256", "path_in_repo", "pack")
+_ESCAPED = bytes(range(32)) + b'"\\'
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 _ROW_PLACE = attrgetter("artifact", "size", "sha256", "repo", "repo_type", "path_in_repo", "pack")
 _ENTRY_PLACE = attrgetter("artifact", "size", "sha256", "repo.id", "repo.type", "path_in_repo", "span")
@@ -135,10 +138,9 @@ class Rows(Mapping[str, FileRow]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mapping) or len(other) != len(self):
             return False
-        theirs = _as_held(other)
-        return all(
-            theirs.get(path) is row or other.get(path) == _as_row(row) for path, row in self.held.items()
-        )
+        # Rows that were kept from the other are the very same, and in the same order.
+        new = compress(self.held.items(), map(is_not, self.held.values(), _as_held(other).values()))
+        return all(other.get(path) == _as_row(row) for path, row in new)
 
 
 def _as_row(held: FileRow | Entry) -> FileRow:
@@ -196,58 +198,69 @@ def render(resolved: Resolved) -> Iterator[bytes]:
     fields = ",\n ".join(f'"{name}": {_ENCODER.encode(value)}' for name, value in head.items())
     yield _utf8("{" + fields + ',\n "files": [')
     rows = sorted(_as_held(resolved.files).values(), key=attrgetter("path"))
-    for start in range(0, len(rows), 1000):
-        lines: list[str] = []
-        for kind, some in groupby(rows[start : start + 1000], type):
-            for _, alike in groupby(some, _SHARED_FIELDS[kind]):
-                lines += _lines(list(alike))
-        yield _utf8((",\n" if start else "\n") + ",\n".join(lines))
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        same_kind = (list(some) for _, some in groupby(rows[start : start + _ROWS_AT_ONCE], type))
+        yield _utf8((",\n" if start else "\n") + ",\n".join(map(_lines, same_kind)))
     yield b"\n]}\n"
 
 
-# What a run of neighbouring rows has in common, and what each has of its own.
-_SHARED_FIELDS = {
-    FileRow: attrgetter("status", "artifact", "repo", "repo_type", "revision", "parts", "error", "reason"),
-    Entry: attrgetter("artifact", "repo", "revision", "parts"),
-}
-_OWN_FIELDS = {
-    FileRow: attrgetter("path", "size", "sha256", "path_in_repo", "pack"),
-    Entry: attrgetter("path", "size", "sha256", "path_in_repo", "span"),
-}
-
-
-def _lines(alike: list[FileRow | Entry]) -> list[str]:
+def _lines(rows: Sequence[FileRow | Entry]) -> str:
     """The commonest rows are spelt out, so that a million are written soon after a signal."""
-    first, own = _as_row(alike[0]), list(map(_OWN_FIELDS[type(alike[0])], alike))
+    columns = _columns(rows)
+    shared = [column for name, column in columns.items() if name not in _OWN_FIELDS]
+    if any(column.count(column[0]) < len(rows) for column in shared):
+        runs = groupby(zip(zip(*shared, strict=True), rows, strict=True), itemgetter(0))
+        return ",\n".join(_lines([row for _, row in run]) for _, run in runs)
+    first, own = _as_row(rows[0]), [columns[name] for name in _OWN_FIELDS]
     is_uploaded = first.status == UPLOADED and not first.parts and not first.error
     is_pending = first.artifact and first == FileRow(
         first.path, PENDING, first.artifact, first.size, first.sha256
     )
-    if (is_uploaded or is_pending) and _need_no_escapes(own):
-        head = _ENCODER.encode({"status": first.status, "artifact": first.artifact})[1:-1]
-        if is_pending:
-            return [
-                f'{{"path": "{path}", {head}, "size": {size}'
-                + (f', "sha256": "{sha256}"}}' if sha256 else "}")
-                for path, size, sha256, _, _ in own
-            ]
-        repo = _ENCODER.encode({"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision})
-        place = f'{repo[1:-1]}, "path_in_repo"'
-        return [
-            f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}"'
-            + (f', "pack": {{"offset": {pack.offset}, "length": {pack.length}}}}}' if pack else "}")
-            for path, size, sha256, path_in_repo, pack in own
+    if not (is_uploaded or is_pending) or not _need_no_escapes(*own):
+        return ",\n".join(_ENCODER.encode(_as_row(row).to_json()) for row in rows)
+    head = _ENCODER.encode({"status": first.status, "artifact": first.artifact})[1:-1]
+    if is_pending:
+        lines = [
+            f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}"}}'
+            if sha256
+            else f'{{"path": "{path}", {head}, "size": {size}}}'
+            for path, size, sha256, _, _ in zip(*own, strict=True)
         ]
-    return [_ENCODER.encode(_as_row(row).to_json()) for row in alike]
+        return ",\n".join(lines)
+    repo = _ENCODER.encode({"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision})
+    place = f'{repo[1:-1]}, "path_in_repo"'
+    lines = [
+        f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}", '
+        f'"pack": {{"offset": {pack[0]}, "length": {pack[1]}}}}}'
+        if pack
+        else f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}"}}'
+        for path, size, sha256, path_in_repo, pack in zip(*own, strict=True)
+    ]
+    return ",\n".join(lines)
 
 
-def _need_no_escapes(own: list[tuple[Any, ...]]) -> bool:
+def _columns(rows: Sequence[FileRow | Entry]) -> dict[str, Sequence[Any]]:
+    """The values of each field. Rows that agree in all but `_OWN_FIELDS` are spelt alike."""
+    columns: dict[str, Sequence[Any]] = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
+    if isinstance(rows[0], FileRow):
+        return columns
+    blobs = columns["blobs"]
+    return {
+        **{name: columns[name] for name in ("path", "size", "sha256", "artifact", "repo", "revision")},
+        "path_in_repo": [first.path for first in map(itemgetter(0), blobs)],
+        "pack": columns["span"],
+        "parts": list(map(itemgetter(slice(1, None)), blobs)),
+    }
+
+
+def _need_no_escapes(
+    paths: Sequence[str], sizes: Sequence[Any], hashes: Sequence[Any], places: Sequence[Any], _: object
+) -> bool:
     """A row that was read from the earlier file may hold anything."""
-    paths, sizes, hashes, places, _ = zip(*own, strict=True)
     if set(map(type, sizes)) != {int} or not set(map(type, hashes)) <= {str, NoneType}:
         return False
-    texts = "".join(filter(None, (*paths, *hashes, *set(places))))
-    return texts.isprintable() and '"' not in texts and "\\" not in texts
+    texts = _utf8("".join(filter(None, (*paths, *hashes, *set(places)))))
+    return len(texts.translate(None, _ESCAPED)) == len(texts)
 
 
 def _utf8(text: str) -> bytes:

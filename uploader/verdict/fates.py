@@ -15,7 +15,7 @@ Only this module changes a state, and it refuses any other step. `Fates.problems
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from operator import attrgetter
@@ -24,6 +24,7 @@ from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.walk import DiskFile
 from uploader.disk.watchdog import Abandoned
 from uploader.formats.record import ASIDE, Entry
+from uploader.formats.resolved import UPLOADED, FileRow
 from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
 
@@ -76,7 +77,10 @@ class IllegalStep(Exception):
 
 @dataclass(slots=True)
 class Fate:
-    """`file` is set for an artifact's file on this disk. `entry` is its last known place on the Hub."""
+    """`file` is set for an artifact's file on this disk. `entry` is its last known place on the Hub.
+
+    `row` is its row in the earlier resolved manifest, for as long as each step bears that out.
+    """
 
     state: State
     file: LocalFile | None = None
@@ -84,19 +88,29 @@ class Fate:
     entry: Entry | None = None
     problem: Problem | None = None
     hub_lacked_it: bool = False
+    row: FileRow | None = None
 
     @property
     def is_safe(self) -> bool:
         return self.state in _SAFE
+
+    def bears_out(self, row: FileRow) -> bool:
+        if self.state is State.HASHED:
+            return self.sha256 == row.sha256
+        return self.state in _SAFE and self.entry is not None and row.places(self.entry)
 
 
 class Fates:
     """True at every moment, so that a pass which is cut short can still tell how far it got.
 
     `sent` has the size of each file whose bytes this pass brought to the Hub. Several threads report here.
+    The `earlier_rows` are compared step by step, since after a signal there is no time for a million.
     """
 
-    def __init__(self, *, is_mid_run: bool = False) -> None:
+    def __init__(
+        self, *, is_mid_run: bool = False, earlier_rows: Mapping[str, FileRow] | None = None
+    ) -> None:
+        self.earlier_rows = earlier_rows
         self._is_mid_run, self._is_frozen = is_mid_run, False
         self._bound: dict[str, list[str]] = {}
         self.disk = ClassifiedTree(is_unseen=True)
@@ -133,6 +147,10 @@ class Fates:
         """Start from a classified disk. A pass starts over if the records show that some of it is retired."""
         self.disk, self._findings = disk, []
         self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
+        if rows := self.earlier_rows:
+            for path, fate in self._fates.items():
+                if (row := rows.get(path)) and row.status == UPLOADED and fate.file:
+                    fate.row = row if row.size == fate.file.file.size else None
         self._fates.update((file.path, Fate(State.FOR_GIT)) for file, _ in disk.in_git)
         self._fates.update((item.file.path, Fate(State.DECLARED, item)) for item in disk.withheld)
         self.report(disk.problems)
@@ -154,7 +172,8 @@ class Fates:
 
     def stand_in(self, item: LocalFile) -> None:
         """A snapshot takes the place of a growing file, before that is hashed."""
-        self._fates[item.path].file = item
+        fate = self._fates[item.path]
+        fate.file, fate.row = item, None
 
     def freeze(self) -> None:
         """The pass is over. A thread of it that is still running changes nothing, and deletes nothing."""
@@ -328,3 +347,5 @@ class Fates:
             if self._is_logging:
                 logger.debug("%s: %s -> %s", one_line(path), fate.state.name, state.name)
             fate.state, fate.entry = state, entry or fate.entry
+            if fate.row and not fate.bears_out(fate.row):
+                fate.row = None

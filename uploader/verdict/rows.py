@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -60,38 +60,7 @@ def resolved_after(
     *,
     has_passed: bool,
 ) -> Resolved:
-    disk, before = fates.disk, previous.files if previous else {}
-
-    def outlives_pass(row: FileRow) -> bool:
-        if row.path_in_repo and log.standing and log.standing.ledger.has_removed(row.path):
-            return False
-        if disk.is_unseen or not is_in_scope(rules, scope, row.path):
-            return True
-        return (scope.settled or not fates.is_concluded) and (
-            bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
-        )
-
-    # An artifact's file on this disk gets its row below.
-    outside = (row for path, row in before.items() if not (fate := fates.get(path)) or not fate.file)
-    files: dict[str, FileRow | Entry] = {row.path: row for row in outside if outlives_pass(row)}
-    # Where two rows have one path, the later wins.
-    for rows in (
-        recorded_discard_rows(rules, log.recorded_discards),
-        recorded_git_rows(rules, log.standing.ledger if log.standing and not scope.is_narrow else None),
-        (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
-        (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
-        (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
-    ):
-        files.update((row.path, row) for row in rows)
-    for path, fate in fates.items():
-        earlier = before.get(path)
-        if fate.file and not fate.is_safe:
-            files[path] = _unsafe_row(fate, fate.file, earlier)
-        elif fate.entry and (earlier or fate.problem):
-            files[path] = _placed_row(fate, fate.entry, None if path in fates.sent else earlier, log)
-        elif fate.entry:
-            files[path] = fate.entry
-    files.update((file.path, _git_row(file, fates)) for file, _ in disk.in_git)
+    disk, files = fates.disk, _rows(previous.files if previous else {}, rules, scope, fates, log)
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
     ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
     manifest, state = rules.manifest, previous.state if previous else None
@@ -112,6 +81,55 @@ def resolved_after(
     )
     # A pass over a part of the round leaves it complete only by changing nothing.
     return resolved if scope.name == "round" or resolved == previous else replace(resolved, complete=False)
+
+
+def _rows(
+    before: Mapping[str, FileRow], rules: Rules, scope: Scope, fates: Fates, log: PassLog
+) -> dict[str, FileRow | Entry]:
+    disk, were_compared = fates.disk, fates.earlier_rows is before and not log.rewritten
+
+    def has_own_row(path: str) -> bool:
+        return bool((fate := fates.get(path)) and (fate.file or fate.entry))
+
+    def outlives_pass(row: FileRow) -> bool:
+        if row.path_in_repo and log.standing and log.standing.ledger.has_removed(row.path):
+            return False
+        if disk.is_unseen or not is_in_scope(rules, scope, row.path):
+            return True
+        return (scope.settled or not fates.is_concluded) and (
+            bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
+        )
+
+    files: dict[str, FileRow | Entry] = dict(before)
+    unaccounted = len(before)
+    for path, fate in fates.items():
+        if fate.row and were_compared:
+            unaccounted -= 1
+            continue
+        earlier = before.get(path)
+        if fate.file and not fate.is_safe:
+            files[path] = _unsafe_row(fate, fate.file, earlier)
+        elif fate.entry and (earlier or fate.problem):
+            files[path] = _placed_row(fate, fate.entry, None if path in fates.sent else earlier, log)
+        elif fate.entry:
+            files[path] = fate.entry
+        else:
+            continue
+        unaccounted -= earlier is not None
+    for path, row in before.items() if unaccounted else ():
+        if not has_own_row(path) and not outlives_pass(row):
+            del files[path]
+    # Where two rows have one path, the later wins.
+    for rows in (
+        recorded_discard_rows(rules, log.recorded_discards),
+        recorded_git_rows(rules, log.standing.ledger if log.standing and not scope.is_narrow else None),
+        (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
+        (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
+        (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
+    ):
+        files.update((row.path, row) for row in rows if not has_own_row(row.path))
+    files.update((file.path, _git_row(file, fates)) for file, _ in disk.in_git)
+    return files
 
 
 def _unsafe_row(fate: Fate, item: LocalFile, earlier: FileRow | None) -> FileRow:
