@@ -65,9 +65,9 @@ def test_a_replaced_worker_stays_until_its_commit_is_sent(hub, xet, connect):
 CENSUS = """
 import sys
 sys.path[:0] = [{project!r}]
-from uploader.hub.worker import calls, commits, transport
+from uploader.hub.worker import calls, commits, transfers, transport
 commits._MOST_TRANSFERS_REMEMBERED = 2
-calls.held = lambda: (len(commits._paused), len(transport.holds), len(commits._transferred))
+calls.held = lambda: (len(commits._paused), len(transport.holds), len(transfers._transferred))
 """
 
 

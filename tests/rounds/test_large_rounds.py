@@ -173,4 +173,5 @@ def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch)
     give_up.set()
     assert was_stopped
     assert machine.statuses() == dict.fromkeys(texts(2), "uploaded")
-    machine.apply()
+    monkeypatch.setattr("uploader.upload.run.find_races", lambda *arguments: None)
+    assert machine.apply().commits == 0
