@@ -37,7 +37,7 @@ from uploader.processors import usable_cores
 from uploader.threads import chunks, in_parallel
 
 # Two for each core, since the secret scan holds the interpreter's lock and hashing does not.
-_THREADS = min(32, 2 * usable_cores())
+THREADS = min(32, 2 * usable_cores())
 # Below this, threads spend longer passing the interpreter's lock around than they save.
 _WORTH_A_THREAD_BYTES = 2**16
 _FILES_PER_SHARE = 100
@@ -117,7 +117,10 @@ class Hasher:
         return unknown
 
     def read(
-        self, files: Sequence[DiskFile], on_bytes: Callable[[int], None] = lambda size: None
+        self,
+        files: Sequence[DiskFile],
+        on_bytes: Callable[[int], None] = lambda size: None,
+        threads: int = THREADS,
     ) -> list[Problem]:
         """Digest the files; those that cannot be read, or keep changing, come back as problems."""
         if not files:
@@ -156,7 +159,7 @@ class Hasher:
             self._bare_hashes.pop(file.path, None)
         try:
             results = self.watchdog.run(
-                "files were hashed", lambda: in_parallel(lambda job: job(), jobs, _THREADS)
+                "files were hashed", lambda: in_parallel(lambda job: job(), jobs, threads)
             )
         finally:
             self._remember(files)

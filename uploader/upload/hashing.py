@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 
 from uploader.disk.classify import LocalFile
-from uploader.disk.hasher import Hasher
+from uploader.disk.hasher import THREADS, Hasher
 from uploader.disk.lock import RoundLock
 from uploader.disk.screening import secret_problems
 from uploader.disk.walk import DiskFile
 from uploader.problems import Problem
+from uploader.processors import usable_cores
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.threads import spawn
@@ -19,6 +20,8 @@ from uploader.upload.waves import by_hashing_time
 from uploader.verdict.fates import Fates, State
 
 _KEEPS_LOCK_SECONDS = 2.0
+# The link stands idle until Xet has chunked its first files, so that gets the larger share.
+_THREADS_BESIDE_A_TRANSFER = max(1, usable_cores() // 2)
 
 
 class Hashing:
@@ -67,6 +70,8 @@ class Hashing:
             problems += self._read(others, problems)
             if len(begun) == 1 and not any(map(begun[0].holds_up, self._unrecorded(others))):
                 problems += self._take_hashes(*begun)
+            else:
+                problems += self._read(items, problems, threads=_THREADS_BESIDE_A_TRANSFER)
         problems += self._read(items, problems)
         problems += secret_problems(items, self._hasher, later)
         self._fates.report(problems)
@@ -76,9 +81,11 @@ class Hashing:
         held_back = {problem.path for problem in problems}
         return [item for item in items if item.file.path not in held_back]
 
-    def _read(self, items: list[LocalFile], so_far: list[Problem]) -> list[Problem]:
+    def _read(self, items: list[LocalFile], so_far: list[Problem], threads: int = THREADS) -> list[Problem]:
         unreadable = {problem.path for problem in so_far}
-        return self._finish(self._start([item for item in items if item.file.path not in unreadable]))
+        return self._finish(
+            self._start([item for item in items if item.file.path not in unreadable], threads)
+        )
 
     def _unrecorded(self, items: list[LocalFile]) -> Iterator[LocalFile]:
         current = self._remote.ledger.current
@@ -92,12 +99,12 @@ class Hashing:
         taking = spawn(lambda: self._hasher.take_back(begun.hashes()))
         return self._finish(taking, TEXT_WAITS_SECONDS)
 
-    def _start(self, items: list[LocalFile]) -> Future[list[Problem]] | None:
+    def _start(self, items: list[LocalFile], threads: int = THREADS) -> Future[list[Problem]] | None:
         if not (files := _unhashed(items, self._hasher)):
             return None
         self._session.hub.expect_commits()
         self._session.progress.stage("hashing", len(files), sum(file.size for file in files))
-        return spawn(self._hasher.read, files, self._session.progress.advance)
+        return spawn(self._hasher.read, files, self._session.progress.advance, threads)
 
     def _finish(
         self, reading: Future[list[Problem]] | None, keeps_lock_seconds: float = _KEEPS_LOCK_SECONDS
