@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -329,3 +330,16 @@ def test_a_rerun_is_told_that_an_earlier_try_outnumbers_its_checkpoints(hub, pod
     remove(rerun, "ck-9/")
     rerun.apply()
     assert_restorable(pod, rerun, checkpoint(5))
+
+
+@pytest.mark.parametrize("keeps_its_own", [True, False])
+def test_run_releases_no_pod_whose_checkpoints_an_earlier_try_outnumbers(hub, pod, keeps_its_own):
+    pod(checkpoint(9), artifacts=KEEPING).apply()
+    rerun = pod(checkpoint(5), artifacts=KEEPING)
+    released = rerun.folder / "released"
+    result = rerun.run("run", [sys.executable, "-c", ""], release=f"touch {released}", expect=6)
+    assert (named(result, "outnumbered"), released.exists()) == (["ck-5/c.json"], False)
+    if keeps_its_own:
+        remove(rerun, "ck-9/")
+    assert rerun.apply().state == "complete"
+    assert pod(artifacts=KEEPING).fetched() == checkpoint(5 if keeps_its_own else 9)

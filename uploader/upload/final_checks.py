@@ -99,8 +99,11 @@ def gone_warnings(tree: RoundTree, cache: Cache, machine: str) -> Iterator[Probl
             yield from (Problem("gone", message, ExitCode.OK, p) for p in paths if name_of(p) not in deleted)
 
 
-def unsent_checkpoints(tree: RoundTree, machine: str) -> Iterator[Problem]:
-    """Folders that `keep_last` has kept from being sent, where what replaces them is gone or a stranger's."""
+def unsent_checkpoints(tree: RoundTree, machine: str, *, follows_a_job: bool) -> Iterator[Problem]:
+    """Folders that `keep_last` has kept from being sent, where what replaces them is gone or a stranger's.
+
+    The second is an error after a job, whose newest work they are, and whose pod may be released unread.
+    """
     given_up = set(tree.given_up())
     message = "was not sent, for a newer folder that has since left the round. Run the same command again."
     yield from (
@@ -110,6 +113,8 @@ def unsent_checkpoints(tree: RoundTree, machine: str) -> Iterator[Problem]:
     )
     if not (ledger := tree.ledger):
         return
+    exit_code = ExitCode.HUB_REFUSES if follows_a_job else ExitCode.OK
+    way_out = " To give this folder up instead, run `uploader apply`." if follows_a_job else ""
     here = tree.disk.judged_paths() if given_up else set()
     for each in tree.departures:
         unsent = [path for path in each.paths if path in given_up and not ledger.knows(path)]
@@ -119,7 +124,7 @@ def unsent_checkpoints(tree: RoundTree, machine: str) -> Iterator[Problem]:
                 f"is not sent, since `keep_last` prefers {one_line(max(each.kept))}, which another machine "
                 "recorded. If that is of an earlier try, take it off with `uploader remove`, and apply again."
             )
-            yield Problem("outnumbered", message, ExitCode.OK, min(unsent))
+            yield Problem("outnumbered", message + way_out, exit_code, min(unsent))
 
 
 def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:

@@ -210,7 +210,8 @@ def run_pass(
         walk_again(outputs, tree, hasher, remote.ledger, fates)
         tree = round_tree(remote.ledger)
         judge_round(remote, tree, resolved_file.load(), fates, log)
-        fates.report([*gone_warnings(tree, session.cache, machine), *unsent_checkpoints(tree, machine)])
+        fates.report(gone_warnings(tree, session.cache, machine))
+        fates.report(unsent_checkpoints(tree, machine, follows_a_job=options.job is not None))
 
         # 6. Let files leave the round whose replacements are verified, and record how the pass has ended.
         let_depart(remote, outputs, tree, outcome.notes, fates, log, say)
