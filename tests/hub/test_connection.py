@@ -66,7 +66,7 @@ CENSUS = """
 import sys
 sys.path[:0] = [{project!r}]
 from uploader.hub.worker import calls, commits, transfers, transport
-commits._MOST_TRANSFERS_REMEMBERED = 2
+transfers._MOST_TRANSFERS_REMEMBERED = 2
 calls.held = lambda: (len(commits._paused), len(transport.holds), len(transfers._transferred))
 """
 
