@@ -155,21 +155,20 @@ def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hu
 
 def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch):
     monkeypatch.setattr(passes, "_SLOW_TO_STOP_FILES", 1)
-    has_stopped, give_up = threading.Event(), threading.Event()
+    threads, give_up = [], threading.Event()
 
     def computing(*arguments):
+        threads.append(threading.current_thread())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        try:
-            while not give_up.is_set():
-                continue
-        finally:
-            has_stopped.set()
+        while not give_up.is_set():
+            continue
 
     monkeypatch.setattr("uploader.upload.run.find_races", computing)
     machine = pod(texts(2))
     with pytest.raises(KeyboardInterrupt):
         machine.apply()
-    was_stopped = has_stopped.wait(10)
+    threads[0].join(10)
+    was_stopped = not threads[0].is_alive()
     give_up.set()
     assert was_stopped
     assert machine.statuses() == dict.fromkeys(texts(2), "uploaded")
