@@ -1,7 +1,7 @@
 """Wrote the folder 0.1.0/ beside it. It runs on commit 24582c4, which is release 0.1.0, and on no later one:
 
     git worktree add ../released 24582c4
-    PYTHONPATH=../released python tests/released/generate.py
+    PYTHONPATH=../released python tests/released/generate_0_1_0.py
 
 Run it to pin more of that release, never to make a test pass.
 """
@@ -13,8 +13,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from interface import describe
-from stored import ENDPOINT, STORED, replay
+from stored import ENDPOINT, STORED, commits_of, isolate, write
 
 import uploader
 from uploader.sandbox import Sandbox
@@ -55,12 +54,6 @@ OUTPUTS = {
 }
 
 
-def write(folder, files):
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
-
-
 def run_the_round(hub, disk):
     def leave_room(room):
         cap = len(hub.files("lab/data")) + room
@@ -81,15 +74,10 @@ def run_the_round(hub, disk):
 
 
 def store(hub, disk):
-    types = {repo: kind for kind, repo in hub.repos()}
-    histories = {repo: iter(hub.commits(repo, repo_type=kind)[1:]) for repo, kind in types.items()}
     commits = []
-    for repo in (r.repo for r in hub.requests if (r.kind, r.status) == ("commit", 200)):
-        commit, folder = next(histories[repo]), str(len(commits) + 1)
-        files = {path: hub.read(repo, path, commit.oid, repo_type=types[repo]) for path in commit.added}
-        write(STORED / "commits" / folder, files)
-        place = {"folder": folder, "repo": repo, "type": types[repo], "id": commit.oid}
-        commits.append(place | {"added": commit.added, "deleted": commit.deleted})
+    for number, commit in enumerate(commits_of(hub), 1):
+        write(STORED / "commits" / str(number), commit["added"])
+        commits.append({"folder": str(number)} | commit | {"added": list(commit["added"])})
     (STORED / "commits.json").write_text(json.dumps(commits, indent=1) + "\n")
     resolved = disk / "artifacts.resolved.json"
     resolved.write_text(resolved.read_text().replace(hub.endpoint, ENDPOINT))
@@ -101,21 +89,12 @@ def main(scratch):
     # Lowered, so that a split file takes a few lines.
     limits = import_module("uploader.planning.limits")
     limits.SPLIT_ABOVE_BYTES, limits.PART_BYTES = 200, 150
-    for name in [
-        name for name in os.environ if name.startswith(("HF_", "HUGGING", "TELEGRAM_", "UPLOADER_"))
-    ]:
-        del os.environ[name]
-    os.environ.update(HF_TOKEN="a-test-token", HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1")
-    os.environ.update(HF_HOME=str(scratch / "hf"), XDG_CACHE_HOME=str(scratch / "cache"))
+    isolate(scratch)
     shutil.rmtree(STORED, ignore_errors=True)
     with Sandbox(scratch / "hub") as hub:
         os.environ["HF_ENDPOINT"] = hub.endpoint
         run_the_round(hub, scratch / "disk")
         store(hub, scratch / "disk")
-    with Sandbox(scratch / "replayed") as hub:
-        os.environ["HF_ENDPOINT"] = hub.endpoint
-        facts = describe(hub, replay(hub, scratch / "pod").parent)
-    (STORED / "interface.txt").write_text("".join(f"{fact}\n" for fact in sorted(facts)))
 
 
 if __name__ == "__main__":

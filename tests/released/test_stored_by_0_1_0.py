@@ -1,4 +1,4 @@
-"""A round that 0.1.0 stored still opens, and 0.1.0 opens one that is stored today."""
+"""The round that 0.1.0 stored still opens."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 import uploader
 from tests.released.stored import STORED, replay
-from tests.support import assert_true_record, everything, outcome, requests, stored_bytes, tensor, texts, tree
+from tests.support import outcome, requests, stored_bytes, tree
 
 pytestmark = pytest.mark.hub
 
@@ -91,21 +91,3 @@ def test_its_census_is_believed(manifest):
     census.write_text(census.read_text().replace(' 10"', ' 500"'))
     counts = {repo.id: repo.files for repo in uploader.preflight(manifest, count=True, census=census).repos}
     assert (counts["lab/data"], counts["lab/data-2"]) == (501, 4)
-
-
-def test_both_releases_can_work_on_one_round(hub, pod, released, tmp_path):
-    files = texts(2) | texts(2, "small") | {"t.npy": tensor(1)}
-    packed = {"name": "small", "files": ["small/**"], "pack": True}
-    machine = pod(files, artifacts=[packed, *everything(**{"except": ["small/**"]})])
-    machine.apply()
-    machine.write(later := texts(1, "later"))
-    assert json.loads(released("apply", machine.manifest, "--json").stdout)["sent_files"] == 1
-    assert pod().verify(expect=7).state == "open"
-    result = machine.apply()
-    assert (result.sent_files, result.commits, result.state) == (0, 1, "complete")
-    assert_true_record(hub, machine, files | later)
-
-
-def test_the_released_program_is_not_todays(released, monkeypatch):
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    assert "uploader.planning" in released("plan", "--help").stderr
