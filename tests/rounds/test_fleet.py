@@ -322,7 +322,7 @@ def test_locate_finds_a_file_by_path_repo_path_or_hash_in_any_round(hub, lab):
     assert found(manifest, "kept/w/[x].npy") == [("one", "w/[x].npy")]
     assert found(manifest, rows["a/0000.json"].path_in_repo) == [("one", path) for path in texts(2)]
     [location] = pickle.loads(pickle.dumps(uploader.locate(lab, "one/a/0001.json"))).files
-    file, url = location
+    file, url = location.file, location.url
     assert (location.round, file, file.revision in url) == ("one", rows["a/0001.json"], True)
 
     declare(lab, "invalid", rond="x")

@@ -1,7 +1,5 @@
 """The short cuts that large rounds take give what the long way gives."""
 
-import copy
-import dataclasses
 import errno
 import pickle
 import signal
@@ -23,23 +21,11 @@ from uploader.verdict import rows
 pytestmark = pytest.mark.hub
 
 
-def test_the_rows_of_a_result_are_a_plain_dict_however_it_is_handled(hub, pod):
+def test_the_rows_of_a_result_are_those_of_the_resolved_manifest(hub, pod):
     machine = pod(texts(3))
-    copies = (
-        lambda result: result,
-        copy.deepcopy,
-        dataclasses.replace,
-        lambda r: pickle.loads(pickle.dumps(r)),
-    )
-    for copied in copies:
-        machine.forget()
-        result = copied(machine.apply())
-        assert result.uploaded_sizes() == {("all", "lab/data"): [19, 19, 19]}
-        assert type(result.files) is dict
-        assert result.files is result.files
-        assert {path: row.to_json() for path, row in result.files.items()} == machine.rows()
-    assert dataclasses.asdict(machine.apply())["files"] == result.files
-    assert type(result)(manifest="m").files == {}
+    result = pickle.loads(pickle.dumps(machine.apply()))
+    assert result.uploaded_sizes() == {("all", "lab/data"): [19, 19, 19]}
+    assert {path: row.to_json() for path, row in result.files.items()} == machine.rows()
 
 
 @pytest.mark.parametrize("options", [{}, {"settled": True, "settle": 0}])

@@ -30,18 +30,13 @@ CONFLICTING = "conflict"
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
-class _Pair(NamedTuple):
+@dataclass(frozen=True)
+class Location:
+    """`url` is that of the file, its shard or its parts list, and None for a file that is not on the Hub."""
+
+    round: str
     file: FileRow
     url: str | None
-
-
-class Location(_Pair):
-    """A file of the round `round`, which unpacks as `file, url`.
-
-    `url` is that of the file, its shard or its parts list, and None for a file that is not on the Hub.
-    """
-
-    round = ""
 
 
 @dataclass(kw_only=True)
@@ -142,15 +137,16 @@ def _find(catalog: Catalog, glob: str) -> _Found:
 
     is_named = _matcher(catalog.rules.manifest, glob, exists)
     sha256 = glob.lower() if _SHA256.fullmatch(glob) else None
-    files = [Location(row, None) for row in rows if is_named(row.path) or (sha256 and row.sha256 == sha256)]
+    name = catalog.rules.manifest.round
+    files = [
+        Location(name, row, None) for row in rows if is_named(row.path) or (sha256 and row.sha256 == sha256)
+    ]
     for entry, status in versions:
         has_hash = sha256 and sha256 in (entry.sha256, *(blob.sha256 for blob in entry.blobs))
         if has_hash or any(map(is_named, _names(entry))):
             url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
-            files.append(Location(FileRow.uploaded(entry)._replace(status=status), url))
+            files.append(Location(name, FileRow.uploaded(entry)._replace(status=status), url))
     files.sort(key=lambda location: location.file.path)
-    for location in files:
-        location.round = catalog.rules.manifest.round
     tied = {location.file.path for location in files}.intersection(catalog.ties)
     races = [race for race in catalog.tree().races() if race.path in tied] if tied else []
     return _Found(files, [*catalog.damage, *races])

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
 from uploader.disk.cache import state_folder
@@ -45,19 +45,6 @@ _WIND_UP_SECONDS_PER_FILE = 20e-6
 _SLOW_TO_STOP_FILES = 200_000
 
 
-class _RowsAsDict:
-    """A field that is set to any mapping of rows, and becomes a dict only once somebody reads it."""
-
-    def __get__(self, result: object, owner: type) -> dict[str, FileRow]:
-        fields = {} if result is None else vars(result)
-        if not isinstance(rows := fields.get("files", {}), dict):
-            rows = fields["files"] = dict(rows.items())
-        return rows
-
-    def __set__(self, result: object, rows: "Mapping[str, FileRow] | _RowsAsDict") -> None:
-        vars(result)["files"] = {} if rows is self else rows
-
-
 @dataclass(kw_only=True)
 class ApplyResult(Verdict):
     """`files` are the rows of the resolved manifest, by path. The other fields tell what this run did.
@@ -67,7 +54,7 @@ class ApplyResult(Verdict):
 
     resolved: Path | None = None
     complete: bool = False
-    files: dict[str, FileRow] = field(default=cast(Any, _RowsAsDict()), repr=False)
+    files: Mapping[str, FileRow] = field(default_factory=dict, repr=False)
     sent_files: int = 0
     sent_bytes: int = 0
     commits: int = 0
@@ -81,7 +68,7 @@ class ApplyResult(Verdict):
 
     def uploaded_sizes(self) -> dict[tuple[str, str], list[int]]:
         """The size of each uploaded file of the round, by its artifact and its repo."""
-        return uploaded_sizes(vars(self)["files"])
+        return uploaded_sizes(self.files)
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -175,7 +162,7 @@ def _write_down(
         resolved = resolved_after(
             previous, outputs.rules, outputs.scope, fates, log, endpoint, has_passed=not result.problems
         )
-        result.files = cast(dict[str, FileRow], resolved.files)  # It becomes one when it is read.
+        result.files = resolved.files
         result.complete, result.reroutes = resolved.complete, resolved.reroutes
         return resolved
 

@@ -66,7 +66,7 @@ class RunResult(ApplyResult):
 
     def note(self, made: ApplyResult) -> None:
         for name in _OF_THE_LATEST_PASS:
-            setattr(self, name, vars(made)[name])  # `files` stays as it is, unread.
+            setattr(self, name, getattr(made, name))
         for name in _OF_ALL_PASSES:
             setattr(self, name, getattr(self, name) + getattr(made, name))
         self.passes += 1

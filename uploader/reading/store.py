@@ -46,31 +46,27 @@ def cache_folder() -> Path:
 def usage() -> tuple[int, int]:
     """How many files the cache has, and the bytes that they take. Links to one file count once."""
     sizes = {}
-    for top in _folders_with_content():
-        for folder, _, names in os.walk(top, onerror=_raise_unless_gone):
-            for name in names:
-                with suppress(FileNotFoundError):  # Another process has just renamed it.
-                    status = os.lstat(os.path.join(folder, name))
-                    sizes[status.st_dev, status.st_ino] = min(status.st_size, 512 * status.st_blocks)
+    for folder, _, names in os.walk(cache_folder(), onerror=_raise_unless_gone):
+        for name in names:
+            with suppress(FileNotFoundError):  # Another process has just renamed it.
+                status = os.lstat(os.path.join(folder, name))
+                sizes[status.st_dev, status.st_ino] = min(status.st_size, 512 * status.st_blocks)
     return len(sizes), sum(sizes.values())
 
 
 def clear() -> None:
     """Each folder goes at a stroke, so that no reader is handed half of one."""
-    for top in _folders_with_content():
-        for folder in list(top.iterdir()) if top.is_dir() else ():
-            leaving = top / f"cleared-{uuid.uuid4().hex}"
-            with suppress(FileNotFoundError):  # Another process is clearing it too.
-                folder.rename(leaving)
-                if leaving.is_dir() and not leaving.is_symlink():
-                    shutil.rmtree(leaving)
-                else:
-                    leaving.unlink()
-
-
-def _folders_with_content() -> list[Path]:
-    # Release 0.1.0 kept what `fetch_file` gave in the second.
-    return [cache_folder(), state_folder() / "files"]
+    top = cache_folder()
+    if not top.is_dir():
+        return
+    for folder in list(top.iterdir()):
+        leaving = top / f"cleared-{uuid.uuid4().hex}"
+        with suppress(FileNotFoundError):  # Another process is clearing it too.
+            folder.rename(leaving)
+            if leaving.is_dir() and not leaving.is_symlink():
+                shutil.rmtree(leaving)
+            else:
+                leaving.unlink()
 
 
 def _raise_unless_gone(error: OSError) -> None:
