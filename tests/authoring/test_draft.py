@@ -15,7 +15,7 @@ from uploader.manifest.model import InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import folder_of, with_ancestors
-from uploader.verdict.missing import missing_problems
+from uploader.round.missing import missing_problems
 
 FOLDERS = ["a", "s1", "s22", "3", "adapter", "checkpoint-1", "logs", "raw_completions", "x [1]", ".cache"]
 FILES = [

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.disk.helpers import resolved
 from uploader.disk.suggestion import suggested_rule
 from uploader.manifest.scope import Scope
+from uploader.round.missing import missing_problems
 from uploader.text import printable
-from uploader.verdict.missing import missing_problems
 
 
 def fates(disk):

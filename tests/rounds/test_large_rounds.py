@@ -14,9 +14,9 @@ from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, SourceChanged, Upload, changes_behind
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.round import rows
 from uploader.sandbox import Reply
 from uploader.upload import diff, packing
-from uploader.verdict import rows
 
 pytestmark = pytest.mark.hub
 

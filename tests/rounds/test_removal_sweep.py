@@ -40,7 +40,7 @@ def sweep(hub, command, check):
 
 
 def test_the_same_remove_finishes_a_removal(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.remote.removal._DELETES_PER_COMMIT", 1)
+    monkeypatch.setattr("uploader.round.removal._DELETES_PER_COMMIT", 1)
     machine = pod(
         texts(2) | texts(1, "b"),
         repos=ONE_REPO,

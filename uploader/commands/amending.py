@@ -17,9 +17,9 @@ from uploader.paths import StrPath, is_utf8
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.state import standing_of
+from uploader.round.tree import RoundTree
 from uploader.text import redact
-from uploader.verdict.state import standing_of
-from uploader.verdict.tree import RoundTree
 
 _LONGEST_REASON = 1000
 

@@ -20,9 +20,9 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
-from uploader.verdict.rows import recorded_discard_rows, recorded_git_rows
-from uploader.verdict.state import RoundState, standing_of
-from uploader.verdict.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
+from uploader.round.rows import recorded_discard_rows, recorded_git_rows
+from uploader.round.state import RoundState, standing_of
+from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
 
 # With a resolved manifest to fall back on, the Hub gets this long.
 _BRIEF_BUDGET_SECONDS, _BRIEF_STALL_SECONDS = 2.0, 20.0

@@ -15,8 +15,8 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.bookkeeping import commit_record, homes_for_records
 from uploader.remote.session import HubOptions
-from uploader.verdict.state import RoundState, standing_of
-from uploader.verdict.tree import NO_RECORDS
+from uploader.round.state import RoundState, standing_of
+from uploader.round.tree import NO_RECORDS
 
 
 @dataclass(kw_only=True)

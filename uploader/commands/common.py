@@ -18,7 +18,7 @@ from uploader.manifest.variables import RootOverride, path_argument, resolve_roo
 from uploader.paths import StrPath, from_os, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.remote.session import HubOptions
-from uploader.verdict.tree import is_among
+from uploader.round.tree import is_among
 
 
 @dataclass(kw_only=True)

@@ -25,8 +25,8 @@ from uploader.reading.index import git_note
 from uploader.reading.reader import Reader, Round
 from uploader.remote.restore import Restored, Restorer
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.state import standing_of
 from uploader.text import one_line
-from uploader.verdict.state import standing_of
 
 
 @dataclass(kw_only=True)

@@ -24,9 +24,9 @@ from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.remote.survey import Survey
+from uploader.round.tree import NO_RECORDS
 from uploader.text import one_line
 from uploader.threads import in_parallel
-from uploader.verdict.tree import NO_RECORDS
 
 T = TypeVar("T")
 

@@ -23,7 +23,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.verdict.tree import is_among
+from uploader.round.tree import is_among
 
 CONFLICTING = "conflict"
 

@@ -29,12 +29,12 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.session import HubOptions, Session
+from uploader.round.fates import Fates, State
+from uploader.round.rows import PassLog, resolved_after
+from uploader.round.tree import recorded_files
 from uploader.text import counted
 from uploader.threads import spawn
 from uploader.upload.run import ApplyOptions, run_pass
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.rows import PassLog, resolved_after
-from uploader.verdict.tree import recorded_files
 
 _OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
 _POLL_SECONDS = 0.05

@@ -33,9 +33,9 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
+from uploader.round.state import RoundState
+from uploader.round.tree import RoundTree, recorded_files
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
-from uploader.verdict.state import RoundState
-from uploader.verdict.tree import RoundTree, recorded_files
 
 
 class RuleTotal(NamedTuple):

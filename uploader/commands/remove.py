@@ -14,11 +14,11 @@ from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.progress import Progress, Say
-from uploader.remote.removal import Removal, carry_out, plan_removal
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions
-from uploader.verdict.state import standing_of
-from uploader.verdict.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
+from uploader.round.removal import Removal, carry_out, plan_removal
+from uploader.round.state import standing_of
+from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
 
 
 @dataclass(kw_only=True)

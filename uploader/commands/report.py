@@ -20,9 +20,9 @@ from uploader.paths import StrPath, common_path, folder_of
 from uploader.progress import Progress, Say
 from uploader.reading.hints import loading_code
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
+from uploader.round.state import RoundState, Standing, in_words
+from uploader.round.tree import RoundTree
 from uploader.text import counted, human_size, one_line
-from uploader.verdict.state import RoundState, Standing, in_words
-from uploader.verdict.tree import RoundTree
 
 _MOST_LINKS = 4
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")

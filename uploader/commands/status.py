@@ -27,8 +27,8 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.verdict.state import RoundState, in_words, standing_of
-from uploader.verdict.tree import recorded_files
+from uploader.round.state import RoundState, in_words, standing_of
+from uploader.round.tree import recorded_files
 
 ORDERS = ("round", "size")
 

@@ -21,8 +21,8 @@ from uploader.remote.prefix import Prefix
 from uploader.remote.restore import Restorer
 from uploader.remote.session import HubOptions, open_session
 from uploader.remote.snapshot import RepoSnapshot
+from uploader.round.spread import signs_of_division
 from uploader.threads import in_parallel
-from uploader.verdict.spread import signs_of_division
 
 
 @dataclass(kw_only=True)

@@ -37,11 +37,11 @@ from uploader.remote.chains import exposure
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.audit import check_claims, check_disk, check_git
+from uploader.round.fates import Fates
+from uploader.round.state import Standing, standing_of
+from uploader.round.tree import NO_RECORDS, RoundTree, recorded_files
 from uploader.text import counted
-from uploader.verdict.audit import check_claims, check_disk, check_git
-from uploader.verdict.fates import Fates
-from uploader.verdict.state import Standing, standing_of
-from uploader.verdict.tree import NO_RECORDS, RoundTree, recorded_files
 
 # From the scope that proves the least to the one that proves the most.
 _SCOPES = ("only", "records", "names", "partial", "round")

@@ -16,8 +16,8 @@ from uploader.problems import ExitCode, Problem
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
-from uploader.verdict.tree import RoundTree, among_recorded
-from uploader.verdict.units import broken_units, units_of
+from uploader.round.tree import RoundTree, among_recorded
+from uploader.round.units import broken_units, units_of
 
 
 def restore_lacking(session: Session, outputs: Outputs, only: Names) -> tuple[list[str], list[Problem]]:

@@ -12,8 +12,8 @@ from uploader.manifest.load import ManifestSource, load_round
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.search import SEARCH_PATH_VARIABLE
 from uploader.paths import StrPath, common_path, folder_of, join, name_of
+from uploader.round.tree import RoundTree
 from uploader.text import counted, one_line
-from uploader.verdict.tree import RoundTree
 
 
 class _Table(NamedTuple):

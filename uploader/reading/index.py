@@ -21,12 +21,12 @@ from uploader.manifest.rules import Rules
 from uploader.paths import is_utf8, join
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
+from uploader.round.conflicts import race
+from uploader.round.rows import recorded_discard_rows, recorded_git_rows
+from uploader.round.state import standing_of
+from uploader.round.tree import recorded_files
 from uploader.text import one_line
 from uploader.threads import spawn
-from uploader.verdict.conflicts import race
-from uploader.verdict.rows import recorded_discard_rows, recorded_git_rows
-from uploader.verdict.state import standing_of
-from uploader.verdict.tree import recorded_files
 
 FORMAT = f"2.{marshal.version}.{sys.byteorder}"
 

@@ -35,10 +35,10 @@ from uploader.remote.chains import discover
 from uploader.remote.restore import Restored, Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
+from uploader.round.state import RoundState
+from uploader.round.tree import NO_RECORDS
 from uploader.text import one_line
 from uploader.threads import in_parallel
-from uploader.verdict.state import RoundState
-from uploader.verdict.tree import NO_RECORDS
 
 # These serve where the cache is off or cannot be written.
 _SHARDS_IN_MEMORY = 4

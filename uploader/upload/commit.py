@@ -23,11 +23,11 @@ from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates
 from uploader.text import counted
 from uploader.threads import spawn
 from uploader.upload.changes import Change
 from uploader.upload.queue import Batch
-from uploader.verdict.fates import Fates
 
 
 class CommitAttempt:

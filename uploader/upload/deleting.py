@@ -1,7 +1,7 @@
 """The stages that destroy something: departures on the Hub, and `--delete` on the disk.
 
 Both come after every check, and neither trusts what was found earlier in the pass. A departure looks at the
-Hub once more here. For `--delete`, verdict/audit.py looks at the Hub again, and disk/delete.py at the file.
+Hub once more here. For `--delete`, round/audit.py looks at the Hub again, and disk/delete.py at the file.
 """
 
 from functools import partial
@@ -21,13 +21,13 @@ from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.consolidate import folders_with_a_model
-from uploader.remote.removal import carry_out, plan_removal
 from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates, State
+from uploader.round.removal import carry_out, plan_removal
+from uploader.round.retention import Departure
+from uploader.round.rows import PassLog
+from uploader.round.tree import RoundTree
 from uploader.text import counted, one_line
-from uploader.verdict.departures import Departure
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.rows import PassLog
-from uploader.verdict.tree import RoundTree
 
 
 def let_depart(

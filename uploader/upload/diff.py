@@ -21,14 +21,14 @@ from uploader.paths import folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import Copy, RepoSnapshot
+from uploader.round.conflicts import collision, other_bytes, race
+from uploader.round.fates import Fates
+from uploader.round.units import units_of
 from uploader.threads import in_parallel
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.model_folders import keep_together
 from uploader.upload.splitting import Splitter
-from uploader.verdict.conflicts import collision, other_bytes, race
-from uploader.verdict.fates import Fates
-from uploader.verdict.units import units_of
 
 
 class Need(Enum):

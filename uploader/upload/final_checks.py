@@ -15,13 +15,13 @@ from uploader.lists import grouped
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
+from uploader.round.audit import check_claims
+from uploader.round.conflicts import conflict, race
+from uploader.round.fates import Fates, State
+from uploader.round.rows import PassLog
+from uploader.round.state import standing_of
+from uploader.round.tree import RoundTree
 from uploader.text import one_line
-from uploader.verdict.audit import check_claims
-from uploader.verdict.conflicts import conflict, race
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.rows import PassLog
-from uploader.verdict.state import standing_of
-from uploader.verdict.tree import RoundTree
 
 
 def find_races(ledger: Ledger, fates: Fates) -> None:

@@ -12,12 +12,12 @@ from uploader.problems import Problem
 from uploader.processors import usable_cores
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
+from uploader.round.fates import Fates, State
 from uploader.threads import spawn
 from uploader.upload import head_start
 from uploader.upload.head_start import HeadStart
 from uploader.upload.sender import TEXT_WAITS_SECONDS
 from uploader.upload.waves import by_hashing_time
-from uploader.verdict.fates import Fates, State
 
 _KEEPS_LOCK_SECONDS = 2.0
 # The link stands idle until Xet has chunked its first files, so that gets the larger share.

@@ -19,9 +19,9 @@ from uploader.lists import grouped
 from uploader.manifest.model import Chain
 from uploader.paths import folder_of
 from uploader.remote.round import RemoteRound
+from uploader.round.tree import RoundTree
 from uploader.upload import attributes
 from uploader.upload.repos import ChainRepos
-from uploader.verdict.tree import RoundTree
 
 # Less is hashed in the time that a transfer of its own takes to start.
 WORTH_IT_BYTES = 200_000_000

@@ -17,10 +17,10 @@ from uploader.manifest.scope import Scope
 from uploader.paths import ancestors, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates, State
+from uploader.round.tree import RoundTree
 from uploader.text import one_line
 from uploader.upload.changes import Change, ChangeGroup, Grouping, Work
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.tree import RoundTree
 
 
 def keep_together(

@@ -1,7 +1,7 @@
 """Tells the Hub how a pass over a whole disk has ended: by a seal if it held, and else by a failure.
 
 The seal rides in the commits that carry the files, so it normally costs no commit of its own.
-verdict/state.py reads both.
+round/state.py reads both.
 """
 
 import uuid
@@ -30,13 +30,13 @@ from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_record, homes_for_records
 from uploader.remote.chains import ChainRepo
 from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates
+from uploader.round.rows import PassLog
+from uploader.round.state import RoundState, Standing, hashed_name, standing_of
+from uploader.round.tree import RoundTree
 from uploader.text import redact
 from uploader.threads import spawn
 from uploader.upload.changes import Work
-from uploader.verdict.fates import Fates
-from uploader.verdict.rows import PassLog
-from uploader.verdict.state import RoundState, Standing, hashed_name, standing_of
-from uploader.verdict.tree import RoundTree
 
 _MOST_LEFT_TO_NAME = 20_000
 _MOST_BYTES_TO_HASH = 256_000_000

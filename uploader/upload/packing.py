@@ -12,10 +12,10 @@ from uploader.disk.watchdog import Watchdog
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
 from uploader.formats.record import Entry, Span, entry_bytes
 from uploader.problems import Problem
+from uploader.round.fates import Fates
 from uploader.threads import ahead
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.queue import SHARDS_PER_BATCH
-from uploader.verdict.fates import Fates
 
 
 def plan_shards(

@@ -15,6 +15,8 @@ from uploader.hub.failures import HubFailure, Kind
 from uploader.paths import folder_of, name_of, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
+from uploader.round.conflicts import other_bytes
+from uploader.round.fates import Fates
 from uploader.text import counted
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Grouping
@@ -24,8 +26,6 @@ from uploader.upload.packing import Packer
 from uploader.upload.queue import Batch, CommitQueue
 from uploader.upload.repos import ChainRepos
 from uploader.upload.routing import RepoState
-from uploader.verdict.conflicts import other_bytes
-from uploader.verdict.fates import Fates
 
 # Files that fail alone, with no success between them, before the refusal is taken to be about them all.
 _MOST_UNEXPLAINED = {Kind.REFUSED: 3, Kind.BAD_FILE: 25}

@@ -12,10 +12,10 @@ from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure, numbered
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
+from uploader.round.rows import PassLog
 from uploader.upload import attributes
 from uploader.upload.queue import FULL_SIZE, Batch
 from uploader.upload.routing import FILE_CAP, RepoState, Router
-from uploader.verdict.rows import PassLog
 
 _VISIBILITY_HOLDS_SECONDS = 30.0
 

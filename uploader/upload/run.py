@@ -20,6 +20,12 @@ from uploader.disk.watchdog import Watchdog
 from uploader.formats.ledger import Ledger
 from uploader.problems import Problem
 from uploader.remote.session import Session
+from uploader.round.audit import check_again, check_git
+from uploader.round.fates import Fates, State
+from uploader.round.rows import PassLog
+from uploader.round.spread import divided_artifacts
+from uploader.round.state import standing_of
+from uploader.round.tree import RoundTree
 from uploader.upload import head_start
 from uploader.upload.deleting import deletable, delete, let_depart
 from uploader.upload.diff import Writer, diff, store_aside
@@ -47,12 +53,6 @@ from uploader.upload.settling import (
     withholding_torn,
 )
 from uploader.upload.waves import Waves
-from uploader.verdict.audit import check_again, check_git
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.rows import PassLog
-from uploader.verdict.spread import divided_artifacts
-from uploader.verdict.state import standing_of
-from uploader.verdict.tree import RoundTree
 
 # A pass that made no commit has raced with nobody, so what it read this recently stands.
 _RECORDS_FRESH_SECONDS = 2.0

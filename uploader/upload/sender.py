@@ -14,6 +14,7 @@ from uploader.formats.record import ASIDE
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.retry import RetryBudget
 from uploader.progress import Progress
+from uploader.round.fates import Fates
 from uploader.threads import spawn
 from uploader.upload.changes import Change, ChangeGroup
 from uploader.upload.commit import CommitAttempt
@@ -22,7 +23,6 @@ from uploader.upload.queue import Batch
 from uploader.upload.refusals import Refusals
 from uploader.upload.repos import ChainRepos
 from uploader.upload.routing import RepoState
-from uploader.verdict.fates import Fates
 
 logger = logging.getLogger(__name__)
 

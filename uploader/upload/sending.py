@@ -18,15 +18,15 @@ from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates
+from uploader.round.rows import PassLog
+from uploader.round.tree import RoundTree
 from uploader.threads import chunks, spawn
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.diff import record_only
 from uploader.upload.packing import Packer
 from uploader.upload.repos import ChainRepos
 from uploader.upload.sender import Sender
-from uploader.verdict.fates import Fates
-from uploader.verdict.rows import PassLog
-from uploader.verdict.tree import RoundTree
 
 _REMARKS_PER_RECORD = 2_000
 

@@ -24,10 +24,10 @@ from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.paths import ancestors, folder_of, from_os, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.round.fates import Fates, State
+from uploader.round.retention import outermost, retired
+from uploader.round.units import Units, broken_units, has_less_than_the_last, kept_folders, units_of
 from uploader.text import one_line
-from uploader.verdict.departures import outermost, retired
-from uploader.verdict.fates import Fates, State
-from uploader.verdict.units import Units, broken_units, has_less_than_the_last, kept_folders, units_of
 
 _SECOND_NS = 10**9
 # A writer that is killed has touched its file within this time.

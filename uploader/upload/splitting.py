@@ -18,9 +18,9 @@ from uploader.manifest.model import Chain
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import RepoSnapshot, paths_of
+from uploader.round.conflicts import other_bytes
+from uploader.round.fates import Fates
 from uploader.upload.changes import Change, ChangeGroup, Grouping
-from uploader.verdict.conflicts import other_bytes
-from uploader.verdict.fates import Fates
 
 
 def plan_cuts(local: str, size: int, sha256: str, on_part: Callable[[], None]) -> list[Cut]:

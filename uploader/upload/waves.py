@@ -11,7 +11,7 @@ from uploader.formats.ledger import Ledger
 from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.paths import folder_of
-from uploader.verdict.units import units_of
+from uploader.round.units import units_of
 
 _SLOW_TO_HASH_BYTES = 10_000_000_000
 _FIRST_WAVE_BYTES = 16_000_000

@@ -25,9 +25,9 @@ from uploader.formats.resolved import (
 from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
-from uploader.verdict.fates import Fate, Fates, State
-from uploader.verdict.state import RoundState, Standing
-from uploader.verdict.tree import is_in_scope
+from uploader.round.fates import Fate, Fates, State
+from uploader.round.state import RoundState, Standing
+from uploader.round.tree import is_in_scope
 
 _MOST_IGNORED_NAMES = 1000
 

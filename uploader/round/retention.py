@@ -11,7 +11,7 @@ from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
 from uploader.paths import ancestors, folder_of
-from uploader.verdict.missing import lacking
+from uploader.round.missing import lacking
 
 _DIGITS = re.compile(r"([0-9]+)")
 

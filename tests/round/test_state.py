@@ -2,13 +2,13 @@ import itertools
 
 import pytest
 
+from tests.round.rounds import ledger_of, rules_of
 from tests.support import everything
 from tests.values import entry
-from tests.verdict.rounds import ledger_of, rules_of
 from uploader.formats.ledger import file_sets, merged
 from uploader.formats.record import Failure, GitFile, LeftFile, Record, Seal, Tombstone
 from uploader.problems import ExitCode
-from uploader.verdict.state import Standing, hashed_name
+from uploader.round.state import Standing, hashed_name
 
 A, B, C = (entry(name, 1, name)._replace(by=by) for name, by in (("a", "one"), ("b", "two"), ("c", "one")))
 OLD = entry("old", 1, "old")

@@ -5,7 +5,7 @@ from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Record
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
-from uploader.verdict.spread import divided_artifacts
+from uploader.round.spread import divided_artifacts
 
 MANIFEST = {
     "version": 1,

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.round.rounds import paths, tree_of
 from tests.support import everything
-from tests.verdict.rounds import paths, tree_of
 
 KEEPING = {"keep_last": {"dir": "**/ck-*", "count": 2}, "each": [{"dir": "**/ck-*", "has": ["w", "c"]}]}
 

@@ -9,7 +9,7 @@ from uploader.manifest.families import Families
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
-from uploader.verdict.tree import RoundTree
+from uploader.round.tree import RoundTree
 
 
 def rules_of(**keys):

@@ -7,7 +7,7 @@ from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.walk import DiskFile
 from uploader.formats.record import ASIDE
 from uploader.problems import ExitCode, Problem, worst
-from uploader.verdict.fates import Fates, IllegalStep, State
+from uploader.round.fates import Fates, IllegalStep, State
 
 X = entry("x", 1, "bytes")
 STEPS = {

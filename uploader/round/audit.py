@@ -12,9 +12,9 @@ from uploader.manifest.model import Chain
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
-from uploader.verdict.conflicts import race
-from uploader.verdict.fates import Fates
-from uploader.verdict.tree import RoundTree
+from uploader.round.conflicts import race
+from uploader.round.fates import Fates
+from uploader.round.tree import RoundTree
 
 
 def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:

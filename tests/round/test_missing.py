@@ -1,7 +1,7 @@
 import pytest
 
+from tests.round.rounds import paths, tree_of
 from tests.support import everything
-from tests.verdict.rounds import paths, tree_of
 from uploader.manifest.globs import GlobSet
 
 CELLS = everything(each=[{"dir": "c?", "has": ["config", "*.bin"], "count": 3}], expect=["top"])

@@ -19,10 +19,10 @@ from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.round.conflicts import collision, race
+from uploader.round.missing import missing_problems
+from uploader.round.retention import Departure, mirrored, retired
 from uploader.text import one_line
-from uploader.verdict.conflicts import collision, race
-from uploader.verdict.departures import Departure, mirrored, retired
-from uploader.verdict.missing import missing_problems
 
 NO_RECORDS = Problem(
     "no-records",

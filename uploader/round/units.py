@@ -13,8 +13,8 @@ from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact, Manifest
 from uploader.paths import folder_of
 from uploader.remote.consolidate import folders_with_a_model
-from uploader.verdict.departures import natural_order, outermost
-from uploader.verdict.missing import lacking
+from uploader.round.missing import lacking
+from uploader.round.retention import natural_order, outermost
 
 # The paths in each unit, by its folder.
 Units = dict[str, list[str]]

@@ -17,8 +17,8 @@ from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
+from uploader.round.tree import RoundTree
 from uploader.text import counted, one_line
-from uploader.verdict.tree import RoundTree
 
 
 class RoundState(str, Enum):

@@ -1,8 +1,8 @@
 import pytest
 
+from tests.round.rounds import paths, tree_of
 from tests.support import MODELS, everything
 from tests.values import entry
-from tests.verdict.rounds import paths, tree_of
 from uploader.formats.blobs import Repo
 
 FLAT = [{"name": name, "files": f"{name}/", "strip": name} for name in "ab"]
