@@ -213,7 +213,7 @@ def long() -> None:
         command = [sys.executable, *as_job("keep_writing", pod)]
         measure = run_uploader(hub, pod, "run", manifest, *BACK_TO_BACK, "--", *command)
         samples, commits = times_of(pod), hub.commits(REPO)
-        records = [sum("/_uploader/" in path for path in hub.files(REPO, c.oid)) for c in commits[50:]]
+        records = [sum("/__uploader/" in path for path in hub.files(REPO, c.oid)) for c in commits[50:]]
     for earlier, later in pairwise(samples):
         later["seconds"] = later["ended"] - earlier["ended"]
 

@@ -18,10 +18,10 @@ from pathlib import Path
 from harness import POD_LINK, VOCABULARY, run_python, write_manifest
 
 from uploader import limits
+from uploader.formats.attempts import Attempt, Origin, Stage
 from uploader.formats.blobs import Repo
-from uploader.formats.ledger import file_sets
 from uploader.formats.pack import pack_line, shard_blob
-from uploader.formats.record import Entry, Record, Seal, Span, encode_record
+from uploader.formats.record import Entry, Record, Span, encode_record
 from uploader.sandbox import Sandbox
 from uploader.threads import chunks
 
@@ -56,7 +56,9 @@ def shard_of(shard_number: int, numbers: range) -> tuple[bytes, list[Entry]]:
     for path, content, sha256, line in zip(paths, contents, hashes, lines, strict=True):
         span = Span(offset, len(line))
         entries.append(
-            Entry(path, f"bench/{path}", "all", 1, len(content), sha256, REPO, "", blobs, span, "pod")
+            Entry(
+                path, f"bench/{path}", "all", 1, len(content), sha256, REPO, "", blobs, span, Origin("pod", 1)
+            )
         )
         offset += len(line)
     return shard, entries
@@ -73,7 +75,7 @@ def write_round(hub: Sandbox, count: int) -> None:
             record.entries += entries
         everything += record.entries
         if len(everything) == count:
-            record.seals = [Seal("pod", 1, tuple(file_sets((e.path, e.sha256, e.by) for e in everything)))]
+            record.attempts = [Attempt("pod", 1, stage=Stage.FINISHED, files=count)]
         name, content = encode_record("bench", record, REPO)
         hub.put(REPO.id, files | {name: content})
 

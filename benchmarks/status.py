@@ -13,9 +13,9 @@ from pathlib import Path
 
 from harness import run_uploader, workbench
 
+from uploader.formats.attempts import Attempt, Origin, Stage
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import file_sets
-from uploader.formats.record import Entry, Record, Seal, encode_record
+from uploader.formats.record import Entry, Record, encode_record
 from uploader.sandbox import Sandbox
 
 REPO = Repo("bench/data", "dataset")
@@ -37,17 +37,17 @@ ignore:
 
 def records_of(number: int) -> dict[str, bytes]:
     """Those of a round that was sent in several commits. `status` reads no other file, so none is made."""
-    name, records = f"sweep_{number}", []
+    name, records, origin = f"sweep_{number}", [], Origin("pod", 1)
+    files = FILES_PER_RECORD * RECORDS_PER_ROUND
+    note = Attempt("pod", 1, stage=Stage.FINISHED, files=files, params={"number": str(number)})
     for cell in range(RECORDS_PER_ROUND):
         paths = [f"cell_{cell}/{n}.json" for n in range(FILES_PER_RECORD)]
         blobs = {path: Blob.of(f"{name}/{path}", f"{name}/{path}".encode()) for path in paths}
         entries = [
-            Entry(path, blob.path, "completions", 1, blob.size, blob.sha256, REPO, "", (blob,), by="pod")
+            Entry(path, blob.path, "completions", 1, blob.size, blob.sha256, REPO, "", (blob,), origin=origin)
             for path, blob in blobs.items()
         ]
-        records.append(Record(entries, params={"number": str(number)}))
-    files = sorted((entry.path, entry.sha256, entry.by) for record in records for entry in record.entries)
-    records[-1].seals = [Seal("pod", 1, tuple(file_sets(files)))]
+        records.append(Record(entries, [note]))
     return dict(encode_record(name, record, REPO) for record in records)
 
 

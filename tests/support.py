@@ -57,7 +57,9 @@ def named(result, kind):
 
 
 def tree(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without the root's identity."""
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {str(path): (folder / path).read_bytes() for path in files if ".uploader" not in path.parts}
 
 
 class Pod:
@@ -172,12 +174,12 @@ def assert_true_record(hub, pod, files):
 
 def data_files(hub, repo="lab/data", repo_type="dataset"):
     return sorted(
-        p for p in hub.files(repo, repo_type=repo_type) if "/_uploader/" not in p and p != ".gitattributes"
+        p for p in hub.files(repo, repo_type=repo_type) if "/__uploader/v" not in p and p != ".gitattributes"
     )
 
 
 def record_files(hub, repo="lab/data"):
-    return [path for path in hub.files(repo) if "/_uploader/" in path]
+    return [path for path in hub.files(repo) if "/__uploader/v" in path]
 
 
 def assert_each_in_one_repo(hub):

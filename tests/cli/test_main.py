@@ -109,7 +109,7 @@ def on_a_terminal(machine, *arguments):
 @pytest.mark.hub
 def test_a_terminal_gets_a_bar_and_a_log_plain_lines(hub, pod):
     assert "uploading:   0%|" in on_a_terminal(pod(texts(2)), "apply")
-    logged = pod(texts(2, "b")).cli("apply").stderr
+    logged = pod(texts(2, "b")).cli("apply", "--partial").stderr
     assert "uploader: 2/2 files verified; left to upload: 0 files" in logged
     assert "%|" not in logged
 

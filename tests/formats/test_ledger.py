@@ -1,16 +1,15 @@
+import hashlib
 import itertools
+import json
 
 import pytest
 
 from tests.values import HOME, OTHER, entry
+from uploader.formats.attempts import Attempt, Closing, Extent, Origin, Run, RunStage, Stage
 from uploader.formats.ledger import Ledger, merged
 from uploader.formats.record import (
     ASIDE,
-    Failure,
-    FileSet,
-    LeftFile,
     Record,
-    Seal,
     Tombstone,
     decode_record,
     encode_record,
@@ -77,25 +76,99 @@ def test_a_tombstone_removes_the_version_that_it_names_and_the_earlier_ones(
             assert found.next_version("x", "one family", "r/x") == next_version
 
 
-def test_a_merge_keeps_the_last_seal_of_each_machine_and_the_failures_that_stand():
-    first, second, other = Seal("one", 1, ()), Seal("one", 10, ()), Seal("two", 2, ())
-    standing, lifted = (Failure(name, "one", "exit 4", (), True) for name in ("f1", "f2"))
-    records = Record(seals=[second], failures=[standing, lifted]), Record(seals=[first, other], lifted=["f2"])
-    assert merged(records) == Record(seals=[second, other], failures=[standing], lifted=["f2"])
+def by(attempt, each, number=1):
+    return each._replace(origin=Origin(attempt, number))
 
 
-@pytest.mark.parametrize(
-    ("record", "name"),
-    [
-        (Record([A1], seals=[Seal("one", 1, (FileSet("one", 1, "ab"),), "why")], lifted=["f"]), "v1-"),
-        (
-            Record(failures=[Failure("f", "one", "exit 4", (LeftFile("x", False, 0, 0, "ab"),), True)]),
-            "failed-v1-",
-        ),
-        (Record(removed=[tombstone(A1)]), "v2-"),
-    ],
-)
-def test_notes_survive_their_file_whose_name_tells_the_first_release_what_to_do(record, name):
+OWN_TOMBSTONE = Tombstone("x", 2, A1.sha256, "gone", attempt="b")
+A2 = entry("x", 2, "a")
+OF_ATTEMPTS = {
+    "a replaced attempt's file does not count": ([by("a", A1)], [Attempt("b", replaces=("a",))], [], None),
+    "nor does its late one hide the successor's": (
+        [by("a", A2), by("b", B2)],
+        [Attempt("b", replaces=("a",))],
+        [],
+        "b",
+    ),
+    "a continued attempt's file counts": ([by("a", A1)], [Attempt("b", continues={"a": 1})], [], "a"),
+    "a pass that it makes afterwards does not": (
+        [by("a", A1), by("a", B2, 2)._replace(repo=OTHER)],
+        [Attempt("b", continues={"a": 1})],
+        [],
+        "a",
+    ),
+    "unless that has finished it": (
+        [by("a", B2, 2)],
+        [Attempt("a", 2, stage=Stage.FINISHED), Attempt("b", continues={"a": 1})],
+        [],
+        "a",
+    ),
+    "a withdrawn attempt replaces nothing": (
+        [by("a", A1)],
+        [Attempt("b", stage=Stage.WITHDRAWN, replaces=("a",))],
+        [],
+        "a",
+    ),
+    "one of two owners lets a file go": ([by("a", A1), by("b", A2)], [], [OWN_TOMBSTONE], "a"),
+    "what was overwritten does not return": ([by("a", B1), by("b", A2)], [], [OWN_TOMBSTONE], None),
+}
+
+
+@pytest.mark.parametrize(("entries", "notes", "tombstones", "owner"), OF_ATTEMPTS.values(), ids=OF_ATTEMPTS)
+def test_which_attempts_file_counts(entries, notes, tombstones, owner):
+    records = [*(Record([each]) for each in entries), Record(attempts=notes, removed=tombstones)]
+    for ordered in itertools.permutations(records):
+        for some in (ordered, [merged(ordered)]):
+            found = Ledger(some, lambda repo: "one family")
+            assert [claim.origin.attempt for claim in found.claims("x")] == ([owner] if owner else [])
+            assert (found.forged, found.version_of("x")) == ([], max(each.version for each in entries))
+
+
+def test_notes_read_back_and_a_merge_keeps_the_last_of_each_attempt():
+    run = Run("r", "c", {"git": "d"}, "job", RunStage.ENDED, "it failed", 3)
+    last = Attempt(
+        "a",
+        10,
+        "t",
+        "job",
+        Stage.FINISHED,
+        2,
+        Extent.WHOLE,
+        "",
+        {"s": "1"},
+        {"z": 4},
+        ("y",),
+        {"x": 0},
+        (run,),
+    )
+    removed = [Tombstone("x", 1, A1.sha256, "why", bars=("a", "b"))]
+    record = Record(attempts=[last], removed=removed, closings=[Closing("why", {"a": 10}, 2)], ended=["w"])
     path, content = encode_record("r", record, HOME)
-    assert path.startswith(f"r/_uploader/{name}")
-    assert decode_record(path, content, HOME) == record
+    assert path.startswith("r/__uploader/v3-")
+    assert (
+        decode_record(path, content, HOME) == record == merged([record, Record(attempts=[Attempt("a", 9)])])
+    )
+
+
+def test_a_merge_carries_the_fields_that_it_does_not_know():
+    def of_a_later_release(each, name):
+        document = json.loads(encode_record("r", Record([each], [Attempt(name, runs=(Run("r"),))]), HOME)[1])
+        document |= {"pins": [name], "places": {name: 1}}
+        document["attempts"][0]["inputs"] = [name]
+        document["attempts"][0]["runs"][0]["gpus"] = 8
+        document["groups"][0]["bucket"] = name
+        document["groups"][0]["files"][0].append({"mode": 0o755})
+        content = json.dumps(document).encode()
+        return decode_record(f"v3-{hashlib.sha256(content).hexdigest()[:20]}.json", content, HOME)
+
+    records = [of_a_later_release(A1, "a"), of_a_later_release(entry("y", 1, "b"), "b")]
+    document = json.loads(encode_record("r", merged(records), HOME)[1])
+    assert (document["pins"], document["places"]) == (["a", "b"], {"a": 1, "b": 1})
+    assert [(note["inputs"], note["runs"][0]["gpus"]) for note in document["attempts"]] == [
+        (["a"], 8),
+        (["b"], 8),
+    ]
+    assert [(group["bucket"], group["files"][0][6]) for group in document["groups"]] == [
+        ("a", {"mode": 0o755}),
+        ("b", {"mode": 0o755}),
+    ]

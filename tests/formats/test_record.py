@@ -8,9 +8,19 @@ from hypothesis import strategies as st
 
 from tests.values import HOME, OTHER, entry
 from uploader.formats import census, resolved
+from uploader.formats.attempts import Origin
 from uploader.formats.ledger import Ledger, merged
+from uploader.formats.older_records import decode_older_record
 from uploader.formats.pack import decode_index
-from uploader.formats.record import DamagedRecord, Record, Reroute, decode_record, encode_record, entry_bytes
+from uploader.formats.record import (
+    DamagedRecord,
+    Discarded,
+    Record,
+    Reroute,
+    decode_record,
+    encode_record,
+    entry_bytes,
+)
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150)
 RELEASED = Path(__file__).parent / "version_1"
@@ -68,7 +78,11 @@ def test_two_local_paths_contend_for_one_path_in_the_repo():
 @SEEDED
 @given(st.lists(ENTRIES, max_size=8))
 def test_a_record_reads_back_whole_and_is_no_larger_than_planned(entries):
-    record = Record(entries, {"o.pt": 5}, [Reroute("lab/data", "lab/data-2", "dataset", "file-cap")])
+    record = Record(
+        entries,
+        discards=[Discarded("o.pt", 5, "a")],
+        reroutes=[Reroute("lab/data", "lab/data-2", "dataset", "file-cap")],
+    )
     path, content = encode_record("r", record, HOME)
     decoded = decode_record(path, content, HOME)
     assert (set(decoded.entries), decoded.discards, decoded.reroutes) == (
@@ -86,11 +100,14 @@ def test_a_record_reads_back_whole_and_is_no_larger_than_planned(entries):
         b"[]",
         b'{"groups": [{"artifact": "a", "files": [[1, 1, 1, "", ""]]}]}',
         b'{"groups": [{"artifact": "a", "repo": "../x", "files": []}]}',
+        b'{"attempts": [{"id": "a", "stage": "sleeping"}]}',
+        b'{"attempts": [{"id": "a", "stage": "open", "number": 1e999}]}',
+        b'{"attempts": [{"id": "a", "stage": "open", "continues": ["b"]}]}',
     ],
 )
 def test_what_is_not_a_record_is_refused(content):
     with pytest.raises(DamagedRecord):
-        decode_record(f"v1-{hashlib.sha256(content).hexdigest()[:20]}.json", content, HOME)
+        decode_record(f"v3-{hashlib.sha256(content).hexdigest()[:20]}.json", content, HOME)
 
 
 def test_the_resolved_manifest_has_one_sorted_file_a_line_and_reads_back():
@@ -111,13 +128,13 @@ def test_the_resolved_manifest_has_one_sorted_file_a_line_and_reads_back():
 def test_what_version_1_stored_still_opens():
     """The files in version_1/ were written by the first release. Never regenerate them."""
     (path,) = RELEASED.glob("v1-*.json")
-    record = decode_record(path.name, path.read_bytes(), HOME)
-    assert sorted(record.entries) == [
+    record = decode_older_record(path.name, path.read_bytes(), HOME)
+    assert sorted(each._replace(origin=Origin()) for each in record.entries) == [
         entry("d/x", 1, "a"),
         entry("d/y", 2, "b", OTHER, "packed"),
         entry("z", 3, "c", form="split"),
     ]
-    assert (record.discards, record.reroutes[0].reason) == ({"o.pt": 5}, "file-cap")
+    assert (record.discards, record.reroutes[0].reason) == ([("o.pt", 5, "0.1.0")], "file-cap")
     rows = resolved.parse((RELEASED / "resolved.json").read_bytes()).files
     assert list(rows.values()) == [resolved.FileRow.uploaded(entry) for entry in sorted(record.entries)]
     tally = census.decode((RELEASED / "census.json").read_bytes())["datasets/lab/data"]

@@ -3,6 +3,7 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Span
 from uploader.formats.resolved import FAILED, PENDING, FileRow, Resolved, Rows, parse, render
@@ -25,8 +26,9 @@ ENTRIES = st.builds(
     revision=st.sampled_from(["1" * 40, "2" * 40]),
     blobs=st.lists(BLOBS, min_size=1, max_size=2).map(tuple),
     span=st.none() | st.builds(Span, st.integers(0, 9), st.integers(1, 9)),
-    by=st.just(""),
-    is_provisional=st.just(False),
+    origin=st.just(Origin()),
+    modified_at_ns=st.just(0),
+    unknown=st.none(),
 )
 UPLOADED_ROWS = ENTRIES.map(FileRow.uploaded)
 ROWS = (

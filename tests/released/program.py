@@ -1,4 +1,4 @@
-"""The fixture `released`: release 0.1.0 itself, as a program that a test can run."""
+"""The fixture `released`: release 0.2.0 itself, as a program that a test can run."""
 
 import os
 import shutil
@@ -10,17 +10,17 @@ import pytest
 
 from tests.support import PROJECT
 
-COMMIT = "24582c4"
+COMMIT = "09c0a39"
 
 
 def extracted(session_folder):
     """The release's source, taken from git on first use."""
-    source = session_folder / "uploader-0.1.0"
+    source = session_folder / "uploader-0.2.0"
     if not source.exists():
         git = ["git", "-C", PROJECT]
         if not shutil.which("git") or subprocess.run([*git, "cat-file", "-e", COMMIT]).returncode:
-            pytest.skip(f"0.1.0 is commit {COMMIT}, and this copy has no git history that holds it")
-        archive = session_folder / "uploader-0.1.0.zip"
+            pytest.skip(f"0.2.0 is commit {COMMIT}, and this copy has no git history that holds it")
+        archive = session_folder / "uploader-0.2.0.zip"
         subprocess.run([*git, "archive", "-o", archive, COMMIT, "uploader", "schema"], check=True)
         with zipfile.ZipFile(archive) as files:
             files.extractall(source)
@@ -29,13 +29,13 @@ def extracted(session_folder):
 
 @pytest.fixture
 def released(hub, tmp_path, tmp_path_factory):
-    """released("verify", manifest, expect=0) runs 0.1.0 against the test's sandbox, with a cache of its own.
+    """released("verify", manifest, expect=0) runs 0.2.0 against the test's sandbox, with a cache of its own.
 
     It returns the finished process. `expect=None` takes any exit code, and `cache=` names another cache.
     """
     source = extracted(tmp_path_factory.getbasetemp())
 
-    def run(*arguments, expect=0, cache=tmp_path / "cache-0.1.0"):
+    def run(*arguments, expect=0, cache=tmp_path / "cache-0.2.0"):
         # The working folder comes first on the module path, so it must not be this project.
         process = subprocess.run(
             [sys.executable, "-m", "uploader", *map(str, arguments)],

@@ -3,12 +3,14 @@
 from tests.disk.helpers import resolved
 from tests.support import OVERFLOWING, everything
 from tests.values import entry
+from uploader.formats.attempts import Origin
 from uploader.formats.ledger import Ledger
 from uploader.formats.record import Record
 from uploader.manifest.families import Families
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
+from uploader.round.model import Round
 from uploader.round.tree import RoundTree
 
 
@@ -19,6 +21,15 @@ def rules_of(**keys):
 
 def ledger_of(rules, *records):
     return Ledger(records, Families(rules.manifest).of_repo)
+
+
+def round_of(*records, **keys):
+    rules = rules_of(**keys)
+    return Round(rules, ledger_of(rules, *records))
+
+
+def by(attempt, path, content=None, provisional=False):
+    return entry(path, 1, content or path)._replace(origin=Origin(attempt, 1, provisional))
 
 
 def tree_of(disk=(), recorded=(), folders=(), scope=(), **keys):

@@ -102,7 +102,9 @@ def test_other_bytes_are_a_conflict_until_overwrite_and_keep_going_stores_them_a
     machine.apply(expect=6, keep_going=True)
     machine.apply(expect=6, keep_going=True)
     assert len(requests(hub, "commit")) == 3  # y.txt, the failure, and the copy
-    assert hub.read("lab/data", f"r/_conflicts/{hashlib.sha256(b'ours').hexdigest()}/x.txt") == b"ours"
+    assert (
+        hub.read("lab/data", f"r/__uploader/conflicts/{hashlib.sha256(b'ours').hexdigest()}/x.txt") == b"ours"
+    )
     assert hub.read("lab/data", "r/x.txt") == b"theirs"
     assert [(warning.kind, warning.path) for warning in pod().verify(expect=7).warnings] == [
         ("stored-aside", "x.txt")
@@ -209,7 +211,7 @@ def test_many_small_commits_merge_their_records_and_keep_their_pins(hub, pod, mo
         machine.apply(only=path)
     assert len(record_files(hub)) == 1
     located = pod().run("locate")
-    assert [file.revision for file, _ in located.files] == [
+    assert [each.file.revision for each in located.files] == [
         commit.oid for commit in hub.commits("lab/data")[1:]
     ]
 

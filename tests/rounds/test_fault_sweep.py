@@ -66,7 +66,7 @@ def test_the_same_command_finishes_the_job(hub, pod, fault, number):
     )
     commits = [commit for _, repo in hub.repos() for commit in hub.commits(repo)[1:]]
     assert all(
-        len(commit.added) > 1 and any("/_uploader/" in path for path in commit.added) for commit in commits
+        len(commit.added) > 1 and any("/__uploader/" in path for path in commit.added) for commit in commits
     )
 
 

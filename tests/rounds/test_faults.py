@@ -65,7 +65,8 @@ def test_a_wait_past_the_budget_is_exit_5_at_once(hub, pod, kind):
     refused = refuse(hub, kind, refusals.commit_rate(3600), None)
     machine = pod({"w.safetensors": tensor(1)})
     assert "past the retry budget" in machine.apply(expect=5).problems[0].message
-    assert (len(refused), machine.statuses()) == (1, {"w.safetensors": "pending"})
+    assert len({request.path for request in refused}) == len(refused) > 0
+    assert machine.statuses() == {"w.safetensors": "pending"}
 
 
 def test_endless_contention_is_bounded(hub, pod, monkeypatch):

@@ -23,9 +23,9 @@ from tests.support import (
     tensor,
     texts,
 )
+from uploader.formats.attempts import Attempt, Origin, Stage
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import file_sets
-from uploader.formats.record import Entry, Failure, Record, Seal, encode_record
+from uploader.formats.record import Entry, Record, encode_record
 from uploader.sandbox import Access, Reply
 
 pytestmark = pytest.mark.hub
@@ -53,12 +53,18 @@ def land(hub, name, files, state="complete", params=()):
         Repo("lab/data", "dataset"),
         {p: Blob.of(f"{name}/{p}", c) for p, c in sorted(files.items())},
     )
-    entries = [Entry(p, b.path, "all", 1, b.size, b.sha256, repo, "", (b,), by="m") for p, b in blobs.items()]
-    record = Record(entries, params=dict(params))
-    if state == "complete":
-        record.seals = [Seal("m", 1, tuple(file_sets(entries)))]
-    if state == "failed":
-        record.failures = [Failure("f", "m", "exit 4", (), False)]
+    entries = [
+        Entry(p, b.path, "all", 1, b.size, b.sha256, repo, "", (b,), origin=Origin("m", 1))
+        for p, b in blobs.items()
+    ]
+    note = Attempt(
+        "m",
+        1,
+        stage=Stage.FINISHED if state == "complete" else Stage.OPEN,
+        failure="a pass ended with exit 4" if state == "failed" else "",
+        params=dict(params),
+    )
+    record = Record(entries, [note])
     path, content = encode_record(name, record, repo)
     hub.put(repo.id, {f"{name}/{p}": content for p, content in files.items()} | {path: content})
     return path
@@ -111,7 +117,7 @@ def test_status_tells_each_state_and_offline_agrees(hub, lab, tmp_path):
         "params": {},
         "error": None,
     }
-    assert all("/_uploader" in r.path for r in (*requests(hub, "resolve"), *requests(hub, "tree")))
+    assert all("_uploader" in r.path for r in (*requests(hub, "resolve"), *requests(hub, "tree")))
 
     hub.requests.clear()
     offline = outcome(uploader.status, lab, sort="size", offline=True, strict=True)
@@ -141,7 +147,7 @@ def test_what_cannot_be_read_is_a_row_and_never_passes_strictly(hub, lab):
     declare(lab, "hidden", repos={"data": {"id": "other/data"}})
     hub.create_repo("other/data", private=True)
     hub.tokens = {"a-test-token": Access("me", {"lab": "write"})}
-    hub.put("lab/data", {records["damaged"]: b"{}", f"newer/_uploader/v99-{'0' * 20}.json": b"{}"})
+    hub.put("lab/data", {records["damaged"]: b"{}", f"newer/__uploader/v99-{'0' * 20}.json": b"{}"})
     refuse(hub, "resolve", Reply.error(500, "down"), None, lambda request: "/failing/" in request.path)
 
     result = uploader.status(lab, retry_budget=0)

@@ -40,7 +40,7 @@ def test_forgotten_shards_stop_the_run_and_the_printed_rule_brings_them(hub, exa
     machine = example("forgotten_shards", "forgetful.yaml")
     failed = machine.cli("apply")
     assert failed.returncode == 4
-    assert hub.requests == []
+    assert requests(hub, "commit") == requests(hub, "lfs-batch") == []
     assert all(shard in failed.stdout for shard in SHARDS)
     assert [path for path, status in machine.statuses().items() if status == "undeclared"] == SHARDS
 
@@ -91,8 +91,7 @@ def test_with_no_room_anywhere_what_landed_is_recorded(hub, example):
     assert Counter(machine.statuses().values()) == {"uploaded": 24, "failed": 13}
     assert 'overflow: ["lab/data-{n}"]' in result.problems[0].message
     assert machine.resolved()["complete"] is False
-    # The files are refused once, and so is the failure's own record, which then joins the other.
-    assert (len(requests(hub, "commit", 400)), result.state) == (2, "failed")
+    assert (len(requests(hub, "commit", 400)), result.state) == (1, "failed")
 
 
 def test_1425_files_take_few_commits_and_requests(hub, example):
@@ -104,7 +103,7 @@ def test_1425_files_take_few_commits_and_requests(hub, example):
     assert data_files(hub) == sorted(f"slow_upload/{path}" for path in tree(machine.root))
     for commit in hub.commits("lab/data")[1:]:
         assert len(commit.added) <= 1000
-        assert sum("/_uploader/" in path for path in commit.added) == 1
+        assert sum("/__uploader/" in path for path in commit.added) == 1
 
 
 def test_a_rehearsal_shows_a_reroute_and_cannot_pass_for_the_real_thing(hub, example):

@@ -1,6 +1,7 @@
 """The short cuts that large rounds take give what the long way gives."""
 
 import errno
+import json
 import pickle
 import signal
 import threading
@@ -32,13 +33,19 @@ def test_the_rows_of_a_result_are_those_of_the_resolved_manifest(hub, pod):
 def test_new_packed_files_are_recorded_alike_with_and_without_the_short_cut(hub, pod, monkeypatch, options):
     machine = pod(texts(5), artifacts=everything(pack=True))
     machine.apply(**options)
-    by_short_cut = record_files(hub)
+
+    def recorded():
+        [path] = record_files(hub)
+        [group] = json.loads(hub.read("lab/data", path))["groups"]
+        return group | {"number": None}
+
+    by_short_cut = recorded()
     hub.delete_repo("lab/data")
     hub.create_repo("lab/data", private=True)
     machine.resolved_path.unlink()
     monkeypatch.setattr(diff._ChainDiff, "_is_new", lambda self, item: False)
     machine.apply(**options)
-    assert record_files(hub) == by_short_cut != []
+    assert recorded() == by_short_cut
 
 
 def test_a_member_that_changes_once_its_shard_is_named_holds_back_only_itself(hub, pod, monkeypatch):
@@ -117,7 +124,9 @@ def test_what_the_proof_found_spares_the_next_pass_only_while_the_folder_stays_a
 def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hub, pod, monkeypatch, ending):
     machine = pod(texts(6), artifacts=everything(mutable=True))
     machine.apply()
-    pod({"a/0000.json": b"by another pod"}, artifacts=everything(mutable=True)).apply()
+    pod({"a/0000.json": b"by another pod"}, artifacts=everything(mutable=True)).apply(
+        partial=True, overwrite=True
+    )
     machine.write({"a/0001.json": texts(3)["a/0002.json"], "a/0003.json": b"shorter", "b/new.json": b"1"})
     (machine.root / "a/0004.json").unlink()
     if ending == "squashed":
@@ -134,7 +143,7 @@ def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hu
         return both[0]
 
     monkeypatch.setattr(rows, "_rows", both_ways)
-    machine.apply(expect=None, retry_budget=0)
+    machine.apply(expect=None, retry_budget=0, take_over=True)
     assert both[0] == both[1]
     assert kept == ["a/0002.json", *["a/0005.json"] * (ending != "fails")]
 

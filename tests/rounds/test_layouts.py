@@ -56,7 +56,7 @@ def test_parameters_name_the_round_and_go_into_the_records(hub, pod):
     assert machine.cli("apply").returncode == machine.cli("apply", "--set", "sed=1").returncode == 2
     done = machine.cli("apply", "--set", "seed=7", "--json")
     assert json.loads(done.stdout)["resolved"] == str(machine.folder / "artifacts.r7.resolved.json")
-    assert json.loads(hub.read("lab/data", record_files(hub)[0]))["params"] == {"seed": "7"}
+    assert json.loads(hub.read("lab/data", record_files(hub)[0]))["attempts"][0]["params"] == {"seed": "7"}
     assert data_files(hub) == ["runs/7/a/0000.json"]
     assert pod(**keys).fetched(params={"seed": 7}) == texts(1)
     for command, *more in (["plan"], ["verify"], ["report"], ["locate", "**"], ["preflight"]):

@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
@@ -82,7 +81,7 @@ def test_a_shard_goes_with_its_last_member_also_in_a_full_repo(hub, pod, form):
     hub.pad("lab/data", -100)
     back = {"a/0000.json": b"other bytes", "a/0001.json": texts(2)["a/0001.json"]}
     machine.write(back)
-    machine.apply()
+    machine.apply(overwrite=True)
     assert_restorable(pod, machine, texts(4) | back)
     assert (remove(machine).state, data_files(hub)) == ("empty", [])
 
@@ -129,7 +128,7 @@ def test_remove_spares_the_bytes_of_other_writers_and_other_rounds(hub, pod):
 def test_shared_bytes_stay_where_another_rounds_records_cannot_be_read(hub, pod):
     machine = pod(texts(1), artifacts=everything(prefix="shared"))
     machine.apply()
-    hub.put("lab/data", {f"other/_uploader/v9-{'0' * 20}.json": b"{}"})
+    hub.put("lab/data", {f"other/__uploader/v9-{'0' * 20}.json": b"{}"})
     assert (warned(remove(machine), "kept"), data_files(hub)) == (["a/0000.json"], ["shared/a/0000.json"])
 
 
@@ -152,8 +151,8 @@ def test_a_false_tombstone_is_an_error_and_deletes_nothing(hub, pod, fault):
 @pytest.mark.parametrize("way", ["ignore", "remove", "overwrite"])
 def test_each_way_out_of_a_race_ends_in_a_pass(hub, pod, way):
     first, second = pod(texts(1) | {"run.log": b"one"}), pod(texts(1, "b") | {"run.log": b"two"})
-    before(hub, "commit", lambda: first.cli("apply"))
-    assert named(second.apply(expect=6), "conflict") == ["run.log"]
+    before(hub, "commit", lambda: first.cli("apply", "--partial"))
+    assert named(second.apply(expect=6, partial=True), "conflict") == ["run.log"]
     files = texts(1) | texts(1, "b")
     if way == "ignore":
         second.declare(ignore=[{"files": "*.log", "reason": "noise"}])
@@ -166,7 +165,7 @@ def test_each_way_out_of_a_race_ends_in_a_pass(hub, pod, way):
     assert_restorable(pod, second, files)
 
 
-def test_a_file_that_is_gone_is_a_warning_and_mirror_lets_it_leave(hub, pod):
+def test_a_file_that_is_gone_is_a_refusal_and_mirror_lets_it_leave(hub, pod):
     machine = pod(texts(1, "b"), artifacts=everything(mutable=True))
     with closing(sqlite3.connect(machine.root / "db", isolation_level=None)) as database:
         database.executescript("pragma journal_mode=wal; create table t (n); insert into t values (0)")
@@ -176,13 +175,12 @@ def test_a_file_that_is_gone_is_a_warning_and_mirror_lets_it_leave(hub, pod):
     machine.write(early)
     machine.apply()
     (machine.root / "db-wal").unlink()
-    shutil.rmtree(machine.root / "b")
     machine.write({"db": late})
-    assert warned(machine.apply(), "gone") == ["db-wal"]
+    assert named(machine.apply(expect=6), "other-attempt") == [None]
 
     machine.declare(artifacts=everything(mirror=True))
-    assert warned(machine.verify(), "leaving") == ["db-wal"]
-    assert warned(machine.apply(), "gone") == []
+    assert warned(machine.verify(expect=7), "leaving") == ["db-wal"]
+    assert machine.apply().removed == ["db-wal"]
     assert set(machine.fetched()) == {"db", "b/0000.json"}
     with closing(sqlite3.connect(machine.folder / "fetched/db")) as database:
         assert database.execute("select count(*) from t").fetchone() == (10,)
@@ -202,11 +200,11 @@ def test_an_older_checkpoint_leaves_only_after_the_newer_one_is_verified(hub, po
     machine.apply(delete=True)
     assert data_files(hub) == sorted(f"r/{path}" for path in checkpoint(10) | results)
     assert not (machine.root / "ck-10").exists()
+    assert machine.apply().commits == 0
     assert_restorable(pod, machine, checkpoint(10) | results)
 
     hub.put("lab/data", delete=["r/ck-10/w.bin"])
-    assert named(machine.apply(expect=7, only="ck-8/"), "not-on-hub") == ["ck-10/w.bin"]
-    machine.verify(expect=7, only="ck-8/")
+    assert named(machine.apply(expect=7), "not-on-hub") == ["ck-10/w.bin"]
     remove(machine, "ck-10/")
     shutil.rmtree(machine.root / "ck-9")
     remove(machine, "ck-9/")
@@ -260,7 +258,9 @@ def test_a_file_that_is_removed_from_the_round_during_a_pass_stays_on_disk(hub, 
         patch.setattr("uploader.upload.run.deletable", remove_first)
         assert named(machine.apply(expect=7, delete=True), "not-on-hub") == ["a/0000.json"]
     assert tree(machine.root) == texts(1)
-    machine.apply(delete=True)
+    assert warned(machine.apply(delete=True), "removed") == ["a/0000.json"]
+    assert tree(machine.root) == texts(1)
+    machine.apply(delete=True, overwrite=True)
     assert_restorable(pod, machine, texts(2))
 
 
@@ -306,9 +306,9 @@ def test_an_older_checkpoint_stays_while_the_newer_one_is_still_growing(hub, pod
 
 
 def test_a_checkpoint_is_not_given_up_for_one_that_leaves_during_the_pass(hub, pod, monkeypatch):
-    other = pod(checkpoint(2), artifacts=KEEPING)
-    other.apply()
-    machine = pod(checkpoint(1) | texts(1), artifacts=KEEPING)
+    machine, other = pod(checkpoint(1) | checkpoint(2), artifacts=KEEPING), pod(artifacts=KEEPING)
+    machine.apply(delete=True)
+    machine.write(texts(1))
 
     def remove_first(*arguments):
         other.cli("remove", "--only", "ck-2/", "--reason", "diverged", "--yes")
@@ -321,25 +321,9 @@ def test_a_checkpoint_is_not_given_up_for_one_that_leaves_during_the_pass(hub, p
     assert_restorable(pod, machine, checkpoint(1) | texts(1))
 
 
-def test_a_rerun_is_told_that_an_earlier_try_outnumbers_its_checkpoints(hub, pod):
-    first = pod(checkpoint(8) | checkpoint(9), artifacts=KEEPING)
-    first.apply(delete=True)
-    assert warned(first.apply(), "outnumbered") == []
-    rerun = pod(checkpoint(5), artifacts=KEEPING)
-    assert warned(rerun.apply(), "outnumbered") == ["ck-5/c.json"]
-    remove(rerun, "ck-9/")
-    rerun.apply()
-    assert_restorable(pod, rerun, checkpoint(5))
-
-
-@pytest.mark.parametrize("keeps_its_own", [True, False])
-def test_run_releases_no_pod_whose_checkpoints_an_earlier_try_outnumbers(hub, pod, keeps_its_own):
-    pod(checkpoint(9), artifacts=KEEPING).apply()
-    rerun = pod(checkpoint(5), artifacts=KEEPING)
-    released = rerun.folder / "released"
-    result = rerun.run("run", [sys.executable, "-c", ""], release=f"touch {released}", expect=6)
-    assert (named(result, "outnumbered"), released.exists()) == (["ck-5/c.json"], False)
-    if keeps_its_own:
-        remove(rerun, "ck-9/")
-    assert rerun.apply().state == "complete"
-    assert pod(artifacts=KEEPING).fetched() == checkpoint(5 if keeps_its_own else 9)
+def test_a_checkpoint_that_was_written_later_is_not_given_up_for_higher_numbers(hub, pod):
+    machine = pod(checkpoint(9), artifacts=KEEPING)
+    machine.apply(delete=True)
+    machine.write(checkpoint(5))
+    machine.apply()
+    assert_restorable(pod, machine, checkpoint(5) | checkpoint(9))

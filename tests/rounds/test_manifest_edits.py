@@ -62,7 +62,7 @@ def test_an_edit_and_its_undoing_lose_no_file(hub, pod, monkeypatch, edit):
         new = cell(f"new{number}") | {"cells/stays/lines.jsonl": LINES * (2 + number)}
         machine.write(new)
         files |= new
-        machine.apply(overwrite=True)
+        machine.apply(overwrite=True, take_over=True)
         shutil.rmtree(machine.root / f"cells/new{number}")
         assert_restorable(pod, machine, files)
     reader_of(pod, machine).run("remove", "all of it", yes=True)
@@ -178,7 +178,7 @@ def test_a_removal_and_a_failure_outlive_a_change_of_repo(hub, pod):
     (machine.root / "a/0001.json").unlink()
     machine.run("remove", "not wanted", only="a/0001.json", yes=True)
     failing = pod({"x.bin": tensor(1)}, repos=MOVED, artifacts=[{"name": "all", "files": "a/"}])
-    failing.apply(expect=4, keep_going=True)
+    failing.apply(expect=4, keep_going=True, partial=True)
     machine.declare(repos=ONE_REPO)
     machine.apply()
     assert [problem.kind for problem in reader_of(pod, machine).verify(expect=7).problems] == ["unfinished"]

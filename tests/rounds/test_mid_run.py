@@ -68,7 +68,9 @@ def test_what_it_sends_may_be_replaced_until_another_pass_confirms_it(hub, pod, 
     result = resumed.apply()
     assert (result.sent_files, result.commits, result.state, resumed.apply().commits) == (1, 1, "complete", 0)
     machine.write({"y": b"other"})
-    assert named(settled(machine, expect=6), "conflict") == ["x", "y"]
+    assert named(settled(machine, expect=6), "other-attempt") == [None]
+    resumed.write({"y": b"other"})
+    assert named(settled(resumed, expect=6), "conflict") == ["y"]
     assert pod(**keys).fetched() == {"x": b"3", "y": b"1"}
 
 
@@ -140,7 +142,7 @@ def test_mirror_waits_for_the_file_that_replaces_the_others(hub, pod):
 
 
 @pytest.mark.parametrize("with_text", [True, False])
-def test_a_deadline_sends_the_smallest_first_and_leaves_a_failed_round(hub, pod, monkeypatch, with_text):
+def test_a_deadline_sends_the_smallest_first_and_leaves_an_open_round(hub, pod, monkeypatch, with_text):
     monkeypatch.setattr("uploader.upload.waves._FIRST_WAVE_BYTES", 5000)
     monkeypatch.setattr("uploader.upload.waves._SHARE_OF_TIME_LEFT", 0)
     machine = pod(texts(1, "earlier"))
@@ -160,7 +162,7 @@ def test_a_deadline_sends_the_smallest_first_and_leaves_a_failed_round(hub, pod,
     over.set()
     assert (result.problems[0].kind, result.sent_files, result.left_files) == ("deadline", len(small), 2)
     assert data_files(hub) == sorted(f"r/{path}" for path in small | texts(1, "earlier"))
-    assert "huge/w.bin, larger/w.bin" in pod().verify(expect=7).problems[0].message
+    assert pod().verify(expect=7).state == "open"
     stuck.clear()
     assert machine.apply(deadline=600).state == "complete"
 

@@ -60,7 +60,7 @@ def test_the_same_command_finishes_a_multipart_transfer(hub, pod, fault):
         assert_true_record(hub, machine, files)
         commits = [commit for commit in hub.commits("lab/data") if f"r{number}/w.safetensors" in commit.added]
         assert len(commits) == 1
-        assert any("/_uploader/" in path for commit in commits for path in commit.added)
+        assert any("/__uploader/" in path for commit in commits for path in commit.added)
 
     assert has_passed
     swept = [request.kind for request in hub.requests if is_transfer(request)]

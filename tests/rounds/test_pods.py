@@ -93,15 +93,15 @@ def test_of_two_pods_that_race_one_fails_and_neither_version_is_lost(hub, pod, l
 
     def overtake():
         leave_room(hub, 0 if layout == "two repos" else 100)
-        codes.append(quick.cli("apply", "--delete").returncode)
+        codes.append(quick.cli("apply", "--delete", "--partial").returncode)
         hub.pad("lab/data", -100)
 
     before(hub, "commit", overtake)
-    assert named(slow.apply(expect=6, delete=True), "conflict") == ["x"]
+    assert named(slow.apply(expect=6, delete=True, partial=True), "conflict") == ["x"]
     assert (codes, tree(slow.root)) == ([0], {"x": b"slow"})
 
     reader = pod(**keys)
-    versions = [file.to_json() for file, _ in reader.run("locate", "x", expect=6).files]
+    versions = [each.file.to_json() for each in reader.run("locate", "x", expect=6).files]
     assert {stored_bytes(hub, row, row["revision"]) for row in versions} == {b"slow", b"quick"}
     assert named(reader.verify(expect=7), "conflict") == ["x"]
     slow.apply(overwrite=True)
@@ -115,8 +115,8 @@ def test_two_pods_that_merge_the_same_record_lose_nothing(hub, pod):
     leave_room(hub, 2)
     slow, quick = pod(texts(1, "b") | texts(3, "big")), pod(texts(1, "c") | texts(3, "large"))
     deletes_a_record = {"when": lambda request: b"deletedFile" in request.body}
-    before(hub, "commit", lambda: quick.cli("apply").check_returncode(), **deletes_a_record)
-    slow.apply()
+    before(hub, "commit", lambda: quick.cli("apply", "--partial").check_returncode(), **deletes_a_record)
+    slow.apply(partial=True)
     assert pod().verify().matched == 9
 
 
@@ -263,10 +263,16 @@ def test_a_deleted_file_is_not_replaced_by_a_mutable_rival(hub, pod):
     assert machine.fetched() == {"a/x": b"first"}
 
 
-def test_a_mutable_file_that_replaces_the_bytes_of_another_round_says_so(hub, pod):
+@pytest.mark.parametrize("at_first", [b"first", b"other"])
+def test_a_mutable_file_replaces_no_file_of_another_round(hub, pod, at_first):
     artifacts = everything(prefix="shared", mutable=True)
-    pod({"x": b"first"}, round="one", artifacts=artifacts).apply()
-    second = pod({"x": b"second", "y": b"new"}, round="two", artifacts=artifacts)
-    assert [(w.kind, w.path) for w in second.apply().warnings] == [("replaced", "x")]
-    second.write({"x": b"third"})
-    assert second.apply().warnings == []
+    first, second = (
+        pod({"x": b"first"}, round="one", artifacts=artifacts),
+        pod(round="two", artifacts=artifacts),
+    )
+    first.apply()
+    second.write({"x": at_first})
+    second.apply(expect=0 if at_first == b"first" else 6)
+    second.write({"x": b"second"})
+    assert named(second.apply(expect=6), "conflict") == ["x"]
+    first.verify()

@@ -143,7 +143,7 @@ def test_a_damaged_or_newer_record_is_never_passed_over(hub, pod, uploaded):
     hub.put("lab/data", {record_files(hub)[0]: b"{}"})
     assert uploaded.verify(expect=7).problems[0].kind == "damaged-record"
     assert uploaded.apply(expect=7).matched == 3
-    hub.put("lab/data", {f"r/_uploader/v3-{'0' * 20}.json": b"{}"})
+    hub.put("lab/data", {f"r/__uploader/v4-{'0' * 20}.json": b"{}"})
     assert "Upgrade" in uploaded.apply(expect=3).problems[0].message
 
 
@@ -220,7 +220,8 @@ def test_files_in_git_are_shown_with_their_commit(hub, pod, tmp_path):
     commit = git(machine.root, "rev-parse", "HEAD")
     machine.apply()
 
-    [(row, url)] = reader.run("locate", "**/*.svg").files
+    [location] = reader.run("locate", "**/*.svg").files
+    row, url = location.file, location.url
     assert (row.status, row.revision, url) == ("in-git", commit, None)
     report = machine.run("report")
     assert f"| {commit} | 1 | 6 B | a/loss.svg |" in report.markdown
@@ -241,7 +242,7 @@ def test_unpack_warns_of_a_divided_artifact_in_either_repo(hub, pod, tmp_path):
 
     leave_room(hub, 4)
     pod(texts(3, "a/x") | texts(3, "a/y")).apply()
-    assert "the round has 6 files, of which lab/data records 3" in warnings_of("lab/data")[0]
+    assert "a pass was to record 6 files, of which lab/data has 3" in warnings_of("lab/data")[0]
     assert "between lab/data-2 and lab/data" in warnings_of("lab/data-2")[0]
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa: F401
-from tests.support import ONE_REPO, data_files, everything, tensor, texts
+from tests.support import ONE_REPO, data_files, everything, record_files, tensor, texts
 from uploader.sandbox import Reply
 
 pytestmark = pytest.mark.hub
@@ -80,7 +80,7 @@ def test_a_failure_is_recorded_once_or_the_pass_says_that_it_is_not(hub, pod):
     machine.write({"shard.bin": tensor(1)})
 
     def notes():
-        return [path for path in hub.files("lab/data") if "/failed-" in path]
+        return [path for path in record_files(hub) if b'"failure"' in hub.read("lab/data", path)]
 
     def check(result):
         kinds = {problem.kind for problem in (*result.problems, *result.warnings)}

@@ -87,21 +87,21 @@ def test_later_runs_pass_over_a_full_repo_but_try_it_before_they_fail(hub, pod):
     leave_room(hub, 0)
     pod(texts(2), repos=repos).apply()
     hub.requests.clear()
-    pod(texts(2, "b"), repos=repos).apply()
+    pod(texts(2, "b"), repos=repos).apply(partial=True)
     assert [request.repo for request in requests(hub, "commit")] == ["lab/more"]
 
     hub.pad("lab/data", -10)
     leave_room(hub, 0, "lab/more")
     third = pod(texts(2, "c"), repos=repos)
-    third.apply()
+    third.apply(partial=True)
     assert third.repos()["c/0000.json"] == "lab/data"
 
 
 def test_a_full_repo_still_takes_overwrites_and_its_files_get_records_elsewhere(hub, pod):
     hub.put("lab/data", {"r/old.txt": b"same", "r/state.txt": b"1"})
     leave_room(hub, 0)
-    machine = pod({"old.txt": b"same", "state.txt": b"2"}, artifacts=everything(mutable=True))
-    machine.apply()
+    machine = pod({"old.txt": b"same", "state.txt": b"2"})
+    machine.apply(overwrite=True)
     assert machine.repos() == {"old.txt": "lab/data", "state.txt": "lab/data"}
     assert (data_files(hub, "lab/data-2"), bool(record_files(hub, "lab/data-2"))) == ([], True)
     assert pod().fetched() == {"old.txt": b"same", "state.txt": b"2"}

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,6 +64,10 @@ def run(machine, script, expect=0, **options):
     result = machine.run("run", job(machine, script), expect=expect, **QUICK | release | options)
     assert (machine.folder / "released").exists() == result.released
     return result
+
+
+def has_files(request):
+    return b"r/x" in request.body
 
 
 def start(machine, script, *flags, **popen):
@@ -153,7 +158,7 @@ def test_a_failed_command_fails_the_round_until_it_is_resumed(hub, pod):
             f"print(*sorted(os.listdir('{second.root}')), file=open('{second.folder}/seen', 'w')); exit(3)",
         )
         second.run("run", command, expect=8, resume=True)
-        assert (second.folder / "seen").read_text() == "checkpoint-1 scores.json\n"
+        assert (second.folder / "seen").read_text() == ".uploader checkpoint-1 scores.json\n"
         second.write(checkpoint(2) | {"final.json": b"1", "scores.json": b"all"})
         patch.setenv("SCRIPT", "")
         assert second.run("run", command, resume=True).state == "complete"
@@ -162,21 +167,25 @@ def test_a_failed_command_fails_the_round_until_it_is_resumed(hub, pod):
 
 def test_another_pods_success_does_not_lift_a_failed_command(hub, pod):
     assert run(pod(), "write('a'); sys.exit(1)", expect=8, release_on_failure=True).released
-    result = run(pod(), "write('b')", partial=True, resume=True)
+    result = run(pod(), "write('b')", job="b", resume=True)
     assert (result.state, result.complete, result.released) == ("failed", False, True)
 
 
-def test_resume_takes_a_glob_replaces_nothing_and_starts_fresh_without_records(hub, pod):
-    assert run(pod(), "write('a/x'); write('a/y'); write('b/x')", resume=True).resumed == []
-    machine = pod({"a/y": b"mine"}, artifacts=everything(mutable=True))
+def test_resume_takes_a_glob_keeps_what_it_leaves_out_and_starts_fresh_without_records(hub, pod):
+    assert run(pod(), "", resume=True, expect=4).resumed == []
+    files = {"a/x": b"1", "a/y": b"1", "b/x": b"1"}
+    settled(pod(files))
+    machine = pod({"a/y": b"1"})
     assert run(machine, "", resume_only="a/").resumed == ["a/x"]
-    assert tree(machine.root) == {"a/x": b"1", "a/y": b"mine"}
+    assert (tree(machine.root), pod().fetched()) == ({"a/x": b"1", "a/y": b"1"}, files)
 
 
 def test_resume_fills_several_roots_of_the_round_that_the_parameters_name(hub, pod, tmp_path):
     keys = {"params": {"seed": None}, "round": "r{seed}", "root": {"a": "out/a{seed}", "b": "out/b"}}
     for seed in "12":
-        pod({f"a{seed}/x": seed.encode(), "b/y": seed.encode()}, **keys).apply(params={"seed": seed})
+        pod({f"a{seed}/x": seed.encode(), "b/y": seed.encode()}, **keys).apply(
+            params={"seed": seed}, partial=True
+        )
     machine = pod(**keys)
     result = run(machine, "write('a2/z')", resume=True, params={"seed": "2"}, root={"b": tmp_path / "moved"})
     assert (result.round, result.resumed, result.sent_files) == ("r2", ["a/x", "b/y"], 1)
@@ -184,10 +193,15 @@ def test_resume_fills_several_roots_of_the_round_that_the_parameters_name(hub, p
 
 
 def test_resume_does_not_complete_a_checkpoint_with_parts_of_another_save(hub, pod):
-    pod(checkpoint(1), artifacts=[CHECKPOINTS]).apply()
+    settled(pod(checkpoint(1), artifacts=[CHECKPOINTS]))
+    other = pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS])
+    assert named(run(other, "", resume=True, expect=6), "other-attempt") == [None]
+    assert tree(other.root) == {"checkpoint-1/w.bin": tensor(2)}
     same = pod({"checkpoint-1/w.bin": tensor(1)}, artifacts=[CHECKPOINTS])
-    assert run(same, "", resume=True).resumed == ["checkpoint-1/state.json"]
-    result = run(pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS]), "", resume=True, expect=6)
+    assert run(same, "exit(1)", resume=True, expect=8).resumed == ["checkpoint-1/state.json"]
+    shutil.rmtree(same.root / "checkpoint-1")
+    same.write({"checkpoint-1/w.bin": tensor(2)})
+    result = run(same, "exit(1)", resume=True, expect=4)
     assert (result.resumed, "not-resumed" in {warning.kind for warning in result.warnings}) == ([], True)
 
 
@@ -198,7 +212,7 @@ def test_a_rehearsal_runs_and_resumes_in_its_sandbox_while_idle_gpus_escalate(po
     rehearsal = {"sandbox": tmp_path / "sandbox", "release": None, "resume": True}
     script = "write('x'); until(lambda: is_said('[gpu-idle') and is_said('sent 1 file'))"
     assert run(pod(), script, **rehearsal, interval=0.05, idle_after=0.1).rehearsal
-    assert run(pod(), "", **rehearsal).resumed == ["x"]
+    assert run(pod(), "", **rehearsal, take_over=True).resumed == ["x"]
 
 
 NO_RELEASE = {
@@ -282,7 +296,7 @@ def test_the_command_does_not_start_unless_all_is_in_order(hub, pod, options, co
 
 
 def test_a_resume_that_fails_keeps_the_command_from_starting(hub, pod):
-    pod({"w.bin": tensor(1)}).apply()
+    settled(pod({"w.bin": tensor(1)}))
     refuse(hub, "resolve", Reply(200, bytes(len(tensor(1)))), None, lambda request: request.at_cdn)
     assert run(pod(), "write('x')", expect=7, resume=True).command_exit is None
 
@@ -306,15 +320,15 @@ def test_a_child_is_waited_for_and_an_idle_one_is_ended_before_the_release(hub, 
     late = "subprocess.Popen(['sh', '-c', 'sleep 0.5; echo late > out/late'], start_new_session=True)"
     assert run(pod(), f"write('x'); {late}", every=600).matched == 2
     idle = "subprocess.Popen(['sh', '-c', 'trap \"echo last > out/last; exit\" TERM; sleep 60 & wait'])"
-    assert run(pod(), f"write('x'); time.sleep(0.1); {idle}", every=600, grace=1).released
+    assert run(pod(), f"write('x'); time.sleep(0.1); {idle}", every=600, grace=1, partial=True).released
     assert data_files(hub) == ["r/last", "r/late", "r/x"]
 
 
 def test_a_rate_limit_stretches_the_interval(hub, pod):
-    refuse(hub, "commit", refusals.commit_rate())
+    refuse(hub, "commit", refusals.commit_rate(), when=has_files)
     machine = pod()
     result = run(machine, "write('x'); until(lambda: is_said('slower pace')); time.sleep(0.5)")
-    assert (len(requests(hub, "commit")), result.released) == (2, True)
+    assert (len(requests(hub, "commit")), result.released) == (3, True)
     assert any("the next pass is in 60 min" in line for line in machine.said)
 
 
@@ -366,11 +380,12 @@ def test_a_checkpoint_that_the_signal_tore_is_not_sent(hub, pod, script, step):
 
 
 def test_half_a_save_does_not_mix_with_the_recorded_version_of_its_folder(hub, pod):
-    settled(pod(checkpoint(1), artifacts=[CHECKPOINTS]))
-    machine = pod({"checkpoint-1/w.bin": tensor(2)}, artifacts=[CHECKPOINTS])
-    assert named(run(machine, "sys.exit(1)", expect=4, every=600), "torn") == ["checkpoint-1/w.bin"]
+    machine = pod(checkpoint(1), artifacts=[CHECKPOINTS])
+    settled(machine)
+    script = "os.remove('out/checkpoint-1/state.json'); write('checkpoint-1/w.bin'); sys.exit(1)"
+    assert named(run(machine, script, expect=4, every=600), "torn") == ["checkpoint-1/w.bin"]
     machine.declare(artifacts=[{key: value for key, value in CHECKPOINTS.items() if key != "keep_last"}])
-    assert machine.cli("run", "--", "sh", "-c", "kill $PPID; sleep 20").returncode == 143
+    assert machine.cli("run", "--partial", "--", "sh", "-c", "kill $PPID; sleep 20").returncode == 143
     assert pod(artifacts=[CHECKPOINTS]).fetched() == checkpoint(1)
 
 
@@ -380,10 +395,13 @@ def test_a_checkpoint_that_is_cut_short_is_kept_out_of_the_round(hub, pod, statu
     machine = pod(checkpoint(1) | checkpoint(2) | {"checkpoint-2/w.bin": b"PK\x03\x04 cut short"}, **keys)
     result = run(machine, f"sys.exit({status})", expect=4, every=600, release_on_failure=True)
     assert (named(result, "torn"), result.released) == (sorted(checkpoint(2)), False)
-    assert sum("/_conflicts/" in path for path in data_files(hub)) == 2
+    assert sum("/conflicts/" in path for path in data_files(hub)) == 2
     assert pod(**keys).fetched() == checkpoint(1)
     machine.write(checkpoint(3))
-    assert (run(machine, "", every=600).released, pod(**keys).fetched()) == (True, checkpoint(3))
+    assert (run(machine, "", every=600, take_over=True).released, pod(**keys).fetched()) == (
+        True,
+        checkpoint(3),
+    )
 
 
 def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_taken_for_whole(hub, pod):
@@ -414,7 +432,7 @@ def test_a_job_that_ignores_the_signal_is_killed_when_the_grace_is_over(hub, pod
 
 def test_a_signal_during_the_last_pass_releases_nothing(hub, pod):
     machine = pod()
-    before(hub, "commit", lambda: (process.terminate(), time.sleep(0.3)))
+    before(hub, "commit", lambda: (process.terminate(), time.sleep(0.3)), when=has_files)
     process = start(machine, "write('x')")
     process.communicate(timeout=100)
     assert (process.returncode, data_files(hub), (machine.folder / "released").exists()) == (

@@ -1,6 +1,6 @@
-"""What the Hub knows of how a round has ended, with several pods and two releases."""
+"""What the Hub knows of how a round has ended, with several pods."""
 
-import json
+import shutil
 import subprocess
 
 import pytest
@@ -22,10 +22,7 @@ from tests.support import (
     requests,
     tensor,
     texts,
-    tree,
 )
-from tests.values import HOME
-from uploader.formats.record import Record, encode_record
 from uploader.sandbox import Reply, refusals
 
 pytestmark = pytest.mark.hub
@@ -38,7 +35,7 @@ def records(hub, repo="lab/data"):
     return b"".join(hub.read(repo, path) for path in record_files(hub, repo))
 
 
-def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_them_arrives(hub, pod):
+def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_the_root_sends_them(hub, pod):
     machine = pod(texts(2) | SHARD, artifacts=TEXT_ONLY)
     machine.apply(expect=4)
     assert requests(hub, "commit") == []
@@ -47,7 +44,7 @@ def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_them_arrive
 
     reader = reader_of(pod, machine)
     (problem,) = reader.verify(expect=7).problems
-    assert (problem.kind, "a/shard.bin" in problem.message) == ("unfinished", True)
+    assert (problem.kind, "left 1 file behind" in problem.message) == ("unfinished", True)
     reader.verify(only="a/0000.json")
     report = reader.run("report").to_json()
     assert (report["complete"], report["state"], "FAIL" in report["markdown"]) == (False, "failed", True)
@@ -56,7 +53,10 @@ def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_them_arrive
 
     other = pod(texts(1, "b")).apply(partial=True)
     assert (other.state, warned(other, "unfinished")) == ("failed", [""])
-    assert pod(texts(2) | SHARD).apply().state == "complete"
+    assert pod(texts(2) | SHARD).apply(partial=True).state == "failed"
+    copy = pod()
+    shutil.copytree(machine.root, copy.root)
+    assert copy.apply().state == "complete"
     machine.declare(artifacts=everything())
     assert_restorable(pod, machine, texts(2) | SHARD | texts(1, "b"))
 
@@ -64,7 +64,7 @@ def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_them_arrive
 def test_another_pods_file_of_the_same_name_and_size_hides_no_failure(hub, pod):
     machine = pod(texts(1) | SHARD, artifacts=TEXT_ONLY)
     machine.apply(expect=4, keep_going=True)
-    assert pod({"a/shard.bin": tensor(2)}).apply().state == "failed"
+    assert pod({"a/shard.bin": tensor(2)}).apply(partial=True).state == "failed"
     (machine.root / "a/shard.bin").unlink()
     assert machine.apply().state == "complete"
 
@@ -79,8 +79,8 @@ def test_no_other_pod_completes_a_round_for_one_whose_pass_was_cut_short(hub, po
     refuse(hub, "commit", Reply.gateway(503), times=None, when=lambda request: request.repo == "lab/second")
     machine.apply(expect=5, retry_budget=0)
     hub.intercept = None
-    assert (data_files(hub), other.apply().state) == (["r/a/0000.json"], "open")
-    assert copy.apply().state == "complete"
+    assert (data_files(hub), other.apply(partial=True).state) == (["r/a/0000.json"], "open")
+    assert copy.apply(take_over=True).state == "complete"
 
 
 def test_another_pods_checkout_hides_no_unpushed_change(hub, pod, tmp_path):
@@ -102,10 +102,9 @@ def test_another_pods_checkout_hides_no_unpushed_change(hub, pod, tmp_path):
     git(tmp_path, "clone", "remote.git", other.root)
     machine.write({"loss.svg": b"new"})
     machine.apply(expect=4)
-    assert other.apply().state == "failed"
-    other.write({"loss.svg": b"new"})
-    push(other)
-    assert other.apply().state == "complete"
+    assert other.apply(partial=True).state == "failed"
+    push(machine)
+    assert machine.apply().state == "complete"
 
 
 def test_no_rule_accounts_for_a_folder_that_could_not_be_listed(hub, pod, monkeypatch):
@@ -117,17 +116,10 @@ def test_no_rule_accounts_for_a_folder_that_could_not_be_listed(hub, pod, monkey
     assert machine.apply().state == "complete"
 
 
-def test_a_public_repo_names_what_was_left_only_by_hash(hub, pod):
-    hub.set_private("lab/data", False)
+def test_a_failure_names_no_file_in_the_records(hub, pod):
     machine = pod(texts(1) | SHARD, artifacts=TEXT_ONLY)
     machine.apply(expect=4, keep_going=True)
-    (failure,) = json.loads(hub.read("lab/data", next(p for p in record_files(hub) if "failed" in p)))[
-        "failures"
-    ]
-    assert (b"shard" in records(hub), "sha256" in failure["left"][0]) == (False, False)
-    assert "left 1 file behind." in reader_of(pod, machine).verify(expect=7).problems[0].message
-    copy = pod(SHARD, ignore=[{"files": "**/*.bin", "reason": "scratch"}])
-    assert copy.apply().state == "complete"
+    assert (b"failure" in records(hub), b"shard" in records(hub)) == (True, False)
 
 
 def test_a_round_is_open_until_a_whole_pass_and_costs_no_needless_commit(hub, pod):
@@ -143,7 +135,7 @@ def test_a_round_is_open_until_a_whole_pass_and_costs_no_needless_commit(hub, po
     ]
 
     late = pod(texts(1, "c"))
-    assert late.apply(only="c/").state == "open"
+    assert late.apply(only="c/", partial=True).state == "open"
     assert machine.apply(partial=True).state == "open"
     late.write(texts(1, "d"))
     result = late.apply(partial=True)
@@ -158,11 +150,11 @@ def test_close_accepts_failures_and_gaps_until_the_next_file(hub, pod):
     person.run("close", " ", expect=2)
     done = person.cli("close", "--reason", "seed 3 diverged")
     assert done.returncode == 0
-    assert all(words in done.stdout for words in ("a/shard.bin", "b/0000.json", "state: closed"))
+    assert all(words in done.stdout for words in ("1 file behind", "b/0000.json", "state: closed"))
     assert person.run("close", "again").commits == 0
     assert "seed 3 diverged" in person.run("report").markdown
     assert_restorable(pod, machine, texts(1), "closed")
-    assert pod(texts(1, "c")).apply(only="c/").state == "open"
+    assert pod(texts(1, "c")).apply(only="c/", partial=True).state == "open"
 
 
 def test_a_file_that_lands_during_close_is_not_accepted_unseen(hub, pod):
@@ -192,47 +184,6 @@ def test_a_chain_with_no_room_still_learns_of_the_failure(hub, pod):
     machine.declare(repos={"data": {"id": "lab/data", "overflow": ["lab/data-{n}"]}})
     machine.apply()
     assert_restorable(pod, machine, texts(1) | texts(1, "b"))
-
-
-def test_the_first_release_and_this_one_read_each_others_rounds(hub, pod, released):
-    old = pod(texts(2))
-    released("apply", old.manifest)
-    assert warned(reader_of(pod, old).verify(), "unknown-state") == [""]
-    result = old.apply()
-    assert (result.commits, result.state) == (0, "unknown")
-    assert old.run("close", "checked by hand").state == "closed"
-
-    machine = pod(texts(1, "b") | SHARD, artifacts=TEXT_ONLY)
-    machine.apply(expect=4, keep_going=True)
-    reader = reader_of(pod, machine)
-    released("fetch", reader.manifest, "--to", reader.folder / "to")
-    assert tree(reader.folder / "to") == texts(2) | texts(1, "b")
-    machine.run("remove", "wrong prompt", only="b/", yes=True)
-    assert "newer uploader" in released("verify", reader.manifest, expect=3).stdout
-
-
-@pytest.mark.parametrize("merges_since", ["records pile up", "the repo is full"])
-def test_the_first_releases_merge_of_records_drops_no_failure(hub, pod, released, merges_since):
-    machine = pod(texts(1), artifacts=[TEXT_ONLY[0] | {"mutable": True}])
-    machine.apply()
-
-    def crowd():
-        if merges_since == "the repo is full":
-            leave_room(hub, 0)
-            return
-        notes = (Record(discards={f"{len(hub.commits('lab/data'))}-{n}.bin": 1}) for n in range(25))
-        hub.put("lab/data", dict(encode_record("r", note, HOME) for note in notes))
-
-    crowd()
-    machine.write(SHARD)
-    machine.apply(expect=4, keep_going=True)
-    if merges_since == "records pile up":
-        crowd()
-    earlier = set(record_files(hub))
-    old = pod(texts(1, salt="new"), artifacts=[TEXT_ONLY[0] | {"mutable": True}])
-    released("apply", old.manifest)
-    assert earlier - set(record_files(hub))
-    assert reader_of(pod, machine).verify(expect=7).state == "failed"
 
 
 @pytest.mark.parametrize("command", ["apply", "preflight"])

@@ -41,7 +41,7 @@ def test_a_sweep_lands_with_a_prefix_for_each_cell_and_comes_back_whole(hub, tmp
     monkeypatch.setenv("XDG_CACHE_HOME", str(laptop / "cache"))
     assert uploader.verify(laptop).state == "complete"
     uploader.fetch(laptop, laptop / "out")
-    figures = [file for file, _ in uploader.locate(laptop, "figures/").files]
+    figures = [each.file for each in uploader.locate(laptop, "figures/").files]
     [(status, revision)] = {(file.status, file.revision) for file in figures}
     assert (status, len(figures)) == ("in-git", 8)
     paper = laptop / "out/paper"

@@ -38,10 +38,6 @@ class User:
             assert seen.count((problem.kind, problem.path)) < 3, f"following this does not help: {problem}"
             seen.append((problem.kind, problem.path))
             ways = [way for words, way in WAYS.get(problem.kind, {}).items() if words in problem.message]
-            if "unless they are another file's" in problem.message and self.world.layout.is_mutable(
-                problem.path
-            ):
-                ways.remove(User.make_mutable)
             assert ways, f"this gives no advice that the search knows ({problem.kind}): {problem}"
             way = ways[self.taste % len(ways)]
             self.world.log.append(f"ADVICE: {way.__name__}, for {problem.path}")
@@ -68,8 +64,11 @@ class User:
     def overwrite(self, problem):
         self.flags["overwrite"] = True
 
-    def make_mutable(self, problem):
-        self.world.edit(_root(problem.path), mutable=True)
+    def take_over(self, problem):
+        self.flags["take_over"] = True
+
+    def delete_it(self, problem):
+        self.world.pods[self.pod].erase(problem.path)
 
     def change_prefix(self, problem):
         path = self._the_one_on_disk(problem) if "collides with" in problem.message else problem.path
@@ -122,14 +121,8 @@ class User:
     def apply_everywhere(self, problem):
         for pod in range(len(self.world.pods)):
             User(self.world, self.taste).finish_pod(pod)
-        # Pods that keep different bytes for one path take it from each other in turn, until a person decides.
-        disks = [disk.files() for disk in self.world.pods]
-        if any(
-            other.get(path, data) != data
-            for files in disks
-            for path, data in files.items()
-            for other in disks
-        ):
+        # The attempt of a root that has since begun another is left for a person to decide.
+        if self.world.verify().state in ("open", "failed"):
             self.close(problem)
 
     def close(self, problem):
@@ -171,10 +164,11 @@ WAYS = {
     },
     "conflict": {
         "--overwrite": User.overwrite,
-        "`mutable`": User.make_mutable,
         "another `prefix`": User.change_prefix,
         "gives both up": User.remove_it,
     },
+    "other-attempt": {"--take-over": User.take_over},
+    "removed": {"--overwrite": User.overwrite, "Delete it": User.delete_it},
     "not-on-hub": {"`uploader remove": User.remove_it},
     "no-room": {"Add a repo": User.add_a_repo},
     "not-pushed": {"git ": User.run_the_commands},

@@ -3,8 +3,10 @@ import os
 
 import pytest
 
+from tests.search.jobs_world import JobsWorld
 from tests.search.layout import LIMITS
 from tests.search.shared_worker import shared_worker
+from tests.search.staged_run import Stage
 from tests.search.world import World
 from uploader import limits
 from uploader.remote import chains
@@ -27,3 +29,11 @@ def new_world(hub, tmp_path, monkeypatch):
     folders = (tmp_path / f"world{number}" for number in itertools.count())
     with shared_worker(monkeypatch, dict(os.environ)) as worker:
         yield lambda **options: World(hub, worker, next(folders), monkeypatch, **options)
+
+
+@pytest.fixture
+def new_jobs_world(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 6)
+    folders, stage = (tmp_path / f"world{number}" for number in itertools.count()), Stage(monkeypatch)
+    with shared_worker(monkeypatch, dict(os.environ)) as worker:
+        yield lambda **options: JobsWorld(hub, worker, stage, next(folders), monkeypatch, **options)

@@ -23,6 +23,9 @@ class Pass:
     scope: Scope
     overwrite: bool
     keep_going: bool
+    take_over: bool
+    # The files that `remove` has taken out, and that it has therefore not sent.
+    barred: set
     has_passed: bool
     was_cut_off: bool
     has_committed: bool
@@ -31,10 +34,14 @@ class Pass:
     kinds: set
     warnings: set
     named: set
-    in_conflict: set
     is_pushed: bool
     # After a race, the files that `fetch` names as being in conflict.
     tied: set
+
+    @property
+    def may_start_beside(self):
+        """In a root that lacks files, such a pass begins a second attempt."""
+        return self.scope.partial or bool(self.scope.only or self.scope.root)
 
     def files(self, *fates):
         return {
@@ -61,23 +68,31 @@ class Model:
     promises: dict = field(default_factory=dict)
     # For each pod, what its last whole pass left behind, until that is made up for.
     left: dict = field(default_factory=dict)
-    # The files that a pass in mid-run has sent and no other has looked at since, each with its place.
-    provisional: dict = field(default_factory=dict)
+    # The pods that have made a pass. While there is one, and it has taken nothing over, all files are its own.
+    writers: set = field(default_factory=set)
+    has_one_owner: bool = True
+    deleted: set = field(default_factory=set)
     offered: dict = field(default_factory=lambda: defaultdict(set))
 
     def after_pass(self, done, before, restored):
         layout = done.layout
-        declared = done.files("declared")
+        declared = {path: data for path, data in done.files("declared").items() if path not in done.barred}
+        self.writers.add(done.pod)
+        self.has_one_owner &= self.writers == {done.pod} and not done.take_over and not done.may_start_beside
+        if done.take_over or not before or (done.scope.is_whole and before.keys() <= done.disk.keys()):
+            self.left.clear()  # It may continue or finish the other pods' attempts.
         for path, data in declared.items():
             self.offered[path].add(data)
         self._allow_changes(done, declared, before, restored)
         due = {p: data for p, data in declared.items() if not layout.is_retired(p, {*restored, *done.disk})}
-        self._check_provisional(done, before, restored)
+        if done.scope.settled and done.has_passed:
+            self._check_settled(done, restored)
         if done.has_passed and not done.scope.settled:
             assert not done.files("undeclared"), "exit 0 with an undeclared file"
             assert done.is_pushed or not done.files("in git"), "exit 0 with a file that git's remote lacks"
             self._promise(done, due)
-            self._check_departures(done, restored)
+            if self.has_one_owner and not done.has_raced and done.has_committed:
+                self._check_mirror(done, restored)
         if done.scope.is_whole:
             self._note_what_is_left(done, due, before, restored)
 
@@ -94,7 +109,6 @@ class Model:
 
     def after_dropping_a_repo(self):
         """Its records are out of a new machine's sight."""
-        self.provisional.clear()
         self.left.clear()
         for promise in self.promises.values():
             promise.is_stranded = True
@@ -142,36 +156,19 @@ class Model:
             if done.scope.has(path) and layout.is_retired(path, {*restored, *siblings}):
                 promise.contents.add(None)
 
-    def _check_provisional(self, done, before, restored):
-        layout = done.layout
-        if done.has_raced:
-            self.provisional.clear()
-        for path in done.in_conflict & self.provisional.keys():
-            is_in_place = path in before and self.provisional[path] == layout.place_of(path)
-            assert not is_in_place, f"{path} is provisional, and was not replaced"
-        if not done.scope.settled:
-            self.provisional.clear()
-            return
+    def _check_settled(self, done, restored):
         for path, data in done.files("declared").items():
-            if (
-                path not in before
-                and path in restored
-                and self.offered[path] == {data}
-                and not done.has_raced
-            ):
-                self.provisional[path] = layout.place_of(path)
             # A model's folder, or one that `each` names, waits until all of it can go.
-            goes_alone = layout.artifact_of(path).repo == "data" and not path.startswith("models/")
-            if done.has_passed and goes_alone and path not in done.named:
+            goes_alone = done.layout.artifact_of(path).repo == "data" and not path.startswith("models/")
+            if goes_alone and path not in done.named:
                 assert restored.get(path) == data, f"{path} has settled, and was passed over in silence"
 
-    def _check_departures(self, done, restored):
-        layout, folders = done.layout, set(map(folder_of, done.files("declared")))
-        for path in () if done.has_raced else filter(done.scope.has, restored):
-            if layout.fate(path) == "declared":
+    def _check_mirror(self, done, restored):
+        layout, folders = done.layout, set(map(folder_of, done.files("declared").keys() - done.barred))
+        for path in filter(done.scope.has, restored):
+            if layout.fate(path) == "declared" and path not in self.deleted:
                 is_mirrored = layout.artifact_of(path).mirror and folder_of(path) in folders
                 assert path in done.disk or not is_mirrored, f"{path} stays in spite of `mirror`"
-                assert not layout.is_retired(path, restored), f"{path} stays in spite of `keep_last`"
 
     def _promise(self, done, due):
         for promise in self.promises.values():
@@ -187,6 +184,8 @@ class Model:
         left = {p: data for p, data in (due | done.files("undeclared")).items() if restored.get(p) != data}
         left = {path: data for path, data in left.items() if path not in done.tied}
         is_refused = not done.keep_going and not done.has_committed and (done.kinds & REFUSALS or not before)
+        if "other-attempt" in done.kinds:
+            return  # It records nothing.
         if is_refused or done.was_cut_off or "state-not-recorded" in done.warnings:
             # It could not record its failure. But if it got far enough, it has lifted its earlier one.
             if done.has_committed:

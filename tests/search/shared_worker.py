@@ -12,9 +12,8 @@ from uploader.hub.process import Worker
 class Lease:
     """One command's use of the worker. Once it has ended, none of its requests is under way."""
 
-    def __init__(self, worker, before_first_commit):
-        self._worker, self._end, self._calls = worker, None, 0
-        self._before_first_commit = before_first_commit
+    def __init__(self, worker, shared):
+        self._worker, self._shared, self._end, self._calls = worker, shared, None, 0
         self._changed = threading.Condition()
         self.tickets = set()
 
@@ -36,10 +35,10 @@ class Lease:
         with self._changed:
             if self._end:
                 raise replace(self._end)
-            if name == "send" and self._before_first_commit:
+            if name == self._shared.moment and self._shared.before_first_commit:
                 self._changed.wait_for(lambda: not self._calls)
                 # The lock holds all other calls of this command meanwhile.
-                event, self._before_first_commit = self._before_first_commit, None
+                event, self._shared.before_first_commit = self._shared.before_first_commit, None
                 if event:
                     event()
             self._calls += 1
@@ -59,13 +58,13 @@ class Lease:
 
 
 class SharedWorker:
-    """`before_first_commit` happens just before the next command's first commit reaches the Hub."""
+    """`before_first_commit` happens just before the next commit's `moment`: "prepare", or "send"."""
 
     def __init__(self, worker):
-        self._worker, self.before_first_commit = worker, None
+        self._worker, self.before_first_commit, self.moment = worker, None, "send"
 
     def lease(self, *arguments, **options):
-        return Lease(self._worker, self.before_first_commit)
+        return Lease(self._worker, self)
 
 
 @contextmanager

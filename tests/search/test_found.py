@@ -36,7 +36,7 @@ def test_a_file_is_removed_without_the_folder_of_its_name(new_world):
     world.apply(0)
     world.toggle_ignore("**/x.json")
     world.edit("evals", prefix="p")
-    assert world.apply(1).sent_files == 1
+    assert world.apply(1, partial=True).sent_files == 1
     world.toggle_ignore("**/x.json")
     assert world.look().keys() == {FILE, INSIDE}
     assert world.remove(0, only=FILE).removed == [FILE]
@@ -49,12 +49,12 @@ def test_each_way_out_of_a_race_works_for_a_pod_that_lacks_the_file(new_world, t
     world.write(0, "logs/a/y.json", 0)
     world.write(1, FILE, 0)
     world.write(2, FILE, 1)
-    assert world.apply(1, rival=("apply", {})).exit_code == 6
+    assert world.apply(1, partial=True, rival=("apply", {"partial": True})).exit_code == 6
     User(world, taste).finish_pod(0)
     assert world.fetched.exit_code == 0
 
 
-def test_a_conflict_says_that_mutable_does_not_replace_another_file(new_world):
+def test_mutable_does_not_replace_another_file(new_world):
     world = new_world()
     world.share_a_folder("")
     world.write(0, FILE, 0)
@@ -63,5 +63,5 @@ def test_a_conflict_says_that_mutable_does_not_replace_another_file(new_world):
     world.edit("logs", mutable=True)
     world.write(0, "logs/a/x.json", 1)
     (problem,) = world.apply(0).problems
-    assert "`mutable` unless they are another file's" in problem.message
+    assert problem.kind == "conflict"
     assert world.apply(0, overwrite=True).exit_code == 0

@@ -50,7 +50,7 @@ places = one("evals/a/", "evals/b/", "logs/", "**/x.json", "**/y.json", *(f"{c}/
 faults = st.tuples(one("lost reply", "cut off", "killed"), st.integers(0, 2), st.just("commit")) | st.tuples(
     one("lost reply", "cut off", "killed"), st.integers(0, 45), st.just("request")
 )
-flags = {"keep_going": st.booleans(), "delete": seldom, "overwrite": seldom}
+flags = {"keep_going": st.booleans(), "delete": seldom, "overwrite": seldom, "take_over": seldom}
 
 writes = st.one_of(
     step("write", pod=pods, path=one(*PATHS[:9]), version=versions),
@@ -82,7 +82,7 @@ passes_in_mid_run = step(
 )
 bold_passes = step("apply", pod=pods, keep_going=seldom, delete=one(True, False), overwrite=one(True, False))
 passes = st.one_of(
-    step("apply", pod=pods, partial=seldom, **flags),
+    step("apply", pod=pods, partial=st.booleans(), **flags),
     step("apply", pod=pods, partial=seldom, fault=faults, **flags),
     step("apply", pod=pods, only=places, fault=st.none() | faults, **flags),
     step("apply", pod=pods, **flags),

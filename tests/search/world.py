@@ -187,12 +187,13 @@ class World:
         uses_git = self.layout.fate(FIGURE) == "in git" and FIGURE in files
         if uses_git:
             disk.init_git()
+        if partial and flags.get("take_over"):
+            flags["job"] = f"pod{pod}"
         fault, races = fault and Fault(*fault), []
 
         def race():
             nonlocal before, commits
             command, arguments = rival
-            self._worker.before_first_commit = None
             self.log.append(f"RACE: {command} {arguments}")
             races.append(spawn(lambda: getattr(self, command)(**arguments | {"pod": (pod + 1) % PODS})))
             wait(races)
@@ -215,12 +216,13 @@ class World:
             scope=scope,
             overwrite=flags.get("overwrite", False),
             keep_going=flags.get("keep_going", False),
+            take_over=flags.get("take_over", False),
+            barred={finding.path for finding in result.warnings if finding.kind == "removed"},
             has_passed=result.exit_code == 0,
             was_cut_off=bool(fault and fault.has_ended_it),
             has_committed=self._commits() != commits,
             has_raced=bool(races),
             named={finding.path for finding in findings},
-            in_conflict={finding.path for finding in findings if finding.kind == "conflict"},
             kinds={problem.kind for problem in result.problems},
             warnings={warning.kind for warning in result.warnings},
             tied=tied,
@@ -229,6 +231,7 @@ class World:
         self.model.note_arrivals(self.layout, before, restored)
         self.model.after_pass(done, before, restored)
         self.model.check_restored(self.layout, restored)
+        self.model.deleted.update(result.deleted)
         remaining = disk.files()
         for path, data in files.items():
             if remaining.get(path) != data:

@@ -34,7 +34,7 @@ def route(rooms, groups):
     }
     landed, left, refusals = [], [], Counter()
     queue = CommitQueue(
-        Router(list(room), "r/_uploader/new"),
+        Router(list(room), "r/__uploader/new"),
         lambda lost: left.extend(p.upload.blob.path for p in lost.waiting),
     )
     queue.add(groups)

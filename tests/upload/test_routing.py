@@ -32,7 +32,7 @@ def router(repos):
     states = [
         RepoState(Repo(f"lab/{n}", "dataset"), spec, None, **usual | own) for n, own in enumerate(repos)
     ]
-    return Router(states, "r/_uploader/new")
+    return Router(states, "r/__uploader/new")
 
 
 def three_files(is_lfs=False, **keys):

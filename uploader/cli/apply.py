@@ -25,6 +25,7 @@ from uploader.text import counted, human_size, one_line
 @options.resolved
 @options.selection
 @options.partial
+@options.attempts
 @click.option("--settled", is_flag=True, help="In mid-run: send what the job has finished writing.")
 @options.settle
 @click.option(
@@ -76,6 +77,8 @@ def show_pass(result: ApplyResult) -> None:
         say(f"deleted from this disk: {counted(len(result.deleted), 'file')}")
     if result.left_files:
         say(f"not on the Hub yet: {counted(result.left_files, 'file')} ({human_size(result.left_bytes)})")
+    if result.job and result.scope == "partial":
+        say(f"job: {one_line(result.job)}")
     if result.scope == "settled" and not result.problems:
         say("This was a pass in mid-run: it does not say that the pod may be deleted.")
     say_ending(result)

@@ -123,6 +123,11 @@ partial = _together(
         help="Like --partial, but this artifact must be whole.",
     ),
 )
+attempts = _together(
+    click.option("--job", type=NAME, metavar="NAME", help="Like --partial, and names this pod's share."),
+    click.option("--take-over", is_flag=True, help="Continue an earlier attempt that would be refused."),
+    click.option("--fresh", is_flag=True, help="Replace the files of earlier attempts."),
+)
 destination = _together(
     click.option("--to", required=True, type=FILE, metavar="DIR", help="Where to restore the files."),
     click.option("--overwrite", is_flag=True, help="Replace local files that have other bytes."),

@@ -94,7 +94,7 @@ def say_ending(result: Result, summary: str = "") -> None:
             say("\nTo declare the undeclared files, add this to the manifest's `artifacts`:\n")
             say(result.suggested_rule + "\n")
     if isinstance(result, RoundResult) and result.state:
-        from uploader.round.state import in_words
+        from uploader.round.judge import in_words
 
         say(f"state: {in_words(result.state)}")
     if isinstance(result, HubResult) and result.rehearsal:

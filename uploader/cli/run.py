@@ -24,7 +24,8 @@ from uploader.commands.run import RunResult, run
 @options.root
 @options.resolved
 @options.partial
-@click.option("--resume", is_flag=True, help="First restore what the round has and this disk lacks.")
+@options.attempts
+@click.option("--resume", is_flag=True, help="Continue an unfinished attempt: first restore its files.")
 @click.option(
     "--resume-only",
     type=options.NAME,

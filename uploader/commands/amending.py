@@ -7,7 +7,6 @@ from dataclasses import replace
 from uploader.commands.common import RoundResult, resolved_file_of
 from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.machine import machine_id
 from uploader.errors import UploaderError, usage_error
 from uploader.formats.resolved import Resolved
 from uploader.manifest.model import Manifest
@@ -17,7 +16,8 @@ from uploader.paths import StrPath, is_utf8
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
-from uploader.round.state import standing_of
+from uploader.round.judge import judge
+from uploader.round.model import round_of
 from uploader.round.tree import RoundTree
 from uploader.text import redact
 
@@ -39,8 +39,8 @@ def amending(
     progress: Progress,
     *,
     is_dry_run: bool = False,
-) -> Iterator[tuple[RemoteRound, RoundTree, str]]:
-    """Gives the round, its tree and this machine's id. Then it updates the resolved manifest."""
+) -> Iterator[tuple[RemoteRound, RoundTree]]:
+    """Gives the round and its tree. Then it updates the resolved manifest."""
     rules, file = Rules(manifest), resolved_file_of(manifest, resolved, options, options.endpoint)
     with (
         open_session(options, progress, result, manifest, state_folder()) as session,
@@ -53,17 +53,19 @@ def amending(
         # What a damaged record holds is unknown, so nothing can be accepted or deleted on its word.
         if damage := remote.damage():
             raise UploaderError.of(*damage)
+        if other_values := round_of(remote, rules).other_values():
+            raise UploaderError.of(other_values)
         tree = RoundTree(rules, Scope(), ClassifiedTree(), remote.ledger, file.load())
-        yield remote, tree, machine_id(manifest.round, None, progress.say)
+        yield remote, tree
         remote.refresh()
-    standing = standing_of(remote, rules)
-    result.state = standing.state.value
+    judgement = judge(round_of(remote, rules))
+    result.state = judgement.state.value
 
     def change(previous: Resolved | None) -> Resolved:
         assert previous
         files = {path: row for path, row in previous.files.items() if not remote.ledger.has_removed(path)}
         return replace(
-            previous, files=files, state=result.state, complete=previous.complete and standing.passes
+            previous, files=files, state=result.state, complete=previous.complete and judgement.passes
         )
 
     if file.load() and not is_dry_run:

@@ -5,7 +5,14 @@ from contextlib import ExitStack
 
 from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, SETTLE, STALL_TIMEOUT
-from uploader.commands.passes import ApplyResult, make_pass, notify_failure, outputs_of, require_seconds
+from uploader.commands.passes import (
+    ApplyResult,
+    attempt_in,
+    make_pass,
+    notify_failure,
+    outputs_of,
+    require_seconds,
+)
 from uploader.disk.cache import state_folder
 from uploader.errors import passed, usage_error
 from uploader.idle.monitor import IdleMonitor
@@ -18,6 +25,7 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.starting import Request
 from uploader.upload.run import ApplyOptions
 
 __all__ = ["ApplyResult", "apply"]
@@ -33,6 +41,9 @@ def apply(
     artifact: Names = (),
     partial: bool = False,
     require: Names = (),
+    job: str | None = None,
+    take_over: bool = False,
+    fresh: bool = False,
     settled: bool = False,
     settle: float = SETTLE,
     deadline: float | None = None,
@@ -68,7 +79,10 @@ def apply(
             require_seconds("--settle", settle)
             require_seconds("--deadline", 1 if deadline is None else deadline, above_zero=True)
             loaded = load_manifest(manifest, params)
-            scope = Scope.of(loaded, only, artifact, partial, require, settled)
+            scope = Scope.of(loaded, only, artifact, partial or job is not None, require, settled)
+            request = Request.of(
+                scope, job=job, is_partial=partial or bool(scope.required), take_over=take_over, fresh=fresh
+            )
             result.round, result.scope = loaded.round, scope.name
             outputs, resolved_file = outputs_of(loaded, root, scope, resolved, options)
             if not settled:
@@ -81,7 +95,8 @@ def apply(
                 open_session(options, progress, result, loaded, state_folder(outputs.roots))
             )
             terms = ApplyOptions(keep_going or deadline is not None, overwrite, delete, settle, ends_at)
-            make_pass(result, session, outputs, resolved_file, terms)
+            attempt = attempt_in(outputs, request, options, progress.say)
+            make_pass(result, session, outputs, resolved_file, attempt, terms)
         if result.problems and result.exit_code is not ExitCode.USAGE:
             notify_failure(result, "apply", notify_cmd, progress.say, ends_at)
     return passed(result)

@@ -20,8 +20,9 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
+from uploader.round.judge import RoundState, judge
+from uploader.round.model import round_of
 from uploader.round.rows import recorded_discard_rows, recorded_git_rows
-from uploader.round.state import RoundState, standing_of
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
 
 # With a resolved manifest to fall back on, the Hub gets this long.
@@ -42,7 +43,7 @@ class Catalog:
 
     def __post_init__(self) -> None:
         self.ledger = self.remote.ledger if self.remote else None
-        self.standing = standing_of(self.remote, self.rules) if self.remote else None
+        self.judgement = judge(round_of(self.remote, self.rules)) if self.remote else None
         self.damage = self.remote.damage() if self.remote else []
         self.entries = recorded_files(self.rules, self.ledger, self.resolved)
         self.ties = self.ledger.ties if self.ledger else {}
@@ -98,7 +99,10 @@ def read_catalog(
     remote.refresh()
     remote.pin()
     catalog = Catalog(Rules(manifest), session.hub.endpoint, ours, remote)
-    result.state = catalog.standing.state.value if catalog.standing else None
+    judgement = catalog.judgement or judge(round_of(remote, catalog.rules))
+    if other_values := judgement.round.other_values():
+        raise UploaderError.of(other_values)
+    result.state = judgement.state.value
     if not catalog.entries and result.state != RoundState.FAILED:
         raise UploaderError.of(NO_RECORDS, *catalog.damage)
     return catalog

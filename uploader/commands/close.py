@@ -7,15 +7,17 @@ from uploader.commands.amending import amending, checked_reason
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
+from uploader.formats.attempts import Closing
 from uploader.formats.record import Record
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
-from uploader.remote.bookkeeping import commit_record, homes_for_records
+from uploader.remote.bookkeeping import commit_note
 from uploader.remote.session import HubOptions
-from uploader.round.state import RoundState, standing_of
+from uploader.round.judge import RoundState, judge
+from uploader.round.model import round_of
 from uploader.round.tree import NO_RECORDS
 
 
@@ -42,23 +44,22 @@ def close(
     stall_timeout: float = STALL_TIMEOUT,
     say: Say | None = None,
 ) -> CloseResult:
-    """Lift the round's failures, and stop judging what is missing, until another file is recorded."""
+    """Finish the round's attempts, and stop judging what is missing, until one of them goes on."""
     result = CloseResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         reason, loaded = checked_reason(reason), load_manifest(manifest, params)
         result.round = loaded.round
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        with amending(result, loaded, resolved, options, progress) as (remote, tree, machine):
-            standing = standing_of(remote, tree.rules)
-            if standing.state is RoundState.EMPTY:
+        with amending(result, loaded, resolved, options, progress) as (remote, tree):
+            round = round_of(remote, tree.rules)
+            judgement = judge(round)
+            if judgement.state is RoundState.EMPTY:
                 raise UploaderError.of(NO_RECORDS)
-            if not standing.closing or standing.failures:
-                accepted = [*standing.findings(failed=ExitCode.OK, open=ExitCode.OK), *tree.missing()]
-                seal = standing.seal(machine, remote.ledger.file_sets, reason)
-                lifted = [failure.id for failure in remote.ledger.failures]
-                record = Record(seals=[seal], lifted=lifted, params=dict(loaded.params))
-                homes = homes_for_records(remote, loaded.chains)
-                commit_record(remote, homes, lambda member: record, "close", progress.say)
+            if not round.closing:
+                accepted = [*judgement.findings(failed=ExitCode.OK, open=ExitCode.OK), *tree.missing()]
+                passes = {attempt.id: attempt.number for attempt in round.attempts}
+                record = Record(closings=[Closing(reason, passes, len(round.ledger.current))])
+                commit_note(remote, loaded, record, "close", progress.say)
                 result.accepted, result.commits = accepted, 1
         if result.state != RoundState.CLOSED:
             message = (

@@ -25,7 +25,8 @@ from uploader.reading.index import git_note
 from uploader.reading.reader import Reader, Round
 from uploader.remote.restore import Restored, Restorer
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.state import standing_of
+from uploader.round.judge import judge
+from uploader.round.model import round_of
 from uploader.text import one_line
 
 
@@ -184,13 +185,17 @@ def _one_file(round: Round, given: StrPath) -> Entry:
 def _restore(result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: Destination) -> None:
     """The problems of a file that no artifact declares any more are warnings."""
     remote, tree = session.round(catalog.rules.manifest), catalog.tree(scope)
-    standing = standing_of(remote, catalog.rules)
+    judgement = judge(round_of(remote, catalog.rules))
     in_git = [row for row in catalog.in_git() if tree.scope.has(row.path, None)]
     unmatched = tree.scope.unmatched(lambda: [*tree.recorded, *(row.path for row in in_git)])
     result.add(*catalog.damage, *tree.aside_warnings(), *unmatched, *tree.races())
-    result.add(*tree.undeclared_warnings(), *standing.findings(failed=ExitCode.OK, open=ExitCode.OK))
+    result.add(*tree.undeclared_warnings(), *judgement.findings(failed=ExitCode.OK, open=ExitCode.OK))
     result.add(*(Problem("in-git", git_note(row), ExitCode.OK, row.path) for row in in_git))
-    incomplete = [*tree.missing(is_closed=standing.closing is not None), *tree.collisions()]
+    incomplete = [
+        fault
+        for fault in judgement.faults_with(tree)
+        if fault.kind in ("missing", "collision") and fault not in result.problems
+    ]
     result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in incomplete))
     chosen = {path: entry for path, entry in sorted(tree.recorded.items()) if path not in catalog.ties}
     restorer = Restorer(session.hub, session.progress)

@@ -270,7 +270,10 @@ def _holders(remote: RemoteRound) -> set[Repo]:
 
 
 def _recorded_params(remote: RemoteRound) -> dict[str, str]:
-    return {name: value for record in remote.ledger.records for name, value in record.params.items()}
+    """Those of the live attempts, or of any where the round was removed."""
+    attempts = remote.ledger.attempts
+    notes = (*attempts.latest.values(), *attempts.live.values())
+    return {name: value for note in notes for name, value in note.params.items()}
 
 
 def _is_certain(candidate: Candidate, remote: RemoteRound) -> bool:

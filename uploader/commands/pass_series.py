@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from uploader.commands.common import collecting, root_of
-from uploader.commands.passes import ApplyResult, make_pass, outputs_of
+from uploader.commands.passes import ApplyResult, attempt_in, make_pass, outputs_of
 from uploader.disk.cache import state_folder
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
@@ -20,8 +20,10 @@ from uploader.manifest.scope import Scope
 from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.progress import Progress
+from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.starting import Request
+from uploader.text import one_line
 from uploader.upload.run import ApplyOptions
 
 # In mid-run, a Hub that is failing is better left to the next pass.
@@ -43,12 +45,15 @@ class Passes:
     options: HubOptions
     progress: Progress
     result: ApplyResult
+    request: Request
+    say: Say
 
     def __post_init__(self) -> None:
         self.manifest_problems: list[Problem] = []
         self._stack = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
+        self.attempt = attempt_in(self.outputs(Scope())[0], self.request, self.options, self.say)
 
     def outputs(self, scope: Scope) -> tuple[Outputs, ResolvedFile]:
         outputs, file = outputs_of(self.manifest, self.root, scope, self.resolved, self.options)
@@ -70,6 +75,7 @@ class Passes:
         """If an edit has broken it, the last version that could be read goes on serving."""
         try:
             edited = load_manifest(self.manifest.path or self.source, self.params)
+            _require_same_round(self.manifest, edited)
             _require_no_root_dropped(root_of(self.manifest, self.root), root_of(edited, self.root))
         except UploaderError as error:
             self.manifest_problems = error.problems
@@ -85,12 +91,20 @@ class Passes:
         with collecting(result):
             outputs, resolved_file = self.outputs(scope(self.manifest))
             result.scope, session = outputs.scope.name, self.session(outputs)
-            is_brief = outputs.scope.settled and terms.ends_at is None
+            is_brief = outputs.scope.settled and terms.ends_at is None and not terms.keep_going
             budget, connection = self.options.retry_budget, session.hub.connection
             connection.retry_budget = min(budget, _MID_RUN_BUDGET_SECONDS) if is_brief else budget
             connection.rate_limited = None
-            make_pass(result, session, outputs, resolved_file, terms, stop)
+            make_pass(result, session, outputs, resolved_file, self.attempt, terms, stop)
         return result
+
+    def make_last(
+        self, scope: Callable[[Manifest], Scope], terms: ApplyOptions, stop: threading.Event
+    ) -> ApplyResult:
+        """What is missing is judged only if the attempt can finish: a run that failed may yet write it."""
+        if terms.death or self.attempt.awaits_a_run():
+            return self.make(lambda manifest: Scope(partial=True), terms, stop)
+        return self.make(scope, terms, stop)
 
     def asked_to_wait(self) -> float | None:
         """For how long, if the Hub met the last pass with a rate limit."""
@@ -99,6 +113,18 @@ class Passes:
 
     def close(self) -> None:
         self._stack.close()
+
+
+def _require_same_round(before: Manifest, now: Manifest) -> None:
+    """A `git checkout` beside a job must not send its outputs to another round."""
+    values = {name: now.params.get(name, value) for name, value in before.params.items()}
+    if now.round != before.round or values != dict(before.params):
+        message = (
+            f"the manifest was of the round {one_line(before.round)} when the command started, and now has "
+            "another name or other values. The outputs go to the first. Undo the edit, and then run "
+            "`uploader apply`."
+        )
+        raise UploaderError.of(Problem("round-changed", message, ExitCode.INVALID))
 
 
 def _require_no_root_dropped(before: Roots, now: Roots) -> None:

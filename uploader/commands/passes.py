@@ -12,6 +12,7 @@ from typing import Any
 
 from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
 from uploader.disk.cache import state_folder
+from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
@@ -30,11 +31,13 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.session import HubOptions, Session
 from uploader.round.fates import Fates, State
+from uploader.round.own_attempt import OwnAttempt
 from uploader.round.rows import PassLog, resolved_after
+from uploader.round.starting import Request
 from uploader.round.tree import recorded_files
 from uploader.text import counted
 from uploader.threads import spawn
-from uploader.upload.run import ApplyOptions, run_pass
+from uploader.upload.run import ApplyOptions, Pass
 
 _OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
 _POLL_SECONDS = 0.05
@@ -49,7 +52,8 @@ _SLOW_TO_STOP_FILES = 200_000
 class ApplyResult(Verdict):
     """`files` are the rows of the resolved manifest, by path. The other fields tell what this run did.
 
-    `left_files` and `left_bytes` count what would be lost with this disk.
+    `left_files` and `left_bytes` count what would be lost with this disk. `attempt` is the root's, if it has
+    one, and `job` the name of its share of the round.
     """
 
     resolved: Path | None = None
@@ -65,6 +69,12 @@ class ApplyResult(Verdict):
     slots_freed: int = 0
     left_files: int = 0
     left_bytes: int = 0
+    attempt: str | None = None
+    job: str | None = None
+
+    def note_attempt(self, own: OwnAttempt) -> None:
+        if own.attempt.number:
+            self.attempt, self.job = own.attempt.id, own.request.job or own.attempt.job or None
 
     def uploaded_sizes(self) -> dict[tuple[str, str], list[int]]:
         """The size of each uploaded file of the round, by its artifact and its repo."""
@@ -84,6 +94,8 @@ class ApplyResult(Verdict):
             "slots_freed": self.slots_freed,
             "left_files": self.left_files,
             "left_bytes": self.left_bytes,
+            "attempt": self.attempt,
+            "job": self.job,
         }
 
 
@@ -103,11 +115,18 @@ def outputs_of(
     return outputs, file
 
 
+def attempt_in(outputs: Outputs, request: Request, options: HubOptions, say: Say) -> OwnAttempt:
+    round_name = outputs.rules.manifest.round
+    files = IdentityFiles(outputs.roots, options.hub_name, round_name, options.stall_timeout, say)
+    return OwnAttempt(files, request)
+
+
 def make_pass(
     result: ApplyResult,
     session: Session,
     outputs: Outputs,
     resolved_file: ResolvedFile,
+    attempt: OwnAttempt,
     options: ApplyOptions,
     stop: threading.Event | None = None,
 ) -> None:
@@ -122,7 +141,7 @@ def make_pass(
     log = PassLog()
     watchdog = Watchdog(session.options.stall_timeout)
     # On a thread of its own, it can be left behind wherever it happens to wait.
-    running = spawn(run_pass, session, outputs, resolved_file, options, watchdog, fates, log)
+    running = spawn(Pass(session, outputs, resolved_file, attempt, options, watchdog, fates, log).run)
     has_ended = False
     try:
         with collecting(result):
@@ -140,6 +159,7 @@ def make_pass(
         if not has_ended:
             session.hub.connection.close()
         result.add(*fates.problems(was_cut_short=bool(result.problems)))
+        result.note_attempt(attempt)
         session.progress.stage("writing the resolved manifest")
         with RoundLock(state_folder(outputs.roots), str(resolved_file.path), 0, session.progress.say).held():
             _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
@@ -168,7 +188,7 @@ def _write_down(
 
     result.add(*resolved_file.update(change))
     result.resolved, result.complete = resolved_file.path, result.complete and not result.problems
-    result.state = log.standing.state.value if log.standing else None
+    result.state = log.judgement.state.value if log.judgement else None
     result.removed, result.slots_freed = sorted(log.removed), log.slots_freed
     result.disk, result.matched = fates.counts()
     result.sent_files, result.sent_bytes = len(fates.sent), sum(list(fates.sent.values()))

@@ -33,7 +33,7 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
-from uploader.round.state import RoundState
+from uploader.round.judge import RoundState, faults_of
 from uploader.round.tree import RoundTree, recorded_files
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
 
@@ -131,7 +131,7 @@ def plan(
             result.add(resolved_file.damage_problem(ExitCode.OK))
         tree = RoundTree(outputs.rules, outputs.scope, disk, None, previous)
         disk, is_closed = tree.disk, previous is not None and previous.state == RoundState.CLOSED
-        result.add(*disk.problems, *tree.missing(is_closed=is_closed), *tree.collisions(), *tree.unmatched())
+        result.add(*disk.problems, *faults_of(tree, is_closed=is_closed), *tree.unmatched())
         result.add(*tree.departure_warnings(), *packing_advice(disk.declared))
         if not scope.is_narrow:
             result.add(

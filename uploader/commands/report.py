@@ -20,7 +20,8 @@ from uploader.paths import StrPath, common_path, folder_of
 from uploader.progress import Progress, Say
 from uploader.reading.hints import loading_code
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
-from uploader.round.state import RoundState, Standing, in_words
+from uploader.round import vanished
+from uploader.round.judge import Judgement, RoundState, faults_of, in_words
 from uploader.round.tree import RoundTree
 from uploader.text import counted, human_size, one_line
 
@@ -83,7 +84,7 @@ def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandb
         ),
         _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
         _loading(tree, source, sandbox),
-        _state(catalog.standing) if catalog.standing else "",
+        _state(catalog.judgement) if catalog.judgement else "",
         _verdict(catalog, faults),
     ]
     result.markdown = "\n\n".join(filter(None, sections)) + "\n"
@@ -154,27 +155,29 @@ def _removed(catalog: Catalog) -> Iterator[tuple[str, ...]]:
     reasons = (
         Counter(t.reason for path, t in ledger.removed.items() if ledger.has_removed(path)) if ledger else {}
     )
+    reasons.pop(vanished.REASON, None)  # Those were never part of the result.
     return ((_text(reason), f"{number:,}") for reason, number in sorted(reasons.items()))
 
 
-def _state(standing: Standing) -> str:
-    reason = (
-        f" Reason: {_text(standing.closing.reason)}" if standing.closing and not standing.failures else ""
+def _state(judgement: Judgement) -> str:
+    closing = judgement.round.closing
+    return f"State: {in_words(judgement.state.value)}." + (
+        f" Reason: {_text(closing.reason)}" if closing else ""
     )
-    return f"State: {in_words(standing.state.value)}.{reason}"
 
 
 def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
-    standing, resolved = catalog.standing, catalog.resolved
-    is_closed = standing is not None and standing.state is RoundState.CLOSED
-    if standing and not standing.passes:
-        yield f"its state is {standing.state.value}"
-    if missing := tree.missing(is_closed=is_closed):
-        yield f"{len(missing):,} missing"
-    if clashes := [p for p in (*tree.races(), *tree.collisions()) if not p.is_warning]:
-        yield f"{counted(len(clashes), 'file')} in conflict"
-    if divided := tree.divided_folders():
-        yield f"{counted(len(divided), 'model folder')} in two repos"
+    judgement, resolved = catalog.judgement, catalog.resolved
+    is_closed = judgement is not None and judgement.state is RoundState.CLOSED
+    if judgement and not judgement.passes:
+        yield f"its state is {judgement.state.value}"
+    faults = Counter(fault.kind for fault in faults_of(tree, is_closed=is_closed) if not fault.is_warning)
+    if faults["missing"]:
+        yield f"{faults['missing']:,} missing"
+    if clashes := faults["conflict"] + faults["collision"]:
+        yield f"{counted(clashes, 'file')} in conflict"
+    if faults["divided"]:
+        yield f"{counted(faults['divided'], 'model folder')} in two repos"
     if catalog.damage:
         yield counted(len(catalog.damage), "damaged record")
     declared = (entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared)
@@ -184,7 +187,7 @@ def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
     rows = resolved.files.values() if resolved and not is_closed else ()
     for status, number in Counter(row.status for row in rows if _is_left(row, tree)).items():
         yield f"{counted(number, 'file')} {status}"
-    if resolved and not resolved.complete and (not standing or standing.state is RoundState.UNKNOWN):
+    if resolved and not resolved.complete and (not judgement or judgement.state is RoundState.UNKNOWN):
         yield "the last `apply` on this machine was partial or failed"
 
 

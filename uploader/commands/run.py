@@ -1,35 +1,38 @@
 """`run`: hold a job from its start to its machine's release, and keep its outputs safe meanwhile."""
 
 import functools
-import hashlib
 import logging
 import os
 import shlex
 import shutil
 import socket
+import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from uploader import streams
-from uploader.commands.common import collecting
+from uploader.commands.common import collecting, root_of
 from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
 from uploader.commands.pass_series import Passes
 from uploader.commands.passes import ApplyResult, notify_failure
 from uploader.commands.preflight import preflight
+from uploader.commands.run_start import Beginning, RunStart, showing_life
 from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
 from uploader.disk.roots import real_path
-from uploader.errors import Interrupted, Result, passed, usage_error
+from uploader.errors import Interrupted, passed, usage_error
+from uploader.formats.attempts import Run
 from uploader.idle.alerts import notify
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings
+from uploader.job.code import code_of, digest_of
 from uploader.job.process import JobProcess
-from uploader.job.resume import restore_lacking
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope, listed
@@ -38,9 +41,10 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
 from uploader.progress import Progress, Say, log_line, never_failing
-from uploader.remote.session import HubOptions, Session
+from uploader.remote.session import HubOptions
+from uploader.round.starting import Request
 from uploader.text import counted, one_line, without_secrets
-from uploader.upload.outcome import Job
+from uploader.upload.run import ApplyOptions
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +52,7 @@ _RELEASE_SECONDS = 120.0
 _OF_ALL_PASSES = ("sent_files", "sent_bytes", "commits", "created", "removed", "slots_freed")
 _OF_THE_LATEST_PASS = (
     *("round", "state", "scope", "disk", "matched", "suggested_rule"),
-    *("resolved", "files", "reroutes", "left_files", "left_bytes"),
+    *("resolved", "files", "reroutes", "left_files", "left_bytes", "attempt", "job"),
 )
 
 
@@ -63,6 +67,12 @@ class RunResult(ApplyResult):
     passes: int = 0
     resumed: list[str] = field(default_factory=list, repr=False)
     released: bool = False
+    ended_beside_others: bool = False
+
+    @property
+    def verdict(self) -> str:
+        """Beside another run, it does not say that the pod may be deleted."""
+        return "OK" if self.ended_beside_others and not self.problems else super().verdict
 
     def note(self, made: ApplyResult) -> None:
         for name in _OF_THE_LATEST_PASS:
@@ -105,6 +115,9 @@ def run(
     resolved: StrPath | None = None,
     partial: bool = False,
     require: Names = (),
+    job: str | None = None,
+    take_over: bool = False,
+    fresh: bool = False,
     resume: bool = False,
     resume_only: Names = (),
     every: float = EVERY,
@@ -131,38 +144,59 @@ def run(
     with collecting(result), Progress(voice.show_progress) as progress, ExitStack() as stack:
         # Whatever can be found wrong is found while it costs nothing.
         argv, release_argv = _words_of(command), _release_words(release, release_on_failure, sandbox)
-        job = Job(_digest(argv), is_resumed=resume or bool(listed(resume_only)))
-        scope_of = functools.partial(Scope.of, partial=partial, require=require)
-        schedule = Schedule(every, settle, grace, scope_of, job, notify_cmd, bool(release_argv))
+        scope_of = functools.partial(Scope.of, partial=partial or job is not None, require=require)
+        schedule = Schedule(every, settle, grace, scope_of, notify_cmd, bool(release_argv))
         idle = IdleSettings(interval, idle_after, min_gpus, gpu_price, notify_cmd)
         options, loaded = HubOptions(sandbox, retry_budget, stall_timeout), load_manifest(manifest, params)
-        result.round = loaded.round
-        passes = Passes(loaded, manifest, params, root, resolved, options, progress, result)
+        result.round, scope = loaded.round, scope_of(loaded)
+        code = code_of(argv, loaded, root_of(loaded, root).resolved(), voice.say)
+        request = Request.of(
+            scope,
+            job=job,
+            is_partial=scope.partial,
+            take_over=take_over,
+            fresh=fresh,
+            resume=resume or bool(listed(resume_only)),
+            run=Run(uuid.uuid4().hex[:8], digest_of(argv), code, job or ""),
+        )
+        passes = Passes(
+            loaded, manifest, params, root, resolved, options, progress, result, request, voice.say
+        )
         stack.callback(passes.close)
-        outputs, _ = passes.outputs(scope_of(loaded))
+        outputs, _ = passes.outputs(scope)
         _check_ahead(result, passes, outputs, voice)
 
         def phase() -> str:
             return "job" if voice.is_job_running else "upload"
 
         stack.enter_context(IdleMonitor(idle, phase=phase, remaining=progress.left_to_upload, say=voice.say))
-        job_id = _digest([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
+        job_id = digest_of([socket.gethostname(), loaded.round, str(outputs.roots), *argv])
         notes = state_folder(outputs.roots) / "jobs" / job_id
-        if orphan := JobProcess.orphan(notes):
+        orphan = JobProcess.orphan(notes)
+        stack.enter_context(showing_life(passes.attempt, voice.say))
+        beginning = RunStart(passes, outputs, resume_only, voice.say).begin(has_orphan=orphan is not None)
+        result.resumed = beginning.resumed
+        result.note_attempt(passes.attempt)
+        _warn(result, beginning.warnings, voice)
+        if orphan:
             _outlast(result, orphan, Supervisor(passes, schedule, voice.say, result.note), voice)
-        if job.is_resumed:
-            _resume(result, passes.session(outputs), outputs, resume_only, voice)
 
-        supervisor = Supervisor(passes, schedule, voice.say, result.note)
-        with _holding(result, supervisor, lambda: JobProcess.start(argv, notes, orphan), voice):
-            if last := supervisor.after_its_end():
-                _conclude(result, last, supervisor.status)
-                if result.problems:
-                    notify_failure(result, "run", notify_cmd, voice.say)
-                # A signal that has come meanwhile still stops the release.
-                supervisor.poll()
-                if release_argv and not supervisor.signal and _may_release(result, release_on_failure):
-                    _release(result, release_argv, notify_cmd, voice.say)
+        def end(last: ApplyResult, status: int | None, is_interrupted: Callable[[], bool]) -> None:
+            _conclude(result, last, status)
+            if result.problems:
+                notify_failure(result, "run", notify_cmd, voice.say)
+            if release_argv and not is_interrupted() and _may_release(result, release_on_failure):
+                _release(result, release_argv, notify_cmd, voice.say)
+
+        if beginning.is_done:
+            end(_verify_instead(result, passes, schedule, beginning, voice), None, lambda: False)
+        else:
+            supervisor = Supervisor(passes, schedule, voice.say, result.note)
+            with _holding(result, supervisor, lambda: JobProcess.start(argv, notes, orphan), voice):
+                if last := supervisor.after_its_end():
+                    result.ended_beside_others = supervisor.ended_beside_others
+                    # A signal that has come meanwhile still stops the release.
+                    end(last, supervisor.status, supervisor.has_notice)
     return passed(result)
 
 
@@ -188,11 +222,17 @@ def _outlast(result: RunResult, orphan: JobProcess, supervisor: Supervisor, voic
         pass
 
 
-def _resume(result: RunResult, session: Session, outputs: Outputs, only: Names, voice: _Voice) -> None:
-    result.resumed, problems = restore_lacking(session, outputs, only)
-    passed(Result(problems=[problem for problem in problems if not problem.is_warning]))
-    _warn(result, problems, voice)
-    voice.say(f"resumed {counted(len(result.resumed), 'file')}" if result.resumed else "nothing to resume")
+def _verify_instead(
+    result: RunResult, passes: Passes, schedule: Schedule, beginning: Beginning, voice: _Voice
+) -> ApplyResult:
+    voice.say("this command has already finished with this code, so it is not started; verifying its outputs")
+    result.ended_beside_others = bool(passes.attempt.living)
+    scope = schedule.scope(passes.manifest)
+    if not beginning.is_finished:
+        scope = Scope(partial=True, settled=result.ended_beside_others)
+    last = passes.make(lambda manifest: scope, ApplyOptions(keep_going=True), threading.Event())
+    result.note(last)
+    return last
 
 
 def _warn(result: RunResult, warnings: list[Problem], voice: _Voice) -> None:
@@ -230,7 +270,8 @@ def _conclude(result: RunResult, last: ApplyResult, status: int | None) -> None:
     if status:
         safety = "" if result.problems else " All that it wrote is safe."
         message = (
-            f"the command failed with exit status {status}.{safety} Mend it, and run again with --resume."
+            f"the command failed with exit status {status}.{safety} Mend it, and run again with --resume: "
+            "in this root, or in another with --take-over if the command or its code has changed."
         )
         result.add(Problem("command-failed", message, ExitCode.COMMAND_FAILED))
     result.complete = last.complete and not result.problems
@@ -238,6 +279,8 @@ def _conclude(result: RunResult, last: ApplyResult, status: int | None) -> None:
 
 def _may_release(result: RunResult, on_failure: bool) -> bool:
     """By the very exit code that the run ends with. 8 is the mildest, so it hides no other problem."""
+    if result.ended_beside_others:
+        return False
     return result.exit_code is ExitCode.OK or (on_failure and result.exit_code is ExitCode.COMMAND_FAILED)
 
 
@@ -257,10 +300,6 @@ def _release(result: RunResult, argv: list[str], notify_cmd: str | None, say: Sa
         result.released = True
         for line in output.splitlines():
             say(without_secrets(line))
-
-
-def _digest(words: list[str]) -> str:
-    return hashlib.sha256(b"\0".join(map(os.fsencode, words))).hexdigest()[:16]
 
 
 def _words_of(command: Sequence[StrPath]) -> list[str]:

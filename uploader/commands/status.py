@@ -27,7 +27,8 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.state import RoundState, in_words, standing_of
+from uploader.round.judge import RoundState, in_words, judge
+from uploader.round.model import round_of
 from uploader.round.tree import recorded_files
 
 ORDERS = ("round", "size")
@@ -151,9 +152,9 @@ def _memory(cache: Cache) -> Memory[_Reading]:
 
 
 def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> _Reading:
-    standing = standing_of(remote, Rules(manifest))
-    findings = standing.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
-    row, damage = _row(manifest, standing.state, remote.ledger.current.values()), remote.damage()
+    judgement = judge(round_of(remote, Rules(manifest)))
+    findings = judgement.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
+    row, damage = _row(manifest, judgement.state, remote.ledger.current.values()), remote.damage()
     if damage:
         row = replace(row, error=str(damage[0]))
     return row, [*damage, *(finding for finding in findings if not finding.is_warning)]

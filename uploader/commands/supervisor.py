@@ -29,7 +29,6 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.text import counted, human_duration, human_size, one_line, without_secrets
 from uploader.threads import spawn
-from uploader.upload.outcome import Job
 from uploader.upload.run import ApplyOptions
 from uploader.upload.settling import Death
 
@@ -58,7 +57,6 @@ class Schedule:
     settle: float
     grace: float
     scope: Callable[[Manifest], Scope]
-    job: Job
     notify_cmd: str | None
     ends_idle_children: bool
 
@@ -79,6 +77,7 @@ class Supervisor:
     ) -> None:
         self.signal: int | None = None
         self.status: int | None = None
+        self.ended_beside_others = False
         self._passes, self.schedule, self._say, self._on_pass = passes, schedule, say, on_pass
         self._signals: deque[int] = deque()
         self._ends_at, self._interval = math.inf, schedule.every
@@ -155,6 +154,10 @@ class Supervisor:
     @property
     def ends_at(self) -> float | None:
         return self._ends_at if self.signal else None
+
+    def has_notice(self) -> bool:
+        self.poll()
+        return self.signal is not None
 
     def poll(self) -> None:
         while self._signals:
@@ -239,6 +242,9 @@ class Supervisor:
             self._say(f"warning[{problem.kind}]: {problem}")
         if len(new) > _WARNINGS_TO_SAY:
             self._say(f"... and {len(new) - _WARNINGS_TO_SAY:,} more; `uploader apply --settled` lists them")
+        if (ousted := [p for p in new if p.kind == "other-attempt"]) and not self.signal:
+            message = f"{socket.gethostname()}: a job is no longer being saved: {ousted[0]}"
+            notify(message, self.schedule.notify_cmd, say=self._say, cancel=self._stop)
         if (undeclared := [p.path for p in new if p.kind == "undeclared"]) and not self.signal:
             message = (
                 f"{socket.gethostname()}: the job of {self._passes.manifest.round} has written "
@@ -248,19 +254,27 @@ class Supervisor:
             notify(message, self.schedule.notify_cmd, say=self._say, cancel=self._stop)
 
     def _last_pass(self) -> ApplyResult:
-        self._passes.read_manifest()
-        findings = [*self._passes.manifest_problems, *self._children()]
-        causes = [f"its command's exit status {self.status}"] if self.status else []
-        causes += sorted({problem.kind for problem in findings if not problem.is_warning})
-        terms = ApplyOptions(keep_going=True, job=self.schedule.job._replace(failure=" and ".join(causes)))
-        # Our own last line may be bound for a log that this pass takes.
-        streams.drain_stderr()
-        if causes:
+        passes, attempt = self._passes, self._passes.attempt
+        passes.read_manifest()
+        findings = [*passes.manifest_problems, *self._children()]
+        kinds = sorted({problem.kind for problem in findings if not problem.is_warning})
+        attempt.end_run(f"its command ended with exit status {self.status}" if self.status else "")
+        terms = ApplyOptions(
+            keep_going=True, failure=f"a run ended with {' and '.join(kinds)}" if kinds else ""
+        )
+        if self.status or kinds:
             # What is missing is not judged, and nothing is confirmed: a resumed job may write it anew.
             terms = replace(terms, death=self._death)
-            result = self._passes.make(lambda manifest: Scope(partial=True), terms, self._stop)
-        else:
-            result = self._passes.make(self.schedule.scope, terms, self._stop)
+        # Our own last line may be bound for a log that this pass takes.
+        streams.drain_stderr()
+        if attempt.other_living_runs():
+            result = passes.make(lambda manifest: Scope(partial=True, settled=True), terms, self._stop)
+            self.ended_beside_others = bool(attempt.other_living_runs())
+            if self.ended_beside_others:
+                result.add(*findings)
+                return result
+            self._on_pass(result)
+        result = passes.make_last(self.schedule.scope, terms, self._stop)
         result.add(*findings)
         return result
 

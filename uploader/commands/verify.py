@@ -14,16 +14,17 @@ from uploader.commands.common import (
 )
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
-from uploader.disk.classify import ClassifiedTree
+from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
+from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.listing import Listing, read_listing
-from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
 from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
+from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.blobs import Blob
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
@@ -39,7 +40,12 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
 from uploader.round.audit import check_claims, check_disk, check_git
 from uploader.round.fates import Fates
-from uploader.round.state import Standing, standing_of
+from uploader.round.judge import Judgement, RoundState, judge
+from uploader.round.model import round_of
+from uploader.round.own_attempt import OwnAttempt
+from uploader.round.ownership import Ownership
+from uploader.round.set_apart import set_apart
+from uploader.round.starting import Request
 from uploader.round.tree import NO_RECORDS, RoundTree, recorded_files
 from uploader.text import counted
 
@@ -189,20 +195,16 @@ def _verify_round(result: VerifyResult, session: Session, local: _LocalSide, *, 
     outputs, progress, fates = local.outputs, session.progress, Fates()
     remote = session.round(outputs.rules.manifest)
     with Watchdog(session.options.stall_timeout) as watchdog:
-        tree = _read_tree(remote, local, watchdog, progress)
+        hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if local.has_disk else None
+        tree = _read_tree(session, remote, local, hasher, watchdog)
         fates.declare(tree.disk)
         result.suggested_rule = suggested_rule(outputs.rules.manifest, tree.disk)
-        standing = standing_of(remote, outputs.rules)
-        result.state = standing.state.value
+        judgement = judge(round_of(remote, outputs.rules))
+        result.state = judgement.state.value
         with collecting(result):
-            hasher = Hasher(outputs.roots, session.cache, watchdog, scan=False) if local.has_disk else None
             _compare_files(session, remote, tree, hasher or local.listing, fates)
-            is_compared = bool(tree.disk.file_count) or (
-                local.has_disk and _has_uploaded(outputs, remote, progress.say)
-            )
-            fates.report(
-                _judged(remote, tree, standing, fates, is_compared=is_compared and not local.lacks_a_root)
-            )
+            is_excused = not local.lacks_a_root and _speaks_for_the_unfinished(tree, judgement)
+            fates.report(_judged(remote, tree, judgement, fates, is_excused=is_excused))
             if deep:
                 held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
                 fates.report(Restorer(remote.hub, progress).check(held))
@@ -214,20 +216,46 @@ def _verify_round(result: VerifyResult, session: Session, local: _LocalSide, *, 
     result.disk, result.matched = fates.counts()
 
 
-def _read_tree(remote: RemoteRound, local: _LocalSide, watchdog: Watchdog, progress: Progress) -> RoundTree:
+def _read_tree(
+    session: Session, remote: RemoteRound, local: _LocalSide, hasher: Hasher | None, watchdog: Watchdog
+) -> RoundTree:
     """The round's records, together with the files of the disk or the listing."""
     outputs, previous = local.outputs, local.resolved_file.load()
     if local.resolved_file.damage:
         raise UploaderError.of(local.resolved_file.damage_problem())
-    progress.stage("reading the round's records")
+    session.progress.stage("reading the round's records")
     remote.read_also(previous)
     remote.refresh()
+    if other_values := round_of(remote, outputs.rules).other_values():
+        raise UploaderError.of(other_values)
     listed_tree = local.listing.tree if local.listing else Tree()
     recorded = recorded_files(outputs.rules, remote.ledger, previous)
     take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
     disk = outputs.of_disk(watchdog) if local.has_disk else outputs.of_listing(listed_tree)
     scope = replace(outputs.scope, partial=False) if local.lacks_a_root else outputs.scope
-    return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)
+    if not hasher:
+        return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)
+
+    def hashes_of(items: list[LocalFile]) -> dict[str, str]:
+        hasher.read([item.file for item in items])  # One that cannot be read stays, and is named later.
+        return {item.path: sha256 for item in items if (sha256 := hasher.sha256_of(item.path))}
+
+    ownership = _ownership(session, remote, outputs)
+    disk = set_apart(outputs, disk, ownership, hashes_of)
+    return RoundTree(outputs.rules, scope, disk, remote.ledger, previous, ownership)
+
+
+def _ownership(session: Session, remote: RemoteRound, outputs: Outputs) -> Ownership:
+    """As the root's attempt sees the round. Nothing is about to leave for a root that is not current."""
+    options, ledger = session.options, remote.ledger
+    files = IdentityFiles(
+        outputs.roots, options.hub_name, remote.name, options.stall_timeout, session.progress.say
+    )
+    attempt = OwnAttempt(files, Request())
+    attempt.look(round_of(remote, outputs.rules), outputs, session.cache)
+    if attempt.found and attempt.is_current:
+        return Ownership(ledger, attempt.found.attempt, attempt.found.marks)
+    return Ownership(ledger, Attempt(""))
 
 
 def _compare_files(
@@ -254,22 +282,38 @@ def _leave_git_unproved(fates: Fates) -> None:
     fates.report(Problem("not-pushed", message, ExitCode.DISK, file.path) for file, _ in fates.disk.in_git)
 
 
-def _has_uploaded(outputs: Outputs, remote: RemoteRound, say: Say) -> bool:
-    """An empty root says something of the round only on a machine that has emptied it."""
-    machine = machine_id(remote.name, outputs.roots, say)
-    return any(entry.by == machine for entry in remote.ledger.current.values())
+def _speaks_for_the_unfinished(tree: RoundTree, judgement: Judgement) -> bool:
+    """Whether the disk or the listing that was compared holds all that keeps the round open.
+
+    It says nothing of another pod's attempt, unless those are not asked about, nor of a job that may be
+    running.
+    """
+    round, own = judgement.round, tree.ownership.attempt.id if tree.ownership else ""
+    if round.rivals or not (tree.disk.file_count or own in round.ledger.attempts.live):
+        return False
+    for attempt in judgement.unfinished:
+        if attempt.id != own and tree.scope.partial:
+            continue
+        claims = Ownership(round.ledger, attempt).claims()
+        is_here = (
+            attempt.id == own
+            or attempt.stage is Stage.ONLY
+            or not any(e.path in tree.elsewhere for e in claims)
+        )
+        if round.pending_runs(attempt) or not is_here:
+            return False
+    return True
 
 
 def _judged(
-    remote: RemoteRound, tree: RoundTree, standing: Standing, fates: Fates, *, is_compared: bool
+    remote: RemoteRound, tree: RoundTree, judgement: Judgement, fates: Fates, *, is_excused: bool
 ) -> Iterator[Problem]:
-    """What concerns the round as a whole. `is_compared` says that a disk or a listing was compared too."""
-    yield from (
-        *tree.collisions(fates.sha256_of),
-        *tree.divided(fates.verified_entries()),
-        *remote.damage(),
-        *_exposures(remote),
-    )
+    """What concerns the round as a whole. With `is_excused`, it need not be more than open."""
+    if tree.recorded or tree.disk.file_count:
+        yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
+    elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
+        yield NO_RECORDS
+    yield from (*remote.damage(), *_exposures(remote))
     yield from (*tree.aside_warnings(), *tree.departure_warnings())
     stranded = {entry.path for entry in remote.stranded().entries}
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
@@ -278,12 +322,8 @@ def _judged(
             "manifest's repos. Run `uploader apply` here."
         )
         yield Problem("unrecorded", message, ExitCode.OK)
-    if tree.recorded or tree.disk.file_count:
-        yield from tree.missing(is_closed=standing.closing is not None)
-    elif not tree.scope.is_narrow and not standing.failures:
-        yield NO_RECORDS
     exit_code = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
-    yield from standing.findings(failed=exit_code, open=ExitCode.OK if is_compared else exit_code)
+    yield from judgement.findings(failed=exit_code, open=ExitCode.OK if is_excused else exit_code)
 
 
 def _exposures(remote: RemoteRound) -> list[Problem]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from uploader import limits
 from uploader.disk.classify import LocalFile, way_to_ignore
-from uploader.formats.record import conflicts_folder, records_folder
+from uploader.formats.older_records import older_conflicts_folder, older_records_folder
+from uploader.formats.record import records_folder
 from uploader.manifest.families import Families
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
@@ -23,7 +24,10 @@ def layout_problems(
     manifest: Manifest, items: list[LocalFile], rules: Rules | None = None
 ) -> Iterator[Problem]:
     rules = rules or Rules(manifest)
-    reserved = (records_folder(manifest.round) + "/", conflicts_folder(manifest.round) + "/")
+    reserved = tuple(
+        folder(manifest.round) + "/"
+        for folder in (records_folder, older_records_folder, older_conflicts_folder)
+    )
     families = Families(manifest)
     by_family: dict[str, list[LocalFile]] = defaultdict(list)
     for item in items:

@@ -31,7 +31,7 @@ class RoundLock:
     Where no lock can be had, work goes on without one, and `failure` says why.
     """
 
-    def __init__(self, folder: Path, name: str, patience: float, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, name: str, patience: float, say: Callable[[str], object]) -> None:
         from filelock import FileLock  # slow to import, and `plan` takes no lock
 
         stem = hashlib.sha256(to_bytes(name)).hexdigest()[:24]

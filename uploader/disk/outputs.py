@@ -34,6 +34,7 @@ from uploader.problems import ExitCode, Problem
 R = TypeVar("R")
 
 PARTIAL_DOWNLOADS = ".uploader-partial"
+IDENTITY_FOLDER = ".uploader"
 _DOES_NOT_EXIST = "does not exist"
 
 
@@ -53,6 +54,8 @@ class Outputs:
         stall_timeout: float = DEFAULT_STALL_TIMEOUT,
     ) -> None:
         self.scope = scope
+        # Files that are none of the round's business for as long as they stay just as they are.
+        self.set_apart: dict[str, DiskFile] = {}
         self.watchdog = Watchdog(stall_timeout)
         self._as_given = Roots.of(root or Path("/"))
         self.roots = self._look(self._as_given.resolved)
@@ -76,6 +79,19 @@ class Outputs:
     def is_absent(self, path: str) -> bool:
         """True only if the file system says that nothing is there, in a folder that could be looked into."""
         return self._look(lambda: self._is_absent(path))
+
+    def names_in(self, folder: str) -> set[str] | None:
+        """What a folder of the round holds, whatever the scope. None if it cannot be looked into."""
+
+        def look() -> set[str] | None:
+            try:
+                return set(map(from_os, os.listdir(to_os(self.local_path(folder)))))
+            except (FileNotFoundError, NotADirectoryError):
+                return set()
+            except (OSError, ValueError):
+                return None
+
+        return self._look(look)
 
     def absent_root(self) -> Problem | None:
         """The first root that has to be there and is not. Raises where that cannot be told."""
@@ -182,6 +198,8 @@ class Outputs:
         )
         self._look(self._require_same_roots)
         tree = watchdog.run("the root was listed", lambda: walk(self.roots, rules))
+        if apart := self.set_apart:
+            tree.files = [f for f in tree.files if f.path not in apart or apart[f.path].stamp != f.stamp]
         tree.oddities = [o for o in tree.oddities if not (o.kind == "root" and self._may_lack(o.path))]
         return tree
 
@@ -266,14 +284,20 @@ class Outputs:
         )
         paths |= resolved_paths
         home = self.roots.path_of(real_path(from_os(str(manifest.folder))))
+
+        def is_own(path: str) -> bool:
+            # The root of another round may lie below this one.
+            is_identity = path.endswith(IDENTITY_FOLDER) and name_of(path) == IDENTITY_FOLDER
+            return is_identity or path in paths or path.startswith(prefixes)
+
         if home is None or not manifest.parameters:
-            return lambda path: path in paths or path.startswith(prefixes)
+            return is_own
 
         def is_of_another_round(path: str) -> bool:
             """Jobs that differ by a parameter leave their resolved manifests side by side."""
             return folder_of(path) == home and bool(manifest.round_of_resolved(original_name(name_of(path))))
 
-        return lambda path: path in paths or path.startswith(prefixes) or is_of_another_round(path)
+        return lambda path: is_own(path) or is_of_another_round(path)
 
 
 def _absence(root: str) -> str:

@@ -67,6 +67,25 @@ def stamp_of(status: os.stat_result) -> bytes:
     return _STAMP.pack(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63)
 
 
+def file_at(roots: Roots, path: str) -> DiskFile | None:
+    """None unless a regular file can be found at this path of the round."""
+    try:
+        status = os.stat(to_os(roots.local_path(path)))
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return DiskFile(path, status.st_size, stamp_of(status), inode=status.st_ino)
+
+
+def modified_at_ns(stamp: bytes) -> int:
+    """0 for a file of a listing."""
+    if not stamp:
+        return 0
+    _size, modified, _changed = _STAMP.unpack(stamp)
+    return int(modified)
+
+
 def changed_at_ns(stamp: bytes) -> int:
     _size, _modified, changed = _STAMP.unpack(stamp)
     return int(changed)

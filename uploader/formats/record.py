@@ -7,13 +7,14 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from uploader.formats.attempts import Attempt, Closing, Origin
 from uploader.formats.blobs import Blob, Repo, RepoType, repo_type
-from uploader.formats.fields import MALFORMED, string
+from uploader.formats.fields import MALFORMED, count, filled, string, without
 from uploader.paths import folder_of, name_of
 
 # The version of a conflicting file that `--keep-going` stored aside; real versions count from 1.
@@ -21,11 +22,12 @@ ASIDE = 0
 
 
 def records_folder(round_name: str) -> str:
-    return f"{round_name}/_uploader"
+    """`datasets` takes a folder with one underscore for data, and passes over one with two."""
+    return f"{round_name}/__uploader"
 
 
 def conflicts_folder(round_name: str) -> str:
-    return f"{round_name}/_conflicts"
+    return f"{records_folder(round_name)}/conflicts"
 
 
 class Span(NamedTuple):
@@ -35,13 +37,19 @@ class Span(NamedTuple):
     length: int
 
 
+class Unknown(NamedTuple):
+    """What a later release has added to an entry's group and row, as JSON, for a merge to carry along."""
+
+    group: str
+    row: str
+
+
 class Entry(NamedTuple):
     """One version of one file of a round.
 
     `blobs` is the file itself, or its shard (with `span`), or its
     parts list followed by its parts. `revision` is empty for the commit that added the record.
-    `by` stands for the machine that recorded it, and is empty where release 0.1.0 did.
-    A provisional version was sent while its job ran, and any later pass may replace it.
+    `modified_at_ns` is the file's own time when it was recorded, or 0.
     """
 
     path: str
@@ -54,8 +62,9 @@ class Entry(NamedTuple):
     revision: str
     blobs: tuple[Blob, ...]
     span: Span | None = None
-    by: str = ""
-    is_provisional: bool = False
+    origin: Origin = Origin()
+    modified_at_ns: int = 0
+    unknown: Unknown | None = None
 
     @property
     def parts(self) -> tuple[Blob, ...]:
@@ -81,8 +90,9 @@ class Entry(NamedTuple):
             revision,
             blobs,
             span,
-            self.by,
-            self.is_provisional,
+            self.origin,
+            self.modified_at_ns,
+            self.unknown,
         )
 
 
@@ -108,12 +118,17 @@ class Reroute(NamedTuple):
 
 
 class Tombstone(NamedTuple):
-    """Says that one version of a file has left the round, and with it all earlier ones."""
+    """Says that one version of a file has left the round, and with it all earlier ones.
+
+    With an `attempt`, only those that it recorded. `bars` are the attempts that may not send the path again.
+    """
 
     path: str
     version: int
     sha256: str
     reason: str
+    attempt: str = ""
+    bars: tuple[str, ...] = ()
 
 
 class GitFile(NamedTuple):
@@ -124,78 +139,36 @@ class GitFile(NamedTuple):
     size: int
     sha256: str
     revision: str
+    attempt: str
 
 
-class FileSet(NamedTuple):
-    """The files that one machine has recorded, as their number and a digest of their paths and hashes."""
-
-    by: str
-    files: int
-    digest: str
-
-
-class Seal(NamedTuple):
-    """Says that a pass over a whole disk saw these sets of files, and left nothing behind.
-
-    It holds for a set only while the records add up to just that set. So it can be written before all has
-    landed, and any later file breaks it. With a `reason`, a person has closed the round instead.
-    """
-
-    by: str
-    number: int
-    saw: tuple[FileSet, ...]
-    reason: str = ""
-
-
-class LeftFile(NamedTuple):
-    """A file that a failed pass left on its disk. `name` is its path or, if `is_hashed`, a hash of that.
-
-    `version` is the one that the round had then. `size` and `sha256` are given where just those bytes count.
-    """
-
-    name: str
-    is_hashed: bool
-    version: int
-    size: int = -1
-    sha256: str = ""
-    is_binary: bool = False
-
-
-class Failure(NamedTuple):
-    """Says that a pass over a whole disk failed. If `names_all`, the arrival of `left` makes up for it.
-
-    `job` is a hash of the command of `run`, where that is what failed.
-    """
-
-    id: str
-    by: str
-    cause: str
-    left: tuple[LeftFile, ...]
-    names_all: bool
-    job: str = ""
+class Discarded(NamedTuple):
+    path: str
+    size: int
+    attempt: str
 
 
 @dataclass
 class Record:
     """The content of one record file.
 
-    `discards` maps a path to its size, and `lifted` has the ids of failures that no longer stand.
+    `ended` are the attempts of a round that was removed whole. `unknown` has the fields of later releases.
     """
 
     entries: list[Entry] = field(default_factory=list)
-    discards: dict[str, int] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    discards: list[Discarded] = field(default_factory=list)
+    in_git: list[GitFile] = field(default_factory=list)
     reroutes: list[Reroute] = field(default_factory=list)
     removed: list[Tombstone] = field(default_factory=list)
-    seals: list[Seal] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    lifted: list[str] = field(default_factory=list)
-    params: dict[str, str] = field(default_factory=dict)
-    in_git: list[GitFile] = field(default_factory=list)
+    closings: list[Closing] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)
+    unknown: dict[str, Any] = field(default_factory=dict)
 
 
-VERSION = 2
+VERSION = 3
 RECORD_NAME = re.compile(r"(?:failed-)?v(?P<version>\d+)-(?P<hash>[0-9a-f]{20})\.json")
-
+_FIELDS = ("version", "attempts", "discards", "in_git", "reroutes", "removed", "closings", "ended", "groups")
 _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _REVISION = re.compile(r"[0-9a-f]*")
 
@@ -214,87 +187,116 @@ class _GroupHead(NamedTuple):
     repo_type: str
     revision: str
     shard: Blob | None
-    by: str
+    attempt: str
+    number: int
     provisional: bool
 
 
 def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, bytes]:
     """Its path and content. It is named by its content, so that writers never collide."""
-    groups: dict[_GroupHead, list[list[Any]]] = defaultdict(list)
-    for entry in record.entries:
-        strip, prefix = _mapping(folder_of(entry.path), folder_of(entry.target))
-        head = _GroupHead(
-            entry.artifact,
-            strip,
-            prefix,
-            "" if entry.repo == holder else entry.repo.id,
-            "" if entry.repo.type == holder.type else entry.repo.type,
-            entry.revision,
-            entry.blobs[0] if entry.span else None,
-            entry.by,
-            entry.is_provisional,
-        )
-        groups[head].append(
-            [entry.path[len(strip) :], entry.version, entry.size, entry.sha256, _place(entry)]
-        )
-    # Release 0.1.0 refuses version 2, so that is written only for what it would misread.
-    version = 2 if record.removed or any(head.repo_type for head in groups) else 1
     document = {
-        "version": version,
-        "params": record.params,
+        "version": VERSION,
+        "attempts": [attempt.to_json() for attempt in record.attempts],
+        "closings": [closing.to_json() for closing in record.closings],
+        "ended": record.ended,
         "reroutes": [reroute.to_json() for reroute in record.reroutes],
         "discards": record.discards,
-        "seals": [_filled(seal._asdict()) for seal in record.seals],
-        "failures": [
-            failure._asdict() | {"left": [_changed_fields(file) for file in failure.left]}
-            for failure in record.failures
-        ],
         "in_git": record.in_git,
-        "lifted": record.lifted,
-        "removed": record.removed,
-        "groups": [_filled(head._asdict()) | {"files": rows} for head, rows in groups.items()],
+        "removed": _removals(record.removed),
+        "groups": _groups(record.entries, holder),
     }
-    content = json.dumps(_filled(document), ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
-    # Release 0.1.0 would drop a failure when it merges records. It leaves a file of this name alone.
-    mark = "failed-" if record.failures and not record.entries and version == 1 else ""
-    return f"{records_folder(round_name)}/{mark}v{version}-{_short_hash(content)}.json", content
+    text = json.dumps(filled(document) | record.unknown, ensure_ascii=False, separators=(",", ":"))
+    content = text.encode(errors="backslashreplace") + b"\n"
+    return f"{records_folder(round_name)}/v{VERSION}-{_short_hash(content)}.json", content
+
+
+def _groups(entries: list[Entry], holder: Repo) -> list[dict[str, Any]]:
+    groups: dict[tuple[_GroupHead, str], list[list[Any]]] = defaultdict(list)
+    for entry in entries:
+        strip, prefix = _mapping(folder_of(entry.path), folder_of(entry.target))
+        head = _GroupHead(
+            artifact=entry.artifact,
+            strip=strip,
+            prefix=prefix,
+            repo="" if entry.repo == holder else entry.repo.id,
+            repo_type="" if entry.repo.type == holder.type else entry.repo.type,
+            revision=entry.revision,
+            shard=entry.blobs[0] if entry.span else None,
+            attempt=entry.origin.attempt,
+            number=entry.origin.number,
+            provisional=entry.origin.is_provisional,
+        )
+        row = [
+            entry.path[len(strip) :],
+            entry.version,
+            entry.size,
+            entry.sha256,
+            _place(entry),
+            entry.modified_at_ns,
+        ]
+        if entry.unknown:
+            groups[head, entry.unknown.group].append(row + json.loads(entry.unknown.row))
+        else:
+            groups[head, "{}"].append(row)
+    return [
+        filled(head._asdict()) | json.loads(unknown) | {"files": rows}
+        for (head, unknown), rows in groups.items()
+    ]
+
+
+def _removals(tombstones: list[Tombstone]) -> list[dict[str, Any]]:
+    groups: dict[tuple[str, str, tuple[str, ...]], list[list[Any]]] = defaultdict(list)
+    for each in tombstones:
+        groups[each.reason, each.attempt, each.bars].append([each.path, each.version, each.sha256])
+    return [
+        filled({"reason": reason, "attempt": attempt, "bars": bars, "files": rows})
+        for (reason, attempt, bars), rows in groups.items()
+    ]
 
 
 def entry_bytes(entry: Entry, packed: bool = False) -> int:
     """At least what the entry adds to a record, but for the head of a shard's group."""
-    own = len(entry.path.encode()) + entry.path.count('"') + 110
+    own = len(entry.path.encode()) + entry.path.count('"') + 130
     if packed or entry.span:
         return own
-    return own + len(entry.artifact) + 265 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
+    return own + len(entry.artifact) + 290 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
 
 
 def decode_record(path: str, content: bytes, holder: Repo) -> Record:
+    return checked_record(path, content, lambda document: _record(document, holder))
+
+
+def checked_record(path: str, content: bytes, read: Callable[[dict[str, Any]], Record]) -> Record:
+    """What `read` makes of a record of any version, once its content is found to fit its name."""
     name = RECORD_NAME.fullmatch(name_of(path))
     if not name or name["hash"] != _short_hash(content):
         raise DamagedRecord("its content does not match the hash in its name")
     try:
-        document = json.loads(content)
-        return Record(
-            entries=[entry for group in document.get("groups", ()) for entry in _entries(group, holder)],
-            discards={path: int(size) for path, size in document.get("discards", {}).items()},
-            reroutes=[Reroute.from_json(fields) for fields in document.get("reroutes", ())],
-            removed=[_tombstone(row) for row in document.get("removed", ())],
-            seals=[_seal(fields) for fields in document.get("seals", ())],
-            failures=[_failure(fields) for fields in document.get("failures", ())],
-            in_git=[_git_file(row) for row in document.get("in_git", ())],
-            lifted=[string(each) for each in document.get("lifted", ())],
-            params={name: string(value) for name, value in document.get("params", {}).items()},
-        )
+        return read(json.loads(content))
     except MALFORMED as error:
         raise DamagedRecord(f"it is not a record ({error})") from error
 
 
+def _record(document: dict[str, Any], holder: Repo) -> Record:
+    record = Record(
+        attempts=[Attempt.from_json(fields) for fields in document.get("attempts", ())],
+        closings=[Closing.from_json(fields) for fields in document.get("closings", ())],
+        ended=[string(attempt) for attempt in document.get("ended", ())],
+        reroutes=[Reroute.from_json(fields) for fields in document.get("reroutes", ())],
+        in_git=[git_file(row) for row in document.get("in_git", ())],
+        unknown=without(document, _FIELDS),
+    )
+    for path, size, attempt in document.get("discards", ()):
+        record.discards.append(Discarded(string(path), count(size), string(attempt)))
+    for group in document.get("removed", ()):
+        record.removed += tombstones_of(group)
+    for group in document.get("groups", ()):
+        record.entries += entries_of(group, holder)
+    return record
+
+
 def _short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
-
-
-def _filled(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value}
 
 
 @lru_cache(maxsize=4096)
@@ -311,47 +313,17 @@ def _place(entry: Entry) -> object:
     return entry.blobs if entry.parts else entry.blobs[0].git
 
 
-def _changed_fields(file: LeftFile) -> dict[str, Any]:
-    defaults = LeftFile._field_defaults
-    return {name: value for name, value in file._asdict().items() if value != defaults.get(name)}
+def tombstones_of(group: dict[str, Any]) -> Iterator[Tombstone]:
+    reason, attempt = string(group.get("reason", "")), string(group.get("attempt", ""))
+    bars = tuple(map(string, group.get("bars", ())))
+    for path, version, sha256 in group["files"]:
+        yield Tombstone(string(path), count(version), string(sha256), reason, attempt, bars)
 
 
-def _tombstone(row: list[Any]) -> Tombstone:
-    path, version, sha256, reason = row
-    return Tombstone(string(path), int(version), string(sha256), string(reason))
-
-
-def _git_file(row: list[Any]) -> GitFile:
-    path, version, size, sha256, revision = row
-    return GitFile(string(path), int(version), int(size), string(sha256), string(revision))
-
-
-def _seal(fields: dict[str, Any]) -> Seal:
-    saw = tuple(
-        FileSet(string(by), int(files), string(digest)) for by, files, digest in fields.get("saw", ())
-    )
-    return Seal(string(fields["by"]), int(fields["number"]), saw, string(fields.get("reason", "")))
-
-
-def _failure(fields: dict[str, Any]) -> Failure:
-    left = tuple(
-        LeftFile(
-            string(file["name"]),
-            file["is_hashed"] is True,
-            int(file["version"]),
-            int(file.get("size", -1)),
-            string(file.get("sha256", "")),
-            file.get("is_binary") is True,
-        )
-        for file in fields["left"]
-    )
-    return Failure(
-        string(fields["id"]),
-        string(fields["by"]),
-        string(fields["cause"]),
-        left,
-        fields["names_all"] is True,
-        string(fields.get("job", "")),
+def git_file(row: list[Any]) -> GitFile:
+    path, version, size, sha256, revision, attempt = row
+    return GitFile(
+        string(path), count(version), count(size), string(sha256), string(revision), string(attempt)
     )
 
 
@@ -360,16 +332,21 @@ def _blob(fields: list[Any]) -> Blob:
     return Blob(string(path), int(size), string(sha256), string(git))
 
 
-def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
+def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     artifact, strip, prefix = string(group["artifact"]), group.get("strip", ""), group.get("prefix", "")
     repo = Repo(group.get("repo", holder.id), repo_type(group.get("repo_type", holder.type)))
-    revision, by = group.get("revision", ""), string(group.get("by", ""))
-    is_provisional = group.get("provisional") is True
+    revision = group.get("revision", "")
     if not _REPO_ID.fullmatch(repo.id) or not _REVISION.fullmatch(revision):
         raise ValueError("a repo or a commit is misspelt")
+    origin = Origin(
+        attempt=string(group.get("attempt", "")),
+        number=count(group.get("number", 0)),
+        is_provisional=group.get("provisional") is True,
+    )
+    unknown_fields = without(group, (*_GroupHead._fields, "files"))
     shard = (_blob(group["shard"]),) if "shard" in group else None
-    for name, version, size, sha256, place in group["files"]:
-        target, span = prefix + name, None
+    for name, version, size, sha256, place, modified_at_ns, *unknown_columns in group["files"]:
+        target, span, unknown = prefix + name, None, None
         blobs: tuple[Blob, ...]
         if shard:
             offset, length = place
@@ -381,17 +358,20 @@ def _entries(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
             blobs = (listing, first, *others)
         if len(string(sha256)) != 64:
             raise ValueError("a hash is misspelt")
+        if unknown_fields or unknown_columns:
+            unknown = Unknown(json.dumps(unknown_fields), json.dumps(unknown_columns))
         yield Entry(
-            strip + name,
-            target,
-            artifact,
-            int(version),
-            int(size),
-            sha256,
-            repo,
-            revision,
-            blobs,
-            span,
-            by,
-            is_provisional,
+            path=strip + name,
+            target=target,
+            artifact=artifact,
+            version=int(version),
+            size=int(size),
+            sha256=sha256,
+            repo=repo,
+            revision=revision,
+            blobs=blobs,
+            span=span,
+            origin=origin,
+            modified_at_ns=count(modified_at_ns),
+            unknown=unknown,
         )

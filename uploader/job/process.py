@@ -9,12 +9,12 @@ import os
 import subprocess
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from uploader.errors import usage_error
+from uploader.processes import Process, process, processes
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +25,6 @@ _WITNESS_SECONDS = 0.1
 _SAME_SIGNAL_SECONDS = 2.0
 # Only a parent learns how a process has ended, so the end of an orphan counts as a failure.
 _STATUS_OF_AN_ORPHAN = 1
-# In /proc/PID/stat, counted from the field after the session.
-_START_TIME_FIELD = 15
-
-
-class Member(NamedTuple):
-    """A running process. `started` tells a process from a later one with the same id."""
-
-    pid: int
-    name: str
-    parent: int
-    session: int
-    started: str
 
 
 class JobProcess:
@@ -48,7 +36,7 @@ class JobProcess:
 
     def __init__(self, pid: int, mark: str, note: Path, child: "subprocess.Popen[bytes] | None") -> None:
         self.pid, self.mark, self.is_orphan = pid, mark, child is None
-        self._note, self._child, self._at_first = note, child, _process(pid)
+        self._note, self._child, self._at_first = note, child, process(pid)
         self._has_own_group = child is None or not _has_terminal()
         self._witness, self._witness_seen_at = self._start_witness(), time.monotonic()
 
@@ -64,7 +52,7 @@ class JobProcess:
             raise usage_error(
                 f"the command cannot be started: {error}. Check its name, and its first line."
             ) from error
-        member = _process(child.pid)
+        member = process(child.pid)
         note = notes / f"{child.pid}.{member.started if member else 0}.{os.getpid()}.{mark}"
         try:
             notes.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -78,7 +66,7 @@ class JobProcess:
         """The command, if it is still running although the uploader that started it is gone."""
         for note in notes.glob("[0-9]*.*.[0-9]*.*"):
             pid, started, starter, mark = note.name.split(".", 3)
-            member = _process(int(pid))
+            member = process(int(pid))
             if not member or member.started != started:
                 _remove(note)
             elif member.parent != int(starter):
@@ -91,21 +79,21 @@ class JobProcess:
             self._witness_seen_at = time.monotonic()
         if self._child:
             return self._child.poll()
-        now = _process(self.pid)
+        now = process(self.pid)
         is_running = now and self._at_first and now.started == self._at_first.started
         return None if is_running else _STATUS_OF_AN_ORPHAN
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[Process]:
         """The command and all that descend from it, as far as they are still running."""
         is_running = self.status() is None
-        others = {member.pid: member for member in _processes()}
+        others = {member.pid: member for member in processes()}
         found = [m for m in others.values() if (m.pid == self.pid and is_running) or self._is_ours(m)]
         for member in found:
             del others[member.pid]
         for member in found:
             found += [others.pop(child.pid) for child in list(others.values()) if child.parent == member.pid]
         if is_running and not found:
-            return [Member(self.pid, "the command", os.getpid(), self.pid, "")]
+            return [Process(self.pid, "the command", os.getpid(), self.pid, "")]
         return found
 
     def has_had(self, number: int) -> bool:
@@ -159,7 +147,7 @@ class JobProcess:
             logger.warning("the command may get a signal twice, since `cat` cannot be run: %s", error)
             return None
 
-    def _is_ours(self, member: Member) -> bool:
+    def _is_ours(self, member: Process) -> bool:
         if member.session == self.pid:
             return True
         try:
@@ -179,19 +167,3 @@ def _has_terminal() -> bool:
 def _remove(note: Path) -> None:
     with suppress(OSError):  # A note of a process that has ended misleads nobody.
         note.unlink()
-
-
-def _processes() -> Iterator[Member]:
-    """Nothing where there is no /proc."""
-    return filter(None, (_process(int(folder.name)) for folder in Path("/proc").glob("[0-9]*")))
-
-
-def _process(pid: int) -> Member | None:
-    """None if it has ended."""
-    try:
-        head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
-    except OSError:
-        return None
-    _, _, name = head.partition(" (")
-    state, parent, _, session, *later = tail.split()
-    return None if state in "ZX" else Member(pid, name, int(parent), int(session), later[_START_TIME_FIELD])

@@ -1,98 +1,173 @@
-"""Restores what a round has and this disk lacks, so that its job can go on where another machine left off."""
+"""Works out what `--resume` does to a root, so that its job can go on where another machine left off."""
 
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
-from uploader.disk.classify import ClassifiedTree
-from uploader.disk.destination import Destination, has_bytes
 from uploader.disk.outputs import Outputs
-from uploader.formats.ledger import Ledger
+from uploader.formats.identity import Why
 from uploader.formats.record import Entry
 from uploader.manifest.scope import Names, Scope
-from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem
-from uploader.remote.restore import Restorer
-from uploader.remote.round import RemoteRound
-from uploader.remote.session import Session
-from uploader.round.tree import RoundTree, among_recorded
+from uploader.round import vanished
+from uploader.round.conflicts import race
+from uploader.round.lacking import RootContents
+from uploader.round.ownership import Ownership
+from uploader.round.retention import MIRRORED
+from uploader.round.tree import among_recorded
 from uploader.round.units import broken_units, units_of
 
+# Gives the hash of each of these paths that is a readable file on this disk.
+LocalHashes = Callable[[list[str]], dict[str, str]]
 
-def restore_lacking(session: Session, outputs: Outputs, only: Names) -> tuple[list[str], list[Problem]]:
-    """The paths that were restored, and the problems. No file on the disk is replaced."""
-    rules, remote = outputs.rules, session.round(outputs.rules.manifest)
-    session.progress.stage("reading the round's records")
-    remote.refresh()
-    if damage := remote.damage():
-        return [], damage
-    tree = RoundTree(rules, Scope(), ClassifiedTree(), remote.ledger, None)
-    scope = among_recorded(Scope.of(rules.manifest, only), tree.recorded)
-    entries = {path: entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared}
-    present = outputs.watchdog.run("the root was looked at", lambda: _on_disk(outputs, entries))
-    wanted = {path for path in entries if path not in present and scope.has_path(path)}
-    problems = [replace(problem, exit_code=ExitCode.OK) for problem in tree.races() if problem.path in wanted]
-    wanted.difference_update(remote.ledger.ties)
-    for folder, cause, paths in _unfit(outputs, entries, present, wanted, remote.ledger):
-        problems.append(Problem("not-resumed", f"is not restored, since {cause}.", ExitCode.OK, folder + "/"))
+
+@dataclass
+class Resumption:
+    """`lacking` files are restored. `outdated` ones are replaced, and `withdrawn` ones, which the job had
+    deleted elsewhere, are deleted. `differing` ones have bytes that the round never had.
+
+    `borrowed` are the other attempts' among all these, `left_out` the own files that are not wanted, and
+    `unfit` those that a job must not be given.
+    """
+
+    lacking: list[Entry] = field(default_factory=list)
+    outdated: list[Entry] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)
+    differing: list[Entry] = field(default_factory=list)
+    borrowed: list[Entry] = field(default_factory=list)
+    left_out: list[Entry] = field(default_factory=list)
+    unfit: list[Entry] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def plan_resumption(
+    outputs: Outputs,
+    ownership: Ownership,
+    hashes_of: LocalHashes,
+    only: Names,
+    *,
+    is_one_job: bool,
+    worked_here: frozenset[str],
+    is_current: bool,
+    is_in_use: bool,
+) -> Resumption:
+    """`worked_here` are the attempts of whose files this root has the latest. A root that `is_in_use` by
+    another run gets none of those back.
+    """
+    rules, ledger, plan = outputs.rules, ownership.ledger, Resumption()
+    own = {entry.path: entry for entry in ownership.claims() if rules.declaring(entry.path)}
+    entries = _others(outputs, ownership, own, is_one_job=is_one_job) | own
+    scope = among_recorded(Scope.of(rules.manifest, only), entries)
+    contents = RootContents(outputs)
+    absent = {entry.path for entry in contents.absent(entries.values())}
+
+    def is_meant_to_be_gone(entry: Entry) -> bool:
+        if not is_current or entry.origin.attempt not in worked_here:
+            return False
+        why = ownership.why_absent(entry)
+        if is_in_use:
+            return why is not Why.LEFT_OUT
+        return why in (None, Why.SEEN_TO_GO) and contents.is_given_up(entry)
+
+    wanted = set()
+    for path in sorted(absent):
+        if is_meant_to_be_gone(entries[path]):
+            continue
+        if not scope.has_path(path):
+            plan.left_out += [entries[path]] if path in own else []
+        elif path in ledger.ties:
+            plan.warnings.append(replace(race(path, ledger.ties[path]), exit_code=ExitCode.OK))
+            plan.unfit.append(entries[path])
+        else:
+            wanted.add(path)
+
+    present = {
+        path: entry for path, entry in entries.items() if path not in absent and path not in ledger.ties
+    }
+    news = {path: entry for path, entry in present.items() if entry.origin.attempt not in worked_here}
+    _compare(ownership, news, hashes_of, plan)
+    if not is_current:
+        plan.withdrawn = _withdrawn(ownership, hashes_of)
+    for folder, cause, paths in _unfit(
+        outputs, ownership, entries, wanted, present.keys() - news.keys(), hashes_of
+    ):
+        plan.warnings.append(
+            Problem("not-resumed", f"is not restored, since {cause}.", ExitCode.OK, folder + "/")
+        )
+        plan.unfit += [entries[path] for path in paths if path in wanted]
         wanted.difference_update(paths)
-    restored, failures = _restore(session, remote, outputs, [entries[path] for path in sorted(wanted)])
-    return restored, problems + failures
+    plan.lacking = [entries[path] for path in sorted(wanted)]
+    here = (*wanted, *(news.keys() - {entry.path for entry in plan.differing}))
+    plan.borrowed = [entries[path] for path in here if path not in own]
+    return plan
 
 
-def _on_disk(outputs: Outputs, paths: Iterable[str]) -> set[str]:
-    """What cannot be looked at cannot be written either, and is named then."""
-    found = set()
-    for path in paths:
-        outputs.watchdog.step()
-        if os.path.exists(to_os(outputs.local_path(path))):
-            found.add(path)
-    return found
+def _others(
+    outputs: Outputs, ownership: Ownership, own: dict[str, Entry], *, is_one_job: bool
+) -> dict[str, Entry]:
+    """The other attempts' files that the job gets too. One job of several gets just shared checkpoints."""
+    rules, current = outputs.rules, ownership.ledger.current
+    artifacts = {path: artifact for path in current if (artifact := rules.declaring(path))}
+    if not is_one_job:
+        confirmed = (path for path in artifacts if not current[path].origin.is_provisional)
+        return {path: current[path] for path in confirmed if path not in own}
+    shared = (
+        paths for unit, paths in units_of(rules.manifest, artifacts).items() if unit and own.keys() & paths
+    )
+    return {path: current[path] for paths in shared for path in paths if path not in own}
+
+
+def _compare(
+    ownership: Ownership, entries: dict[str, Entry], hashes_of: LocalHashes, plan: Resumption
+) -> None:
+    """Sort the files that are on this disk although they were last written elsewhere."""
+    hashes, borrowed = hashes_of(list(entries)), ownership.borrowed()
+    other = {path for path, entry in entries.items() if hashes.get(path) != entry.sha256}
+    earlier = {(entry.path, entry.sha256) for entry in ownership.ledger.entries() if entry.path in other}
+    for path in sorted(other):
+        sha256 = hashes.get(path, "")
+        if (path, sha256) in earlier or (path in borrowed and borrowed[path].fits(sha256)):
+            plan.outdated.append(entries[path])
+        else:
+            plan.differing.append(entries[path])
+
+
+def _withdrawn(ownership: Ownership, hashes_of: LocalHashes) -> list[str]:
+    ledger = ownership.ledger
+    given_up = {
+        tombstone.path
+        for tombstone in ledger.tombstones()
+        if tombstone.attempt in ownership.lineage and tombstone.reason in (vanished.REASON, MIRRORED)
+    }
+    given_up = {path for path in given_up if ledger.has_removed(path)}
+    versions = {(entry.path, entry.sha256) for entry in ledger.dead if entry.path in given_up}
+    return [path for path, sha256 in hashes_of(sorted(given_up)).items() if (path, sha256) in versions]
 
 
 def _unfit(
-    outputs: Outputs, entries: dict[str, Entry], present: set[str], wanted: set[str], ledger: Ledger
+    outputs: Outputs,
+    ownership: Ownership,
+    entries: dict[str, Entry],
+    wanted: set[str],
+    staying: set[str],
+    hashes_of: LocalHashes,
 ) -> Iterator[tuple[str, str, list[str]]]:
-    """The wanted units that a job must not be given, each with the cause and its files."""
+    """The wanted units that a job must not be given, each with the cause and its files.
+
+    The `staying` files are on this disk, and are not brought up to date.
+    """
     rules = outputs.rules
     artifacts = {path: artifact for path in entries if (artifact := rules.declaring(path))}
     units = units_of(rules.manifest, artifacts)
     broken = broken_units(rules.manifest, artifacts, units)
-
-    def differs(path: str) -> bool:
-        """By its bytes, since two saves of one model have the same size."""
-        try:
-            return not has_bytes(Path(to_os(outputs.local_path(path))), entries[path])
-        except OSError:
-            return True
-
     for unit, paths in units.items():
         if wanted.isdisjoint(paths):
             continue
         if unit in broken:
             yield unit, "it lacks something that `each.has` names", paths
-        elif any(path in ledger.ties for path in paths):
+        elif any(path in ownership.ledger.ties for path in paths):
             yield unit, "a file of it is in conflict", paths
-        elif any(map(differs, present.intersection(paths))):
+        # By their bytes, since two saves of one model have the same size.
+        elif any(
+            entries[path].sha256 != sha256 for path, sha256 in hashes_of(sorted(staying & set(paths))).items()
+        ):
             yield unit, "this disk has another version of it", paths
-
-
-def _restore(
-    session: Session, remote: RemoteRound, outputs: Outputs, entries: list[Entry]
-) -> tuple[list[str], list[Problem]]:
-    at_head = {entry.path: held for entry, held in remote.check(entries) if held}
-    if len(at_head) < len(entries):
-        remote.pin()
-    placed = [at_head.get(entry.path) or remote.ledger.current[entry.path] for entry in entries]
-    restored: list[str] = []
-    problems: list[Problem] = []
-    for name, folder in outputs.roots.folders.items():
-        start = name and name + "/"
-        below = [e._replace(path=e.path.removeprefix(start)) for e in placed if e.path.startswith(start)]
-        if below:
-            restorer = Restorer(session.hub, session.progress)
-            restorer.restore(below, Destination(Path(to_os(folder)), overwrite=False))
-            restored += [start + entry.path for entry in restorer.restored.written]
-            problems += [*restorer.restored.problems, *restorer.restored.unavailable.values()]
-    return sorted(restored), problems

@@ -10,7 +10,7 @@ from uploader.manifest.spelling import nearest, quoted
 MAX_LENGTH = 500
 
 _REFUSED_BY_THE_HUB = (".git", ".cache")
-_RESERVED_IN_A_ROUND = ("_uploader", "_conflicts")
+_RESERVED_IN_A_ROUND = ("__uploader", "_uploader", "_conflicts")
 _RESERVED_FOLDERS = tuple(f"{name}/" for name in _RESERVED_IN_A_ROUND)
 _RENAME = "Rename the folder, or change its artifact's `prefix`."
 

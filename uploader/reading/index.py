@@ -22,13 +22,14 @@ from uploader.paths import is_utf8, join
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.round.conflicts import race
+from uploader.round.judge import judge
+from uploader.round.model import round_of
 from uploader.round.rows import recorded_discard_rows, recorded_git_rows
-from uploader.round.state import standing_of
 from uploader.round.tree import recorded_files
 from uploader.text import one_line
 from uploader.threads import spawn
 
-FORMAT = f"2.{marshal.version}.{sys.byteorder}"
+FORMAT = f"3.{marshal.version}.{sys.byteorder}"
 
 _HASH_BYTES = 32
 _HEXADECIMAL = re.compile(r"[0-9a-f]*")
@@ -125,7 +126,7 @@ class Index:
 def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, basis: str) -> Index:
     """From a round that has just been refreshed."""
     asking = spawn(_commits_of_entries, remote)
-    ledger, standing = remote.ledger, standing_of(remote, rules)
+    ledger, judgement = remote.ledger, judge(round_of(remote, rules))
     files = recorded_files(rules, ledger, resolved)
     entries, unsafe = _sift([files[path] for path in sorted(files)])
     refused = {path: race(path, tied) for path, tied in ledger.ties.items()}
@@ -134,8 +135,9 @@ def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, ba
     absent = {
         path: f"was removed from the round ({one_line(t.reason)})." for path, t in ledger.removed.items()
     }
+    absent |= {entry.path: "was of an attempt that has been replaced." for entry in ledger.dropped}
     absent |= {row.path: _discard_note(row) for row in recorded_discard_rows(rules, ledger.discards)}
-    findings = standing.findings(failed=ExitCode.OK, open=ExitCode.OK)
+    findings = judgement.findings(failed=ExitCode.OK, open=ExitCode.OK)
     unfinished = [finding for finding in findings if finding.kind == "unfinished"]
     commits = asking.result()
     places: dict[tuple[Repo, str, tuple[Blob, ...]], int] = {}
@@ -146,7 +148,7 @@ def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, ba
     targets = [entry.target for entry in entries]
     return Index(
         basis=basis,
-        state=standing.state.value,
+        state=judgement.state.value,
         paths=[entry.path for entry in entries],
         hashes=bytes.fromhex("".join([entry.sha256 for entry in entries])),
         sizes=array("q", [entry.size for entry in entries]),
@@ -158,7 +160,7 @@ def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, ba
         ],
         targets="".join(targets),
         target_starts=array("q", accumulate(map(len, targets), initial=0)),
-        findings=[*remote.damage(), *unfinished],
+        findings=[*remote.damage(), *filter(None, [judgement.round.other_values()]), *unfinished],
         refused=refused,
         absent=absent | in_git,
         in_git=sorted(in_git),

@@ -23,19 +23,20 @@ from uploader.disk.resolved_file import ResolvedFile
 from uploader.errors import RoundWarning, UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import DamagedPack, unpack_line
-from uploader.formats.record import RECORD_NAME, Entry, records_folder
+from uploader.formats.record import Entry
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
-from uploader.paths import ancestors, name_of, to_os
+from uploader.paths import ancestors, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.reading.index import FORMAT, Index, build_index, is_sha256
 from uploader.reading.store import Store
 from uploader.remote.chains import discover
+from uploader.remote.records import list_records
 from uploader.remote.restore import Restored, Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
-from uploader.round.state import RoundState
+from uploader.round.judge import RoundState
 from uploader.round.tree import NO_RECORDS
 from uploader.text import one_line
 from uploader.threads import in_parallel
@@ -113,7 +114,7 @@ class Reader:
         """The round as the Hub has it now. `resolved` is where its resolved manifest may lie."""
         options = self._session.options
         repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
-        key = _digest(FORMAT, options.sandbox_folder or options.endpoint, manifest.round, repos)
+        key = _digest(FORMAT, options.hub_name, manifest.round, repos)
         last = known.index if known else self._cached_index(key)
         try:
             opened = Round(manifest, self._index(manifest, resolved, key, last), is_offline=False)
@@ -227,15 +228,14 @@ class Reader:
         return merged
 
     def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
-        hub, folder = self._hub, records_folder(manifest.round)
+        hub = self._hub
         chains = in_parallel(lambda chain: discover(hub, chain, self._session.cache), manifest.chains)
         commits = {member.repo: member.head.commit for chain in chains for member in chain if member.head}
-        listings = in_parallel(lambda repo: list(hub.listing(repo, commits[repo], folder)), list(commits))
+        listings = in_parallel(
+            lambda repo: list_records(hub, repo, commits[repo], manifest.round), list(commits)
+        )
         return sorted(
-            (repo, blob)
-            for repo, listing in zip(commits, listings, strict=True)
-            for blob in listing
-            if isinstance(blob, Blob) and RECORD_NAME.fullmatch(name_of(blob.path))
+            (repo, blob) for repo, listing in zip(commits, listings, strict=True) for blob in listing
         )
 
     def _merged(self, manifest: Manifest, resolved: Path | None, local: object) -> Index:

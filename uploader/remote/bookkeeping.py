@@ -10,9 +10,10 @@ from uploader.hub.commit import try_commit
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
 from uploader.hub.retry import RetryBudget
-from uploader.manifest.model import Chain
+from uploader.manifest.model import Chain, Manifest
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure
+from uploader.remote.moving import move_older_records
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
 
@@ -30,6 +31,21 @@ def homes_for_records(remote: RemoteRound, chains: Iterable[Chain]) -> list[Chai
     return sorted(usable, key=lambda member: (not member.head, not member.is_private))
 
 
+def commit_note(
+    remote: RemoteRound,
+    manifest: Manifest,
+    record: Record,
+    summary: str,
+    say: Say,
+    budget: RetryBudget | None = None,
+) -> str:
+    """A record that names no file may go to any repo that the round uses."""
+    in_use = dict.fromkeys(artifact.chain for artifact in manifest.artifacts)
+    return commit_record(
+        remote, homes_for_records(remote, in_use), lambda member: record, summary, say, budget
+    )
+
+
 def commit_record(
     remote: RemoteRound,
     homes: list[ChainRepo],
@@ -40,17 +56,11 @@ def commit_record(
 ) -> str:
     """Commit a record to the first of the repos that has room for it, and return that commit."""
     refusal = HubFailure(Kind.REFUSED, "no repo of the manifest may take a record of this")
-    tries = [(member, True) for member in homes]
-    if homes and record_for(homes[0]).failures:
-        # Release 0.1.0 drops a failure that shares a file with entries when it merges that file.
-        tries = [*((member, False) for member in homes), *tries]
-    for member, may_merge in tries:
+    for member in homes:
         if not member.head:
             create(remote.hub, member.repo, remote.cache, say, private=member.is_private)
         try:
-            return commit_to(
-                remote, member.repo, record_for(member), [], summary, budget, may_merge=may_merge
-            )
+            return commit_to(remote, member.repo, record_for(member), [], summary, budget)
         except HubFailure as failure:
             if failure.kind not in _NO_ROOM:
                 raise
@@ -66,7 +76,6 @@ def commit_to(
     summary: str,
     budget: RetryBudget | None = None,
     *,
-    may_merge: bool = True,
     on_other_bytes: Callable[[Repo, Blob], None] = lambda repo, blob: None,
 ) -> str:
     """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
@@ -75,6 +84,7 @@ def commit_to(
     """
     hub, records = remote.hub, remote.records
     budget = budget or hub.connection.new_budget()
+    move_older_records(remote, budget)
     while True:
         if not (head := hub.head(repo)):
             raise HubFailure(Kind.NO_REPO, f"{repo.id} is gone")
@@ -87,7 +97,7 @@ def commit_to(
         parent, uploads = head.commit if paths else None, []
         if record:
             records.read(repo, head.commit)
-            replaced = records.to_merge(repo, is_tight=repo in records.tight) if may_merge else []
+            replaced = records.to_merge(repo, is_tight=repo in records.tight)
             file, content = records.compose(repo, record, replaced)
             if file.blob.path not in records.files[repo]:
                 uploads.append(Upload(file.blob, content))
@@ -102,8 +112,6 @@ def commit_to(
         except HubFailure as failure:
             if failure.kind in _NO_ROOM and record and not replaced and records.has_spare(repo):
                 records.tight.add(repo)
-                if not may_merge:
-                    raise
             elif failure.kind is Kind.TOO_LARGE and len(replaced) > 1:
                 records.may_merge_many = False
             elif failure.kind is Kind.NO_ENTRY and paths:

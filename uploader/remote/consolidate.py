@@ -42,7 +42,8 @@ _MODEL_FILES = {"adapter_config.json", "model_index.json", "tokenizer_config.jso
 
 
 def is_record(path: str) -> bool:
-    return "/_uploader/" in f"/{path}"
+    """Of any version, in any round. The copies of conflicts, which lie among the records, count too."""
+    return not {"__uploader", "_uploader"}.isdisjoint(folder_of(path).split("/"))
 
 
 def pack_files(files: list[Blob]) -> set[str]:

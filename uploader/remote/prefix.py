@@ -8,18 +8,14 @@ from uploader.errors import Result, UploaderError, usage_error
 from uploader.formats.blobs import Blob, Repo, repo_type
 from uploader.formats.ledger import Ledger
 from uploader.formats.pack import PACK_FOLDER
-from uploader.formats.record import records_folder
 from uploader.hub.client import Hub
-from uploader.hub.messages import Folder
 from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.remote.records import RecordStore
+from uploader.remote.other_rounds import MOST_ROUNDS_TO_ASK, read_records, rounds_in
 from uploader.remote.snapshot import RepoSnapshot
 from uploader.threads import in_parallel
-
-_MOST_ROUNDS_TO_ASK = 50
 
 
 class Prefix(NamedTuple):
@@ -71,35 +67,26 @@ class Prefix(NamedTuple):
         asked only to account for `packed` members. A record that cannot be read is a warning in `result`.
         """
 
+        commits = {self.repo: snapshot.revision}
+
         def read(name: str) -> Ledger:
-            store = RecordStore(hub, name, Cache(None, lambda line: None))
-            try:
-                store.read(self.repo, snapshot.revision)
-                unread = store.damage(ExitCode.OK)
-            except UploaderError as error:
-                unread = error.problems
+            ledger, unread = read_records(hub, name, commits, Cache(None, lambda line: None))
             for problem in unread:
                 message = (
                     f"cannot tell what the round {name} has removed, or put elsewhere: {problem.message}"
                 )
                 result.add(Problem(problem.kind, message, ExitCode.OK, problem.path))
-            return Ledger([file.record for file in store.files[self.repo].values()], str)
+            return ledger
 
         top = self.path.partition("/")[0]
         own = read(top)
-        recorded = {entry.target for record in own.records for entry in record.entries}
+        recorded = {entry.target for entry in own.entries()}
         is_accounted_for = recorded.issuperset(packed)
         if is_accounted_for and any(map(self.holds, recorded)):
             return {top: own}
-        tops = [
-            each.path for each in hub.listing(self.repo, snapshot.revision, "") if isinstance(each, Folder)
-        ]
-        found = hub.paths(
-            self.repo, snapshot.revision, [records_folder(name) for name in tops if name != top]
-        )
-        others = (
-            [] if is_accounted_for and len(found) > _MOST_ROUNDS_TO_ASK else sorted(map(folder_of, found))
-        )
+        others = list(rounds_in(hub, commits, beside=top))
+        if is_accounted_for and len(others) > MOST_ROUNDS_TO_ASK:
+            return {top: own}
         return {top: own} | dict(zip(others, in_parallel(read, others), strict=True))
 
     def holds(self, path: str) -> bool:

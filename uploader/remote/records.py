@@ -8,6 +8,7 @@ from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.ledger import merged
+from uploader.formats.older_records import OlderRecord, decode_older_record, older_records_folder
 from uploader.formats.record import (
     RECORD_NAME,
     VERSION,
@@ -38,6 +39,23 @@ class RecordFile:
     commit: str | None = None
 
 
+def record_folders(round_name: str) -> list[str]:
+    """Readers look where older releases wrote, too."""
+    return [records_folder(round_name), older_records_folder(round_name)]
+
+
+def list_records(hub: Hub, repo: Repo, revision: str, round_name: str) -> list[Blob]:
+    listings = in_parallel(
+        lambda folder: list(hub.listing(repo, revision, folder)), record_folders(round_name)
+    )
+    blobs = [blob for listing in listings for blob in listing if isinstance(blob, Blob) and _version(blob)]
+    for blob in blobs:
+        if _version(blob) > VERSION:
+            message = f"this record in {repo.id} was written by a newer uploader. Upgrade uploader."
+            raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
+    return blobs
+
+
 class RecordStore:
     """`tight` has the repos that have refused a commit for lack of room.
 
@@ -53,8 +71,7 @@ class RecordStore:
         self._read_at: dict[Repo, str] = {}
 
     def read(self, repo: Repo, revision: str) -> None:
-        listed = self._hub.listing(repo, revision, records_folder(self._round))
-        blobs = [blob for blob in listed if isinstance(blob, Blob) and _is_record(repo, blob)]
+        blobs = list_records(self._hub, repo, revision, self._round)
         files = in_parallel(lambda blob: self._load(repo, revision, blob), blobs)
         self.files[repo] = {file.blob.path: file for file in files if file}
         self._read_at[repo] = revision
@@ -67,19 +84,16 @@ class RecordStore:
         """Whether a new record could replace an old one, and so need no free slot."""
         return any(file.blob.size <= _SPARE_RECORD_BYTES for file in self.files[repo].values())
 
+    def older(self, repo: Repo) -> list[RecordFile]:
+        return [file for file in self.files[repo].values() if isinstance(file.record, OlderRecord)]
+
     def to_merge(
         self, repo: Repo, *, is_tight: bool, at_most: int = 2 * _MERGE_FROM_RECORDS
     ) -> list[RecordFile]:
         """The files that the next record replaces: many, once they pile up; or else one, in a tight repo."""
-        files = sorted(
-            self.files[repo].values(), key=lambda file: (bool(file.record.failures), file.blob.size)
-        )
-        lifted = {each for file in files for each in file.record.lifted}
-        small = [
-            file
-            for file in files
-            if file.blob.size <= _SMALL_RECORD_BYTES and all(f.id in lifted for f in file.record.failures)
-        ]
+        files = [file for file in self.files[repo].values() if not isinstance(file.record, OlderRecord)]
+        files.sort(key=lambda file: file.blob.size)
+        small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
         if len(small) >= _MERGE_FROM_RECORDS and at_most > 1 and self.may_merge_many:
             sizes = itertools.accumulate(file.blob.size for file in small)
             many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
@@ -134,7 +148,8 @@ class RecordStore:
             content = self._hub.read_checked(repo, revision, blob)
             self._cache.put({_key(blob): content})
         try:
-            return RecordFile(blob, decode_record(blob.path, content, repo))
+            decode = decode_record if _version(blob) == VERSION else decode_older_record
+            return RecordFile(blob, decode(blob.path, content, repo))
         except DamagedRecord as error:
             self.damaged[repo, blob.path] = error
             return None
@@ -149,9 +164,7 @@ def _pin(record: Record, commit: str) -> Record:
     return replace(record, entries=entries)
 
 
-def _is_record(repo: Repo, blob: Blob) -> bool:
+def _version(blob: Blob) -> int:
+    """0 for a file that is no record."""
     name = RECORD_NAME.fullmatch(name_of(blob.path))
-    if name and int(name["version"]) > VERSION:
-        message = f"this record in {repo.id} was written by a newer uploader. Upgrade uploader."
-        raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
-    return name is not None
+    return int(name["version"]) if name else 0

@@ -4,11 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import compress, islice
 
 from uploader.disk.cache import Cache
+from uploader.formats.attempts import Attempt, last_notes
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.ledger import Ledger
+from uploader.formats.older_records import ledger_of
 from uploader.formats.record import Entry, Record
 from uploader.formats.resolved import Resolved
 from uploader.hub.client import Hub
@@ -44,6 +47,9 @@ class RemoteRound:
         self._snapshots: dict[Repo, RepoSnapshot] = {}
         self._refreshed_at = 0.0
         self._read_at: dict[Repo, str] = {}
+        self._assumed: list[Record] = []
+        # Paths outside the round's own folder that no other round was found to record.
+        self.unshared: set[str] = set()
 
     @property
     def age(self) -> float:
@@ -67,9 +73,39 @@ class RemoteRound:
                 for repo, snapshot in self._snapshots.items()
                 if commits.get(repo) == snapshot.revision
             }
-            self._merge([file.record for repo in commits for file in self.records.files[repo].values()])
+            self._merge(self.recorded())
             if self.ledger.ties:
                 self.pin()
+
+    def recorded(self) -> list[Record]:
+        return [file.record for repo in self._read_at for file in self.records.files[repo].values()]
+
+    @contextmanager
+    def assuming(self, note: Attempt) -> Iterator[None]:
+        """Within the block, what the attempt continues or replaces counts as that, recorded or not."""
+        known = self.last_note(note.id) or Attempt(note.id)
+        if _takes_the_same(known, note):
+            yield
+            return
+        assumed = replace(
+            known, job=note.job, params=note.params, continues=note.continues, replaces=note.replaces
+        )
+        self._assumed = [Record(attempts=[assumed])]
+        self._merge(self.recorded())
+        try:
+            yield
+        finally:
+            is_recorded = _takes_the_same(self.last_note(note.id) or known, note)
+            self._assumed = []
+            if not is_recorded:
+                self._merge(self.recorded())
+
+    def last_note(self, attempt: str) -> Attempt | None:
+        """As the Hub has it, whatever is assumed."""
+        records = (
+            record for record in self.ledger.records if not any(record is each for each in self._assumed)
+        )
+        return last_notes(note for record in records for note in record.attempts).get(attempt)
 
     def read_also(self, resolved: Resolved | None) -> None:
         """From the next refresh on, read the repos in which the resolved manifest places files."""
@@ -93,7 +129,7 @@ class RemoteRound:
             if repo not in self.former
             for f in self.records.files[repo].values()
         ]
-        named = Ledger(ours, self.families.of_repo)
+        named = ledger_of(ours, self.families.of_repo)
 
         def is_known(entry: Entry) -> bool:
             known = named.current.get(entry.path)
@@ -102,13 +138,20 @@ class RemoteRound:
         entries = [entry for entry in self.ledger.current.values() if not is_known(entry)]
         # A tombstone counts only beside the version that it names.
         removed = [
-            self.ledger.removed[path]._replace(version=entry.version, sha256=entry.sha256)
+            self.ledger.removed[path]._replace(version=entry.version, sha256=entry.sha256, attempt="")
             for path, current in named.current.items()
-            if self.ledger.has_removed(path)
+            if path in self.ledger.removed and self.ledger.has_removed(path)
             for entry in named.ties.get(path, [current])
         ]
-        failures = [failure for failure in self.ledger.failures if failure not in named.failures]
-        return Record(entries, removed=removed, failures=failures)
+        attempts = self.ledger.attempts
+        notes = filter(None, map(self.last_note, attempts.latest))
+        return Record(
+            entries=entries,
+            attempts=[note for note in notes if named.attempts.latest.get(note.id) != note],
+            removed=removed,
+            closings=[closing for closing in self.ledger.closings if closing not in named.closings],
+            ended=sorted(attempts.ended - named.attempts.ended),
+        )
 
     @contextmanager
     def looking_anew(self) -> Iterator[None]:
@@ -145,8 +188,7 @@ class RemoteRound:
         if repo not in self.heads:
             self.heads[repo] = self.hub.head(repo)
         if (head := self.heads[repo]) and repo not in self._snapshots:
-            entries = (entry for record in self.ledger.records for entry in record.entries)
-            packed = (entry for entry in entries if entry.span and entry.repo == repo)
+            packed = (entry for entry in self.ledger.entries() if entry.span and entry.repo == repo)
             self._snapshots[repo] = RepoSnapshot(
                 self.hub, repo, head.commit, self.cache, packed, self._listings
             )
@@ -203,4 +245,8 @@ class RemoteRound:
         return set(compress(moved, in_parallel(has_lost_commits, moved)))
 
     def _merge(self, records: list[Record]) -> None:
-        self.ledger = Ledger(records, self.families.of_repo)
+        self.ledger = ledger_of([*records, *self._assumed], self.families.of_repo)
+
+
+def _takes_the_same(one: Attempt, other: Attempt) -> bool:
+    return (one.continues, one.replaces) == (other.continues, other.replaces)

@@ -44,6 +44,11 @@ class HubOptions:
         return None if self.sandbox is None else Path(os.path.expanduser(self.sandbox)).absolute()
 
     @property
+    def hub_name(self) -> str:
+        """Tells one sandbox from another, too."""
+        return str(self.sandbox_folder or self.endpoint)
+
+    @property
     def endpoint(self) -> str:
         if self.sandbox is not None:
             return SANDBOX_ENDPOINT
@@ -65,7 +70,7 @@ class Session:
 
     def lock(self, round_name: str, root: Roots | None = None) -> RoundLock:
         """So that one process on this machine commits to the round at a time."""
-        name = f"{self.options.sandbox_folder or self.options.endpoint}/{round_name}"
+        name = f"{self.options.hub_name}/{round_name}"
         return RoundLock(state_folder(root), name, self.options.retry_budget, self.progress.say)
 
 

@@ -92,6 +92,10 @@ class RepoSnapshot:
         in_parallel(self.has, [blob for file, blob in found if file and file.same_bytes(blob) is None])
 
 
+def files_at(snapshots: Iterable[RepoSnapshot], path: str) -> tuple[Blob, ...]:
+    return tuple(file for snapshot in snapshots if (file := snapshot.lookup.file(path)))
+
+
 def paths_of(entry: Entry) -> list[str]:
     return [blob.path for blob in entry.blobs] if entry.parts else [entry.target]
 

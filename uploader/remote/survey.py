@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import records_folder
 from uploader.hub.client import Hub
 from uploader.hub.messages import Folder, Head
 from uploader.hub.tree_ids import git_tree_id
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import Chain
 from uploader.remote.chains import discover
+from uploader.remote.records import record_folders
 
 R = TypeVar("R")
 
@@ -36,7 +36,8 @@ class Survey(Hub):
 
     def expect(self, round_name: str, chains: tuple[Chain, ...]) -> None:
         """Name a round before any is read."""
-        self._expected[records_folder(round_name)] += chains
+        for folder in record_folders(round_name):
+            self._expected[folder] += chains
 
     def top_folders(self, chain: Chain) -> set[str]:
         """Every round in the chain's repos is among these. Only the top level of each is listed."""
@@ -50,8 +51,11 @@ class Survey(Hub):
     def record_files(self, round_name: str, chains: tuple[Chain, ...]) -> dict[Repo, list[Blob | Folder]]:
         """The round's records in each repo that exists. While these stay the same, so does the round."""
         heads = {repo: head for chain in chains for repo, head in self._repos(chain).items()}
-        folder = records_folder(round_name)
-        return {repo: list(self.listing(repo, head.commit, folder)) for repo, head in heads.items()}
+        files: dict[Repo, list[Blob | Folder]] = {repo: [] for repo in heads}
+        for repo, head in heads.items():
+            for folder in record_folders(round_name):
+                files[repo] += self.listing(repo, head.commit, folder)
+        return files
 
     def head(self, repo: Repo, overflow_of: Repo | None = None) -> Head | None:
         ask = super().head

@@ -28,18 +28,6 @@ def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
             message = f"is gone from {claim.repo.id}, and no artifact declares it any more."
             warnings[claim.path] = Problem("not-on-hub", message, ExitCode.OK, claim.path)
     fates.report([*warnings.values(), *tree.unmatched()])
-    _check_successors(remote, tree, fates)
-
-
-def _check_successors(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
-    """A folder on this disk is given up for newer ones, so those count also where they lie out of scope."""
-    if not tree.scope.is_narrow or not tree.departures:
-        return
-    given_up, current = {file.path for file, _ in tree.disk.discarded}, remote.ledger.current
-    needed = {path for each in tree.departures if not given_up.isdisjoint(each.paths) for path in each.after}
-    for claim, held in remote.check(current[p] for p in sorted(needed) if p in current and not fates.get(p)):
-        if not held:
-            _settle(remote, claim, held, fates)
 
 
 def check_git(hasher: Hasher, fates: Fates, stall_timeout: float) -> None:

@@ -9,14 +9,31 @@ from uploader.text import one_line
 
 def conflict(cause: str) -> Problem:
     fix = (
-        "Pass --overwrite to replace them, mark the artifact `mutable` unless they are another file's, "
-        "or leave them there and send these under another `prefix` or round."
+        "`uploader apply --overwrite` replaces them, and `apply --fresh` all of an earlier try. Or leave "
+        "them there, and send these under another `prefix` or round. A file that its own job rewrites "
+        "needs `mutable`."
     )
     return Problem("conflict", f"{cause}. {fix}", ExitCode.HUB_REFUSES)
 
 
 def other_bytes(repo: Repo, target: str) -> Problem:
     return conflict(f"{repo.id} holds other bytes at {target}")
+
+
+def of_another_attempt(owner: str) -> Problem:
+    message = (
+        f"attempt {one_line(owner)} has recorded other bytes for it. Give each pod paths of its own, or "
+        "rename this file; `uploader apply --overwrite` replaces the other's."
+    )
+    return Problem("conflict", message, ExitCode.HUB_REFUSES)
+
+
+def of_another_round(repo: Repo, target: str, why: str) -> Problem:
+    message = (
+        f"{target} in {repo.id} keeps its bytes, since {why}. Send these under another `prefix`; "
+        "`uploader apply --overwrite` replaces them for both rounds."
+    )
+    return Problem("conflict", message, ExitCode.HUB_REFUSES)
 
 
 def collision(path: str, other: str, clash: str, *, is_one_on_disk: bool = True) -> Problem:
@@ -45,7 +62,7 @@ def race(path: str, tied: list[Entry]) -> Problem:
     )
     message = (
         f"two runs recorded different bytes for it: {versions}; `uploader locate` shows both. "
-        "On a machine that has the right bytes, pass --overwrite, mark the artifact `mutable`, or send them "
-        "under another `prefix`. From any machine, `uploader remove --only PATH` gives both up."
+        "On a machine that has the right bytes, pass --overwrite. "
+        "From any machine, `uploader remove --only PATH` gives both up."
     )
     return Problem("conflict", message, ExitCode.HUB_REFUSES, path)

@@ -68,7 +68,7 @@ _SAFE = (State.VERIFIED, State.DELETED, State.IN_GIT)
 
 
 # In mid-run these are no errors, since the pass does not say that the machine may go.
-_WARNINGS_IN_MID_RUN = ("undeclared", "secret")
+_WARNINGS_IN_MID_RUN = ("undeclared", "secret", "removed")
 
 
 class IllegalStep(Exception):

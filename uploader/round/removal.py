@@ -8,28 +8,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 
-from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import Ledger
-from uploader.formats.record import ASIDE, Entry, Record, Tombstone, records_folder
-from uploader.hub.messages import Folder
-from uploader.paths import folder_of
+from uploader.formats.record import ASIDE, Entry, Record, Tombstone
+from uploader.lists import grouped
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_record, commit_to, homes_for_records
 from uploader.remote.chains import ChainRepo
-from uploader.remote.records import RecordStore
+from uploader.remote.other_rounds import Place, place_of, places_of_other_rounds
 from uploader.remote.round import RemoteRound
+from uploader.round.ownership import Ownership
 from uploader.text import counted
-from uploader.threads import chunks, in_parallel
+from uploader.threads import chunks
 
 _DELETES_PER_COMMIT = 900
 _PATHS_PER_COMMIT = 10_000
-_MOST_ROUNDS_TO_ASK = 50
-
-# A path in a repo, and the hash of the file that it stands for, plain, packed or split.
-Place = tuple[Repo, str, str]
+REPLACED = "its attempt was replaced"
 
 
 @dataclass
@@ -54,28 +50,49 @@ class Removal:
                 self.warnings.append(_overwritten(repo, blob.path, path))
 
 
-def plan_removal(
-    remote: RemoteRound, reasons: dict[Entry, str], *, asks_every_round: bool = False
+def plan_removal(remote: RemoteRound, entries: list[Entry], reason: str) -> Removal:
+    """For `remove`: these paths go with every version and copy that the records know."""
+    bars = tuple(sorted(remote.ledger.attempts.live))
+    entries = [*_displaced_by(remote, entries), *entries]
+    paths = {entry.path for entry in entries}
+    leaving = {*entries, *(entry for entry in remote.ledger.entries() if entry.path in paths)}
+    tombstones = []
+    for path, versions in grouped(leaving, attrgetter("path")).items():
+        tombstones += [Tombstone(path, *last, reason, bars=bars) for last in _last_versions(versions)]
+    return _planned(remote, leaving, tombstones, asks_every_round=True)
+
+
+def plan_departure(
+    ownership: Ownership, remote: RemoteRound, reasons: dict[str, str], dropped: list[Entry]
 ) -> Removal:
-    """What it takes to remove these entries' paths, with every version and copy that the records know."""
-    ledger, removal = remote.ledger, Removal()
-    reasons = _displaced_by(remote, reasons) | reasons
-    reason_for = {entry.path: reason for entry, reason in reasons.items()}
-    versions: dict[str, set[Entry]] = {entry.path: set() for entry in sorted(reasons)}
-    for entry in (*reasons, *(entry for record in ledger.records for entry in record.entries)):
-        if entry.path in versions:
-            versions[entry.path].add(entry)
-    removal.entries = {entry.path: entry for entry in sorted(reasons, key=lambda entry: entry.version)}
-    for path, entries in versions.items():
-        newest = max(entry.version for entry in entries)
-        last = {(entry.version, entry.sha256) for entry in entries if entry.version in (newest, ASIDE)}
-        removal.tombstones[path] = [Tombstone(path, *version, reason_for[path]) for version in sorted(last)]
-        removal.deletes[path] = []
-    leaving = [entry for entries in versions.values() for entry in entries]
-    ours = {_place(entry) for entry in ledger.standing_entries() if entry.path not in versions}
+    """For an attempt: what it takes to let its own versions of these paths go, and the `dropped` files."""
+    own = (entry for entry in remote.ledger.entries() if entry.origin.attempt in ownership.lineage)
+    why = dict.fromkeys(dropped, REPLACED) | {
+        entry: reasons[entry.path] for entry in own if entry.path in reasons
+    }
+    why |= dict.fromkeys(_displaced_by(remote, [e for e in why if e.path in reasons]), REPLACED)
+    tombstones = []
+    for (path, attempt), versions in grouped(why, attrgetter("path", "origin.attempt")).items():
+        tombstones += [Tombstone(path, *last, why[versions[0]], attempt) for last in _last_versions(versions)]
+    return _planned(remote, set(why), tombstones, asks_every_round=False)
+
+
+def _last_versions(versions: list[Entry]) -> list[tuple[int, str]]:
+    newest = max(entry.version for entry in versions)
+    return sorted({(entry.version, entry.sha256) for entry in versions if entry.version in (newest, ASIDE)})
+
+
+def _planned(
+    remote: RemoteRound, leaving: set[Entry], tombstones: list[Tombstone], *, asks_every_round: bool
+) -> Removal:
+    ledger, removal = remote.ledger, Removal(tombstones=grouped(sorted(tombstones), attrgetter("path")))
+    removal.deletes = {path: [] for path in removal.tombstones}
+    removal.entries = {entry.path: entry for entry in sorted(leaving, key=attrgetter("version", "sha256"))}
+    shared = (claim for path in removal.tombstones for claim in ledger.claims(path))
+    staying = [entry for entry in (*ledger.standing_entries(), *shared) if entry not in leaving]
     with remote.looking_anew():
-        theirs = _other_rounds(remote, leaving, removal.warnings, asks_every_round)
-        _find_deletes(remote, leaving, ours, theirs, removal)
+        theirs, removal.warnings = places_of_other_rounds(remote, leaving, asks_every_round=asks_every_round)
+        _find_deletes(remote, leaving, staying, theirs, removal)
     return removal
 
 
@@ -106,17 +123,15 @@ def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) ->
             removal.done += some
 
 
-def _displaced_by(remote: RemoteRound, reasons: dict[Entry, str]) -> dict[Entry, str]:
+def _displaced_by(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
     """The files whose places these have taken. Left behind, they would count again, without their bytes."""
-
-    def spot(entry: Entry) -> tuple[str, str]:
-        return remote.families.of_repo(entry.repo), entry.target
-
-    reason_for = {entry.path: reason for entry, reason in reasons.items()}
-    winners = ((entry, remote.ledger.at_target(*spot(entry))) for entry in remote.ledger.displaced.values())
-    return {
-        entry: reason_for[winner.path] for entry, winner in winners if winner and winner.path in reason_for
-    }
+    ledger, paths = remote.ledger, {entry.path for entry in entries}
+    displaced = []
+    for entry in ledger.displaced.values():
+        winner = ledger.at_target(remote.families.of_repo(entry.repo), entry.target)
+        if winner and winner.path in paths:
+            displaced.append(entry)
+    return displaced
 
 
 def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: list[Entry], say: Say) -> str:
@@ -148,37 +163,28 @@ def _portions(paths: list[str], removal: Removal) -> Iterator[list[str]]:
     yield some
 
 
-def _place(entry: Entry) -> Place:
-    return entry.repo, entry.target, entry.sha256
-
-
 def _find_deletes(
-    remote: RemoteRound, leaving: list[Entry], ours: set[Place], theirs: dict[Place, str], removal: Removal
+    remote: RemoteRound, leaving: set[Entry], staying: list[Entry], theirs: dict[Place, str], removal: Removal
 ) -> None:
-    """`ours` and `theirs` are the places that this round and other rounds still need."""
-    # Two versions of a split file may share a part, so nothing goes at a path that is still in use.
-    in_use = {(repo, target) for repo, target, _ in (*ours, *theirs)}
-    past = (entry for record in remote.ledger.records for entry in record.entries)
-    unneeded = {_place(entry) for entry in (*leaving, *past)} - ours - theirs.keys()
-    parts_in_use = {
-        (entry.repo, blob.path)
-        for entry in remote.ledger.current.values()
-        if entry.path not in removal.tombstones
-        for blob in entry.blobs
-        if not entry.span
-    }
+    """`theirs` are the places that other rounds still need."""
+    ours = set(map(place_of, staying))
+    # Two versions of a split file may share a part, and only this round's parts are known.
+    their_paths = {(repo, target) for repo, target, _ in theirs}
+    in_use = their_paths | {(repo, target) for repo, target, _ in ours}
+    unneeded = set(map(place_of, (*leaving, *remote.ledger.entries()))) - ours - theirs.keys()
+    parts_in_use = {(entry.repo, blob.path) for entry in staying if not entry.span for blob in entry.blobs}
     owner: dict[tuple[Repo, Blob], str] = {}
     shards: dict[tuple[Repo, str], str] = {}
     for entry, held in remote.check(sorted(leaving)):
         snapshot, is_current = remote.snapshot(entry.repo), entry == removal.entries[entry.path]
-        if _place(entry) in theirs and is_current:
-            message = f"its bytes stay in {entry.repo.id}, since {theirs[_place(entry)]}."
+        if place_of(entry) in theirs and is_current:
+            message = f"its bytes stay in {entry.repo.id}, since {theirs[place_of(entry)]}."
             removal.warnings.append(Problem("kept", message, ExitCode.OK, entry.path))
         if not snapshot:
             continue
         for packed in (each for each in (entry, held) if each and each.span):
             shards[entry.repo, packed.path_in_repo] = entry.path
-        if (entry.repo, entry.target) in in_use or entry.span:
+        if entry.span or (entry.repo, entry.target) in (their_paths if entry.parts else in_use):
             continue
         for blob in entry.blobs:
             found = snapshot.lookup.file(blob.path)
@@ -206,52 +212,3 @@ def _find_deletes(
 def _overwritten(repo: Repo, target: str, path: str) -> Problem:
     message = f"{target} stays in {repo.id}, since another writer has put other bytes there."
     return Problem("kept", message, ExitCode.OK, path)
-
-
-def _other_rounds(
-    remote: RemoteRound, leaving: list[Entry], warnings: list[Problem], asks_every_round: bool
-) -> dict[Place, str]:
-    """The places that other rounds in these repos record, or may record, each with the reason to keep it.
-
-    It costs a request for each round, so among many it is done only for files outside the round's own folder.
-    """
-    hub = remote.hub
-    places: dict[Place, str] = {}
-    heads = {
-        repo: head
-        for repo in {*remote.heads, *(e.repo for e in leaving)}
-        if remote.snapshot(repo) and (head := remote.heads[repo])
-    }
-    repos_of: dict[str, list[Repo]] = defaultdict(list)
-    for repo, head in heads.items():
-        tops = [each.path for each in hub.listing(repo, head.commit, "") if isinstance(each, Folder)]
-        for folder in hub.paths(
-            repo, head.commit, [records_folder(top) for top in tops if top != remote.name]
-        ):
-            repos_of[folder_of(folder)].append(repo)
-    shared = [entry for entry in leaving if not entry.target.startswith(remote.name + "/")]
-    if len(repos_of) > _MOST_ROUNDS_TO_ASK and not (shared or asks_every_round):
-        return {}
-
-    def read(name: str) -> None:
-        store = RecordStore(hub, name, remote.cache)
-        try:
-            for repo in repos_of[name]:
-                store.read(repo, heads[repo].commit)
-            unread = store.damage(ExitCode.OK)
-        except UploaderError as error:
-            unread = error.problems
-        for problem in unread:
-            message = f"cannot tell whether the round {name} records the removed files too: {problem.message}"
-            warnings.append(Problem(problem.kind, message, ExitCode.OK, problem.path))
-        ledger = Ledger([file.record for files in store.files.values() for file in files.values()], str)
-        if unread:
-            doubt = f"the round {name} may record them too"
-            for entry in shared:
-                places.setdefault(_place(entry), doubt)
-        places.update(
-            dict.fromkeys(map(_place, ledger.standing_entries()), f"the round {name} records them too")
-        )
-
-    in_parallel(read, sorted(repos_of))
-    return places

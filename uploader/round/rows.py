@@ -26,7 +26,7 @@ from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.round.fates import Fate, Fates, State
-from uploader.round.state import RoundState, Standing
+from uploader.round.judge import Judgement, RoundState
 from uploader.round.tree import is_in_scope
 
 _MOST_IGNORED_NAMES = 1000
@@ -36,7 +36,7 @@ _MOST_IGNORED_NAMES = 1000
 class PassLog:
     """What a pass did and learnt, besides the fates of its files.
 
-    `standing` is None where the pass did not get to read the records after its last commit.
+    `judgement` is None where the pass did not get to read the records after its last commit.
     In the `rewritten` repos, the commits that earlier passes noted are gone.
     """
 
@@ -47,7 +47,7 @@ class PassLog:
     rewritten: set[Repo] = field(default_factory=set)
     removed: list[str] = field(default_factory=list)
     slots_freed: int = 0
-    standing: Standing | None = None
+    judgement: Judgement | None = None
 
 
 def resolved_after(
@@ -64,10 +64,9 @@ def resolved_after(
     reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
     ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
     manifest, state = rules.manifest, previous.state if previous else None
-    if log.standing:
-        # Release 0.1.0 wrote no state, and its file stays as it is for as long as its round does.
-        state = None if log.standing.state is RoundState.UNKNOWN else log.standing.state.value
-    is_complete = has_passed and log.standing is not None and log.standing.passes
+    if log.judgement:
+        state = None if log.judgement.state is RoundState.UNKNOWN else log.judgement.state.value
+    is_complete = has_passed and log.judgement is not None and log.judgement.passes
     resolved = Resolved(
         manifest.round,
         endpoint,
@@ -92,7 +91,7 @@ def _rows(
         return bool((fate := fates.get(path)) and (fate.file or fate.entry))
 
     def outlives_pass(row: FileRow) -> bool:
-        if row.path_in_repo and log.standing and log.standing.ledger.has_removed(row.path):
+        if row.path_in_repo and log.judgement and log.judgement.round.ledger.has_removed(row.path):
             return False
         if disk.is_unseen or not is_in_scope(rules, scope, row.path):
             return True
@@ -122,7 +121,9 @@ def _rows(
     # Where two rows have one path, the later wins.
     for rows in (
         recorded_discard_rows(rules, log.recorded_discards),
-        recorded_git_rows(rules, log.standing.ledger if log.standing and not scope.is_narrow else None),
+        recorded_git_rows(
+            rules, log.judgement.round.ledger if log.judgement and not scope.is_narrow else None
+        ),
         (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
         (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
         (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),

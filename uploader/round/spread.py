@@ -52,9 +52,8 @@ def _sign(repo: Repo, ledger: Ledger, wanted: list[Entry]) -> str | None:
             others |= {reroute.source, reroute.destination}
     if others := others - {repo.id}:
         return f"the round's files are divided between {repo.id} and {one_line(', '.join(sorted(others)))}"
-    # A repo that was full could not be told where the rest went. But its seal has counted them.
-    counted_files = max((sum(each.files for each in seal.saw) for seal in ledger.seals), default=0)
-    known = len({entry.path for record in ledger.records for entry in record.entries} | ledger.removed.keys())
-    if counted_files > known:
-        return f"the round has {counted(counted_files, 'file')}, of which {repo.id} records {known:,}"
+    # A repo that was full could not be told where the rest went. But a pass may have foreseen their number.
+    for attempt in ledger.attempts.live.values():
+        if (known := ledger.landed.get(attempt.id, 0)) < attempt.files:
+            return f"a pass was to record {counted(attempt.files, 'file')}, of which {repo.id} has {known:,}"
     return None

@@ -7,6 +7,7 @@ artifact's name in a record is history, and decides nothing.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.formats.ledger import Ledger
@@ -21,7 +22,10 @@ from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.round.conflicts import collision, race
 from uploader.round.missing import missing_problems
-from uploader.round.retention import Departure, mirrored, retired
+from uploader.round.ownership import Ownership
+from uploader.round.retention import Departure, mirrored, outermost, remnants, retired
+from uploader.round.units import kept_folders
+from uploader.round.vanished import vanished
 from uploader.text import one_line
 
 NO_RECORDS = Problem(
@@ -43,8 +47,9 @@ class RoundTree:
     - `recorded`: those that are recorded as uploaded. Where the Hub's records are silent, the resolved
       manifest speaks.
     - `elsewhere`: the recorded ones that are not on this disk, and are not about to leave the round.
+    - `vanished`: the attempt's provisional files that no artifact takes on this disk. They do not count.
     - `undeclared`: the paths among those that no artifact takes any more. They never block the round.
-    - `departures`: what `mirror` and `keep_last` take out of it.
+    - `departures`: what leaves it. Only files of the `ownership` do; with none, as for `plan`, any may.
     """
 
     def __init__(
@@ -54,8 +59,10 @@ class RoundTree:
         disk: ClassifiedTree,
         ledger: Ledger | None,
         resolved: Resolved | None,
+        ownership: Ownership | None = None,
     ) -> None:
         self.rules, self.scope, self.disk, self.ledger = rules, scope, disk, ledger
+        self.ownership = ownership
         self._artifacts = {artifact.name: artifact for artifact in rules.manifest.artifacts}
         self._everything = recorded_files(rules, ledger, resolved)
         self._on_disk = disk.judged_paths() if self._everything else set()
@@ -67,7 +74,8 @@ class RoundTree:
                 self.recorded[path] = entry
             elif scope.has_path(path):
                 self._take_in(entry)
-        self.departures = list(self._departures())
+        self.vanished = self._vanished()
+        self.departures = [] if disk.is_unseen else list(self._departures())
         self._retired = {folder: each.artifact for each in self.departures for folder in each.folders}
         self._let_depart()
 
@@ -79,9 +87,15 @@ class RoundTree:
         declared = (
             (p, self._artifacts[e.artifact]) for p, e in self.elsewhere.items() if p not in self.undeclared
         )
-        return missing_problems(
-            self.rules, self.scope, self.disk, declared, lambda folder: bool(self._retired_by(f"{folder}/"))
-        )
+        emptied = set()
+        for artifact in self.rules.manifest.artifacts:
+            paths = chain(self.elsewhere, (item.file.path for item in self.disk.declared))
+            emptied |= remnants(self.rules, artifact, paths)
+
+        def is_given_up(folder: str) -> bool:
+            return bool(self._retired_by(f"{folder}/")) or not emptied.isdisjoint(ancestors(f"{folder}/"))
+
+        return missing_problems(self.rules, self.scope, self.disk, declared, is_given_up)
 
     def is_retired(self, path: str) -> bool:
         """Whether `keep_last` has no use for a file at this path."""
@@ -91,6 +105,10 @@ class RoundTree:
             and artifact is self.rules.declaring(path)
             and not self.rules.must_upload(path)
         )
+
+    def removable(self, path: str) -> Entry | None:
+        """A recorded file's entry, if it may leave the round."""
+        return self.ownership.removable(path) if self.ownership else self._everything.get(path)
 
     def given_up(self) -> list[str]:
         """The files on this disk that this tree, or an earlier one of its pass, has retired."""
@@ -104,7 +122,8 @@ class RoundTree:
 
         Two files may share a path in a repo if they have the same bytes, as far as `sha256_of` knows them.
         """
-        absent = [entry for path, entry in self._everything.items() if path not in self._on_disk]
+        passed_over = self._on_disk | self.vanished.keys() if self.vanished else self._on_disk
+        absent = [entry for path, entry in self._everything.items() if path not in passed_over]
         if not absent:
             return []
         families = Families(self.rules.manifest)
@@ -157,6 +176,7 @@ class RoundTree:
                     and artifact.chain.type == "model"
                     and not entry.span
                     and not self.is_retired(path)
+                    and path not in self.vanished
                 ):
                     folders[artifact.chain, folder_of(entry.target)].append(entry)
         return {
@@ -183,7 +203,7 @@ class RoundTree:
         for departure in self.departures:
             message = f"is still on the Hub, and leaves the round at the next `apply` ({departure.reason})."
             yield from (
-                Problem("leaving", message, ExitCode.OK, p) for p in departure.paths if p in self.recorded
+                Problem("leaving", message, ExitCode.OK, p) for p in departure.paths if self.removable(p)
             )
 
     def aside_warnings(self) -> Iterator[Problem]:
@@ -215,48 +235,61 @@ class RoundTree:
         folders = ancestors(path) if self._retired else ()
         return next((self._retired[folder] for folder in folders if folder in self._retired), None)
 
+    def _vanished(self) -> dict[str, Entry]:
+        if not self.ownership or self.disk.is_unseen:
+            return {}
+        by_a_rule = (file.path for file, rule in self.disk.discarded if not isinstance(rule, _Retiring))
+        candidates = (*self.elsewhere, *by_a_rule, *(file.path for file, _ in self.disk.in_git))
+        claims = filter(None, map(self.removable, candidates))
+        return {claim.path: claim for claim in claims if claim.origin.is_provisional}
+
     def _departures(self) -> Iterator[Departure]:
-        artifacts = self.rules.manifest.artifacts
-        if any(artifact.keep_last for artifact in artifacts):
-            # Newer folders count wherever they are, also outside the scope.
-            absent = (path for path in self._everything if path not in self._on_disk)
-            files = {path: artifact for path in absent if (artifact := self.rules.declaring(path))}
-            files.update((item.file.path, item.artifact) for item in self.disk.declared)
-            # An earlier tree of this pass has discarded those that are on disk.
-            files.update(
-                (path, artifact) for path in self.given_up() if (artifact := self.rules.declaring(path))
-            )
-            for each in (
-                each for a in artifacts for each in retired(self.rules, a, files, self.disk.folders)
-            ):
-                yield each._replace(paths=list(filter(self._is_in_scope, each.paths)))
-        for artifact in (artifact for artifact in artifacts if artifact.mirror):
-            here = [
-                item.file.path
-                for item in (*self.disk.declared, *self.disk.withheld)
-                if item.artifact is artifact
-            ]
-            absent = (
-                p
-                for p, e in self.elsewhere.items()
-                if e.artifact == artifact.name and p not in self.undeclared
-            )
-            yield from mirrored(artifact, here, list(absent))
+        declared = [path for path in self.elsewhere if path not in self.undeclared]
+        for artifact in self.rules.manifest.artifacts:
+            if artifact.keep_last:
+                yield from self._retiring(artifact, declared)
+            if artifact.mirror:
+                items = (*self.disk.declared, *self.disk.withheld)
+                here = [item.path for item in items if item.artifact is artifact]
+                own = (path for path in declared if self.elsewhere[path].artifact == artifact.name)
+                yield from mirrored(here, list(filter(self.removable, own)))
+        yield from vanished(self.rules, self.disk, list(self.vanished))
+
+    def _retiring(self, artifact: Artifact, declared: list[str]) -> Iterator[Departure]:
+        on_disk = list(self.disk.declared)
+        for file, rule in self.disk.discarded:
+            # An earlier tree of this pass has retired it.
+            if isinstance(rule, _Retiring) and (taker := self.rules.declaring(file.path)):
+                on_disk.append(LocalFile(file, taker, taker.path_in_repo(file.path)))
+        staying = [path for path in declared if path not in self.vanished]
+        # Of a folder outside the scope, or one that is still being written, this tree has seen too little.
+        kept = kept_folders(self.rules.manifest)
+        unsettled = {outermost(kept, item.path) for item in self.disk.withheld}
+        folders = (
+            []
+            if self.scope.is_narrow
+            else [f for f in self.disk.folders if outermost(kept, f"{f}/") not in unsettled]
+        )
+        settled = (path for path in declared if outermost(kept, path) not in unsettled)
+        removable = filter(None, map(self.removable, settled))
+        taken = self.ownership.taken(declared) if self.ownership else []
+        return retired(self.rules, artifact, on_disk, folders, staying, removable, taken)
 
     def _let_depart(self) -> None:
         rules: dict[str, Discard] = {}
         for each in self.departures:
-            rule = _Retiring(
-                name=each.artifact.name,
-                files=GlobSet(),
-                excepted=GlobSet(),
-                position=each.artifact.position,
-                reason=each.reason,
-                regen_recipe=None,
-            )
             for path in each.paths:
                 self.elsewhere.pop(path, None)
-                rules[path] = rule
+            if each.artifact and each.folders:
+                rule = _Retiring(
+                    name=each.artifact.name,
+                    files=GlobSet(),
+                    excepted=GlobSet(),
+                    position=each.artifact.position,
+                    reason=each.reason,
+                    regen_recipe=None,
+                )
+                rules.update(dict.fromkeys(each.paths, rule))
         disk = self.disk
         if older := [item for item in disk.declared if item.file.path in rules] if rules else []:
             self.disk = replace(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from uploader.disk.sources import Members, Upload
-from uploader.formats.blobs import Repo
+from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, entry_bytes
 
 MOST_DELETES = 500
@@ -19,7 +19,8 @@ class Change:
     """At most one file for the Hub, and what its commit has to record and delete.
 
     Without an upload, the entries describe bytes that are on the Hub already. `remarks` tell of files
-    that do not go to the Hub: discarded ones, and those in git.
+    that do not go to the Hub: discarded ones, and those in git. Of what stands at its path, it replaces only
+    the `replaced` files, which the pass has seen there, unless it `is_forced`.
     """
 
     entries: list[Entry]
@@ -27,6 +28,8 @@ class Change:
     stale: tuple[tuple[Repo, str], ...] = ()
     remarks: Record | None = None
     may_replace: bool = False
+    replaced: tuple[Blob, ...] = ()
+    is_forced: bool = False
     overwrites_in: tuple[Repo, ...] = ()
     landed_in: Repo | None = None
 
@@ -36,10 +39,12 @@ class Change:
 
     @property
     def record_bytes(self) -> int:
-        remarked = (
-            (*self.remarks.discards, *(file.path for file in self.remarks.in_git)) if self.remarks else ()
-        )
-        return sum(2 * len(path.encode()) + 160 for path in remarked) + sum(map(entry_bytes, self.entries))
+        remarked = []
+        if self.remarks:
+            remarked = [file.path for file in self.remarks.discards] + [
+                file.path for file in self.remarks.in_git
+            ]
+        return sum(2 * len(path.encode()) + 180 for path in remarked) + sum(map(entry_bytes, self.entries))
 
     def stale_in(self, repo: Repo) -> list[str]:
         """What its commit deletes, should it land in this repo."""

@@ -100,7 +100,9 @@ class CommitAttempt:
         guarded = (
             (change, change.upload)
             for change in self.batch.changes
-            if change.upload and not change.may_replace
+            if change.upload
+            and not change.is_forced
+            and found.get(change.upload.blob.path) not in change.replaced
         )
         taken = [
             change

@@ -12,17 +12,21 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.digest import Digest
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import Members, Upload, WholeFile
+from uploader.disk.walk import modified_at_ns
+from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import ASIDE, Entry, conflicts_folder
+from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Problem
+from uploader.remote.other_rounds import Place, place_of, places_of_other_rounds
 from uploader.remote.round import RemoteRound
-from uploader.remote.snapshot import Copy, RepoSnapshot
-from uploader.round.conflicts import collision, other_bytes, race
+from uploader.remote.snapshot import Copy, RepoSnapshot, files_at
+from uploader.round.conflicts import collision, of_another_attempt, of_another_round, other_bytes, race
 from uploader.round.fates import Fates
+from uploader.round.ownership import Ownership
 from uploader.round.units import units_of
 from uploader.threads import in_parallel
 from uploader.upload import attributes
@@ -68,11 +72,15 @@ def decide(
 
 
 class Writer(NamedTuple):
-    """Who sends, and on what terms. A `provisional` pass confirms nothing, and may itself be replaced."""
+    """Who sends, and on what terms. A pass whose `origin` is provisional confirms nothing.
 
-    machine: str
+    With no `attempt` it is a guest: it has only bytes that are recorded, and sends those that the Hub has
+    lost.
+    """
+
+    attempt: Attempt | None
+    origin: Origin
     overwrite: bool = False
-    provisional: bool = False
 
 
 def diff(
@@ -81,39 +89,16 @@ def diff(
     """The work for each chain, by its key."""
     return {
         chain.key: _ChainDiff(remote, rules, chain, hasher, fates, writer).work(members)
-        for chain, members in _by_chain(remote, items)
+        for chain, members in by_chain(remote, items)
     }
 
 
-def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fates: Fates) -> dict[str, Work]:
-    """The work that keeps the bytes of files in conflict, where they replace nothing."""
-    recorded = {entry.target: entry for entry in remote.ledger.aside}
-    work: dict[str, Work] = {}
-    for chain, members in _by_chain(remote, items):
-        changes = {}
-        for item in members:
-            digest = hasher.digests[item.path]
-            target = f"{conflicts_folder(remote.name)}/{digest.sha256}/{item.path}"
-            entry = _new_entry(
-                item._replace(target=target), digest, ASIDE, Repo(chain.repos[0].id, chain.type), ""
-            )
-            changes[target] = Change(
-                [entry], Upload(entry.blobs[0], WholeFile(hasher.local_path(item.path)), digest.is_lfs)
-            )
-        for claim, held in remote.check(recorded[target] for target in changes if target in recorded):
-            if held:
-                fates.verified(held)
-                del changes[claim.target]
-        work[chain.key] = Work([ChangeGroup([change]) for change in changes.values()])
-    return work
-
-
-def _by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, list[LocalFile]]]:
+def by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, list[LocalFile]]]:
     by_key = grouped(items, lambda item: item.artifact.chain.key)
     return [(chain, by_key[chain.key]) for chain in remote.chains if chain.key in by_key]
 
 
-def _new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, by: str) -> Entry:
+def new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, origin: Origin) -> Entry:
     """Its repo and commit are not known yet."""
     blobs = (Blob(item.target, digest.size, digest.sha256, digest.git),)
     return Entry(
@@ -126,7 +111,8 @@ def _new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, by: st
         repo,
         "",
         blobs,
-        by=by,
+        origin=origin,
+        modified_at_ns=modified_at_ns(item.file.stamp),
     )
 
 
@@ -146,7 +132,9 @@ class _ChainDiff:
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
         self._family = remote.families.of_chain(chain)
         self._first = Repo(chain.repos[0].id, chain.type)
-        self._removed = {(entry.target, entry.sha256) for entry in self._ledger.dead}
+        self._ownership = Ownership(self._ledger, writer.attempt) if writer.attempt else None
+        self._past = grouped((*self._ledger.dead, *self._ledger.dropped), lambda entry: entry.target)
+        self._of_other_rounds: dict[Place, str] | None = None
         self._splitter = Splitter(remote, chain, hasher, hasher.watchdog, fates)
         self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
         self._to_pack: dict[tuple[str, Repo | None], list[Entry]] = defaultdict(list)
@@ -189,7 +177,7 @@ class _ChainDiff:
     def _join_units(self, groups: list[ChangeGroup], items: list[LocalFile]) -> list[ChangeGroup]:
         """Make one group of the folders of each unit, so that it can land in one commit."""
         artifacts = {item.file.path: item.artifact for item in items} if groups else {}
-        units = units_of(self._rules.manifest, artifacts, with_each=self._writer.provisional)
+        units = units_of(self._rules.manifest, artifacts, with_each=self._writer.origin.is_provisional)
         unit_of = {path: unit for unit, paths in units.items() for path in paths}
         joined: dict[object, ChangeGroup] = {}
         for group in groups:
@@ -207,7 +195,7 @@ class _ChainDiff:
         path, own = item.file.path, self._ledger.current.get(item.file.path)
         if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
             return False
-        if own.is_provisional and not self._writer.provisional:
+        if not self._is_claimed(path):
             return False
         snapshot = self._snapshot_of.get(own.repo)
         is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
@@ -227,7 +215,7 @@ class _ChainDiff:
 
     def _pack_new(self, item: LocalFile) -> None:
         """A short cut past `_sort` for the commonest case of a large round."""
-        path, digest, writer = item.file.path, self._hasher.digests[item.file.path], self._writer
+        path, digest = item.file.path, self._hasher.digests[item.file.path]
         self._fates.to_send(path)
         name, size, sha256 = item.artifact.name, digest.size, digest.sha256
         entry = Entry(
@@ -241,8 +229,8 @@ class _ChainDiff:
             "",
             (),
             None,
-            writer.machine,
-            writer.provisional,
+            self._writer.origin,
+            modified_at_ns(item.file.stamp),
         )
         self._pack(item, entry, None)
 
@@ -256,7 +244,7 @@ class _ChainDiff:
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
         version = self._ledger.next_version(path, self._family, target)
-        entry = _new_entry(item, digest, version, self._first, self._writer.machine)
+        entry = new_entry(item, digest, version, self._first, self._origin_for(path))
         newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
         if (
             newest
@@ -265,44 +253,112 @@ class _ChainDiff:
             and self._needs_its_place(newest)
         ):
             return collision(path, newest.path, f"both map to {target} in the repo")
-        # `mutable` lets a file replace its own versions, never another file of the round.
-        is_own_place = not newest or newest.path == path
-        may_replace = self._writer.overwrite or (item.artifact.mutable and is_own_place)
-        source, tied = WholeFile(self._hasher.local_path(path)), self._ledger.ties.get(path, [])
-        may_replace = may_replace or (is_own_place and self._is_provisional(newest, tied))
+        tied, overwrite = self._ledger.ties.get(path, []), self._writer.overwrite
+        owner = self._ownership.other_owner(path) if self._ownership else None
+        if own and owner and not overwrite and (tied or own.sha256 != digest.sha256):
+            return race(path, tied) if tied else of_another_attempt(owner)
+        may_change = not owner and self._may_change(item)
+        is_new_or_same = not own or (own.sha256 == digest.sha256 and not tied)
         if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
-            if own.sha256 != digest.sha256 and not may_replace and not own.is_provisional:
+            if not (is_new_or_same or may_change or overwrite):
                 self._fates.report([_superseding(own)])
             # The manifest sends it to a new place, where the old versions are in nobody's way.
-            own, tied = None, []
+            own, tied, is_new_or_same = None, [], True
+        source = WholeFile(self._hasher.local_path(path))
         copies = [
             copy for snapshot in self._snapshots if (copy := self._copy(snapshot, entry, source, newest))
         ]
+        replaceable = list(self._past.get(target, ()))
+        # `mutable` lets a file replace its own versions, never another file of the round.
+        if may_change and newest and newest.path == path:
+            replaceable += [newest, *tied]
+        holders = self._holding_the_path(copies, replaceable, own or newest)
+        may_replace = overwrite or (holders is not None and (may_change or is_new_or_same))
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
-        was_provisional = own is not None and own.is_provisional
-        if need is Need.NOTHING and was_provisional and not self._writer.provisional:
-            # It is confirmed under a new version, so that a race with a replacement shows.
+        if need is Need.NOTHING and not self._is_claimed(path):
+            # It gets a new version, so that a race with a replacement shows.
             need = Need.RECORD
         if need is Need.NOTHING and own and copy and copy.place:
-            self._fates.verified(
-                copy.place._replace(version=own.version, by=own.by, is_provisional=was_provisional)
-            )
+            self._fates.verified(copy.place._replace(version=own.version, origin=own.origin))
         elif need is Need.RECORD and copy and copy.place:
             self._fates.to_record(path)
-            self._to_record.append(
-                copy.place._replace(is_provisional=was_provisional and self._writer.provisional)
-            )
+            if not self._ledger.knows(path) and target not in self._past and not newest:
+                # Someone else has put these bytes there, so no job may replace or remove them.
+                self._to_record.append(
+                    copy.place._replace(origin=entry.origin._replace(is_provisional=False))
+                )
+            else:
+                self._to_record.append(copy.place)
         elif need is Need.CONFLICT:
             return other_bytes(copy.repo, target) if copy and not tied else race(path, tied)
         else:
+            if copy and not overwrite and (problem := self._of_another_round(holders or [])):
+                return problem
             self._fates.to_send(path)
-            if copy and not newest and not self._writer.overwrite:
-                self._fates.report([_replacing_a_stranger(path, target, copy.repo)])
-            if self._writer.provisional and (was_provisional or not own or own.sha256 != digest.sha256):
-                entry = entry._replace(is_provisional=True)
-            change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), may_replace=may_replace)
+            upload = Upload(entry.blobs[0], source, digest.is_lfs)
+            may_replace = overwrite or (may_replace and bool(replaceable))
+            change = Change([entry], upload, may_replace=may_replace, is_forced=overwrite)
             return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
         return None
+
+    def _claim(self, path: str) -> Entry | None:
+        return self._ownership.claim(path) if self._ownership else self._ledger.current.get(path)
+
+    def _is_claimed(self, path: str) -> bool:
+        """Whether the attempt has recorded the file as firmly as this pass would."""
+        claim = self._claim(path)
+        if not claim or not self._ownership:
+            return claim is not None
+        return self._writer.origin.is_provisional or not claim.origin.is_provisional
+
+    def _origin_for(self, path: str) -> Origin:
+        """What follows a confirmed version is confirmed too: the job must not take that one away with it."""
+        claim, origin = self._claim(path), self._writer.origin
+        if claim and not self._ownership:
+            return claim.origin
+        if claim and origin.is_provisional and not claim.origin.is_provisional:
+            return origin._replace(is_provisional=False)
+        return origin
+
+    def _may_change(self, item: LocalFile) -> bool:
+        """Whether the attempt may give a file of its own other bytes."""
+        if not self._ownership or not (claim := self._ownership.claim(item.path)):
+            return False
+        versions = self._ledger.ties.get(item.path, [claim])
+        return item.artifact.mutable or all(entry.origin.is_provisional for entry in versions)
+
+    def _holding_the_path(
+        self, copies: list[Copy], replaceable: list[Entry], recorded: Entry | None
+    ) -> list[Entry] | None:
+        """Those of the `replaceable` versions whose bytes hold the path. None if other bytes do."""
+        others = [copy.repo for copy in copies if not copy.place]
+        if not others:
+            return []
+        repo = recorded.repo if recorded and recorded.repo in others else others[0]
+        snapshot = self._snapshot_of[repo]
+        return [entry for entry in replaceable if entry.repo == repo and snapshot.holding(entry)] or None
+
+    def _of_another_round(self, replaced: list[Entry]) -> Problem | None:
+        """Two rounds with one prefix may record the same bytes at a path. Each path is looked up once."""
+        remote = self._remote
+        for entry in replaced:
+            if entry.target.startswith(remote.name + "/") or entry.target in remote.unshared:
+                continue
+            if self._of_other_rounds is None:
+                recorded = [each for each in self._ledger.entries() if each.repo in self._snapshot_of]
+                self._of_other_rounds, warnings = places_of_other_rounds(
+                    remote, recorded, asks_every_round=True
+                )
+                self._fates.report(warnings)
+            if why := self._of_other_rounds.get(place_of(entry)):
+                return of_another_round(entry.repo, entry.target, why)
+            remote.unshared.add(entry.target)
+        return None
+
+    def _living(self, entry: Entry) -> set[str]:
+        """The hash of the file that the round has at the entry's path in the repo, if it has one."""
+        newest = self._ledger.at_target(self._family, entry.target)
+        return {newest.sha256} if newest else set()
 
     def _queue(
         self, item: LocalFile, change: Change, holder: Repo | None, newest: Entry | None
@@ -310,6 +366,8 @@ class _ChainDiff:
         change.overwrites_in = tuple(
             snapshot.repo for snapshot in self._snapshots if snapshot.lookup.file(item.target)
         )
+        if change.may_replace:
+            change.replaced = files_at(self._snapshots, item.target)
         if item.may_split and not self._hasher.digests[item.path].is_binary:
             outcome = self._splitter.group(change, newest, holder)
             if isinstance(outcome, Problem):
@@ -328,15 +386,6 @@ class _ChainDiff:
             self._plain[folder_of(item.target), holder].append(change)
         return None
 
-    def _is_provisional(self, newest: Entry | None, tied: list[Entry]) -> bool:
-        """Whether what lies at the path is a provisional version, and not what a stranger has put over it."""
-        if not newest or not all(entry.is_provisional for entry in (newest, *tied)):
-            return False
-        snapshot = self._snapshot_of.get(newest.repo)
-        if not snapshot or not snapshot.lookup.file(newest.target):
-            return True
-        return any(snapshot.holding(entry) for entry in (newest, *tied) if entry.repo == newest.repo)
-
     def _needs_its_place(self, rival: Entry) -> bool:
         """Whether another file of the round has no other home than this path in the repo."""
         current = self._ledger.current.get(rival.path)
@@ -352,9 +401,8 @@ class _ChainDiff:
         copy = snapshot.copy(entry, source)
         # A removed file stays in its shard until all the others have gone, and is in nobody's way.
         member = None if snapshot.lookup.file(entry.target) else snapshot.packs.members.get(entry.target)
-        is_removed = (
-            member and member.sha256 != entry.sha256 and (entry.target, member.sha256) in self._removed
-        )
+        past = {each.sha256 for each in self._past.get(entry.target, ())}
+        is_removed = member and member.sha256 != entry.sha256 and member.sha256 in past - self._living(entry)
         return None if is_removed else copy
 
     def _obstacle(self, item: LocalFile) -> Problem | None:
@@ -399,11 +447,3 @@ def _superseding(earlier: Entry) -> Problem:
         "and the round now gives the new ones."
     )
     return Problem("superseded", message, ExitCode.OK, earlier.path)
-
-
-def _replacing_a_stranger(path: str, target: str, repo: Repo) -> Problem:
-    message = (
-        f"is `mutable`, and so replaces {target} in {repo.id}, which this round did not put there. "
-        "If another round did, give each a `prefix` of its own; its bytes stay in the repo's history."
-    )
-    return Problem("replaced", message, ExitCode.OK, path)

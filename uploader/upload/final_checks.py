@@ -1,27 +1,28 @@
 """The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator
 
-from uploader.disk.cache import Cache
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
-from uploader.disk.machine import deleted_in
 from uploader.disk.outputs import Outputs
+from uploader.formats.attempts import Extent
 from uploader.formats.blobs import Repo
+from uploader.formats.identity import Why
 from uploader.formats.ledger import Ledger
 from uploader.formats.resolved import FAILED, PENDING, Resolved
-from uploader.lists import grouped
-from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.round.audit import check_claims
 from uploader.round.conflicts import conflict, race
 from uploader.round.fates import Fates, State
+from uploader.round.judge import judge
+from uploader.round.lacking import RootContents
+from uploader.round.model import Round, round_of
+from uploader.round.own_attempt import OwnAttempt
 from uploader.round.rows import PassLog
-from uploader.round.state import standing_of
 from uploader.round.tree import RoundTree
-from uploader.text import one_line
+from uploader.text import counted, one_line
 
 
 def find_races(ledger: Ledger, fates: Fates) -> None:
@@ -70,61 +71,45 @@ def judge_round(
     remote: RemoteRound, tree: RoundTree, previous: Resolved | None, fates: Fates, log: PassLog
 ) -> None:
     """After the last commit of files, and a read of the records that follows it."""
-    scope, is_closed = tree.scope, standing_of(remote, tree.rules).closing is not None
     check_claims(remote, tree, fates)
     # What a damaged record held is unknown, so the round cannot be called whole.
-    fates.report(remote.damage(ExitCode.HUB_MISMATCH if scope.name == "round" else ExitCode.OK))
-    fates.report([*tree.collisions(fates.sha256_of), *tree.missing(is_closed=is_closed)])
+    fates.report(remote.damage(ExitCode.HUB_MISMATCH if tree.scope.name == "round" else ExitCode.OK))
+    faults = judge(round_of(remote, tree.rules)).faults_with(tree, fates.sha256_of)
+    fates.report(fault for fault in faults if fault.kind != "divided")
     if not fates.has_errors():
-        fates.report(tree.divided())
-    log.recorded_discards = {} if scope.is_narrow else remote.ledger.discards
+        # Otherwise that is why a folder could not be brought together.
+        fates.report(fault for fault in faults if fault.kind == "divided")
+    message = "was not sent, for a newer folder that has since left the disk. Run the same command again."
+    unsent = (path for path in tree.given_up() if not tree.is_retired(path))
+    fates.report(Problem("changed", message, ExitCode.DISK, path) for path in sorted(unsent))
+    log.recorded_discards = {} if tree.scope.is_narrow else remote.ledger.discards
     log.reroutes.update(remote.ledger.reroutes)
     if previous:
         log.rewritten = remote.rewritten(_noted_commits(previous, fates))
         fates.report(_vanished(previous, tree))
 
 
-def gone_warnings(tree: RoundTree, cache: Cache, machine: str) -> Iterator[Problem]:
-    """Files that this machine uploaded, and that have left their folder, but not by `--delete`."""
-    ours = [p for p, entry in tree.elsewhere.items() if entry.by == machine and p not in tree.undeclared]
-    in_use = {folder_of(item.file.path) for item in tree.disk.declared} if ours else set()
-    message = (
-        "is no longer on disk, but is still part of the round, so `fetch` would bring it back. "
-        "To let it leave, set `mirror: true` or `keep_last` on its artifact, or run "
-        "`uploader remove --only PATH`."
-    )
-    for folder, paths in grouped(ours, folder_of).items():
-        if folder in in_use:
-            deleted = deleted_in(cache, machine, folder)
-            yield from (Problem("gone", message, ExitCode.OK, p) for p in paths if name_of(p) not in deleted)
+def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fates: Fates) -> None:
+    """After a job: the confirmed files that it has deleted stay in the round.
 
-
-def unsent_checkpoints(tree: RoundTree, machine: str, *, follows_a_job: bool) -> Iterator[Problem]:
-    """Folders that `keep_last` has kept from being sent, where what replaces them is gone or a stranger's.
-
-    The second is an error after a job, whose newest work they are, and whose pod may be released unread.
+    That is meant where a phase clears away what an earlier one left. After a finished round or job, it is
+    what a rerun does, whose files must not be mixed with the old ones.
     """
-    given_up = set(tree.given_up())
-    message = "was not sent, for a newer folder that has since left the round. Run the same command again."
-    yield from (
-        Problem("changed", message, ExitCode.DISK, path)
-        for path in sorted(given_up)
-        if not tree.is_retired(path)
-    )
-    if not (ledger := tree.ledger):
+    unaccounted = RootContents(outputs).unaccounted(attempt.ownership(round))
+    if not (deleted := [entry for entry in unaccounted if not entry.origin.is_provisional]):
         return
-    exit_code = ExitCode.HUB_REFUSES if follows_a_job else ExitCode.OK
-    way_out = " To give this folder up instead, run `uploader apply`." if follows_a_job else ""
-    here = tree.disk.judged_paths() if given_up else set()
-    for each in tree.departures:
-        unsent = [path for path in each.paths if path in given_up and not ledger.knows(path)]
-        newer = [ledger.current[path] for path in each.after if path in ledger.current]
-        if unsent and here.isdisjoint(each.after) and all(entry.by != machine for entry in newer):
-            message = (
-                f"is not sent, since `keep_last` prefers {one_line(max(each.kept))}, which another machine "
-                "recorded. If that is of an earlier try, take it off with `uploader remove`, and apply again."
-            )
-            yield Problem("outnumbered", message + way_out, exit_code, min(unsent))
+    extent = attempt.note(round).extent
+    if extent is Extent.NONE or (extent is Extent.PARTIAL and not attempt.request.job):
+        attempt.mark(Why.LEFT_OUT, deleted)
+        return
+    job = f" --job {shlex.quote(attempt.request.job)}" if attempt.request.job else ""
+    message = (
+        f"the command has deleted {counted(len(deleted), 'file')} that an earlier pass had confirmed, such "
+        f"as {one_line(deleted[0].path)}, and the round still has them. Choose a way on: `uploader "
+        f"apply{job} --fresh` makes the round just what this root holds; `uploader apply{job} --take-over` "
+        "keeps them."
+    )
+    fates.report([Problem("other-attempt", message, ExitCode.HUB_REFUSES)])
 
 
 def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:

@@ -81,6 +81,14 @@ class Hashing:
         held_back = {problem.path for problem in problems}
         return [item for item in items if item.file.path not in held_back]
 
+    def hashes_of(self, items: list[LocalFile]) -> dict[str, str]:
+        """Ahead of their turn. One that cannot be read is left out, and is named when its turn comes."""
+        if not items:
+            return {}
+        problems, self._ahead = self._finish(self._ahead), None
+        self._read(items, problems)
+        return {item.path: sha256 for item in items if (sha256 := self._hasher.sha256_of(item.path))}
+
     def _read(self, items: list[LocalFile], so_far: list[Problem], threads: int = THREADS) -> list[Problem]:
         unreadable = {problem.path for problem in so_far}
         return self._finish(

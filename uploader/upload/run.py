@@ -10,37 +10,46 @@ from itertools import chain
 from pathlib import Path
 
 from uploader.disk.cache import state_folder
-from uploader.disk.classify import BLOCKING_KINDS, LocalFile
+from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
-from uploader.disk.machine import machine_id
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
 from uploader.disk.watchdog import Watchdog
-from uploader.formats.ledger import Ledger
+from uploader.formats.attempts import Attempt, Origin
+from uploader.formats.identity import Why
+from uploader.formats.record import Record
+from uploader.formats.resolved import Resolved
 from uploader.problems import Problem
 from uploader.remote.session import Session
 from uploader.round.audit import check_again, check_git
 from uploader.round.fates import Fates, State
+from uploader.round.judge import judge
+from uploader.round.model import Round, round_of
+from uploader.round.own_attempt import OwnAttempt
+from uploader.round.ownership import Ownership
 from uploader.round.rows import PassLog
+from uploader.round.set_apart import set_apart
 from uploader.round.spread import divided_artifacts
-from uploader.round.state import standing_of
 from uploader.round.tree import RoundTree
 from uploader.upload import head_start
-from uploader.upload.deleting import deletable, delete, let_depart
-from uploader.upload.diff import Writer, diff, store_aside
+from uploader.upload.admission import Admission, Role, admit, begin_attempt
+from uploader.upload.aside import keep_aside, store_aside, unrecorded
+from uploader.upload.changes import Work
+from uploader.upload.deleting import deletable, delete
+from uploader.upload.departing import Departing
+from uploader.upload.diff import Writer, diff
 from uploader.upload.final_checks import (
+    account_for_deleted,
     find_races,
-    gone_warnings,
     in_conflict,
     judge_round,
-    unsent_checkpoints,
     walk_again,
 )
 from uploader.upload.hashing import Hashing
 from uploader.upload.head_start import ReposOf
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
-from uploader.upload.outcome import Job, Outcome
+from uploader.upload.outcome import Outcome, briefly
 from uploader.upload.repos import ChainRepos
 from uploader.upload.sending import Sending
 from uploader.upload.settling import (
@@ -58,13 +67,15 @@ from uploader.upload.waves import Waves
 _RECORDS_FRESH_SECONDS = 2.0
 # Two pods may move one folder at the same time, each to the other's repo.
 _TRIES_TO_REUNITE = 3
+_REFUSAL_BUDGET_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
 class ApplyOptions:
     """`settle` counts only in a settled scope, and `ends_at` is a deadline on the monotonic clock.
 
-    `job` and `death` tell of the command of `run`, for the passes that follow it.
+    `death` tells of a command of `run` that did not end well, and `failure` of another cause for which its
+    last pass cannot hold. With `aside`, the pass only stores those files where they replace nothing.
     """
 
     keep_going: bool = False
@@ -72,162 +83,371 @@ class ApplyOptions:
     delete: bool = False
     settle: float = 0.0
     ends_at: float | None = None
-    job: Job | None = None
     death: Death | None = None
+    failure: str = ""
+    aside: frozenset[str] = frozenset()
 
 
-def run_pass(
-    session: Session,
-    outputs: Outputs,
-    resolved_file: ResolvedFile,
-    options: ApplyOptions,
-    watchdog: Watchdog,
-    fates: Fates,
-    log: PassLog,
-) -> None:
-    """The outcome is in `fates` and `log`, also where an exception ends the pass.
+class Pass:
+    """Its outcome is in `fates` and `log`, also where an exception ends it.
 
     A pass of a settled scope runs beside its job: it sends what is finished, and judges nothing as a whole.
     """
-    rules, scope, progress, say = outputs.rules, outputs.scope, session.progress, session.progress.say
-    remote, lock = session.round(rules.manifest), session.lock(rules.manifest.round, outputs.roots)
 
-    keeps_going, has_deadline = options.keep_going or scope.settled, options.ends_at is not None
+    def __init__(
+        self,
+        session: Session,
+        outputs: Outputs,
+        resolved_file: ResolvedFile,
+        attempt: OwnAttempt,
+        options: ApplyOptions,
+        watchdog: Watchdog,
+        fates: Fates,
+        log: PassLog,
+    ) -> None:
+        self._session, self._outputs, self._resolved_file = session, outputs, resolved_file
+        self._attempt, self._options, self._watchdog = attempt, options, watchdog
+        self._fates, self._log, self._progress = fates, log, session.progress
+        self._rules, self._scope = outputs.rules, outputs.scope
+        self._remote = session.round(outputs.rules.manifest)
+        self._lock = session.lock(outputs.rules.manifest.round, outputs.roots)
+        self._keeps_going = options.keep_going or outputs.scope.settled
+        self._has_deadline = options.ends_at is not None
+        self._departing = Departing(self._remote, outputs, fates, log, session.progress.say)
+        self._role = Role.GUEST
 
-    def round_tree(ledger: Ledger | None) -> RoundTree:
-        return RoundTree(rules, scope, fates.disk, ledger, resolved_file.load())
+    def run(self) -> None:
+        if not self._walk():
+            if not self._scope.is_narrow and not self._scope.settled:
+                briefly(self._record_early_refusal, self._fates)
+            return
+        self._progress.stage("reading the round's records")
+        hashing = Hashing(
+            self._hasher,
+            self._session,
+            self._remote,
+            self._lock,
+            self._fates,
+            has_deadline=self._has_deadline,
+        )
+        with self._lock.held(), _scratch_folder(self._outputs.roots) as self._scratch, ExitStack() as stack:
+            stack.callback(self._session.hub.end_transfers)
+            self._read_records()
+            with ExitStack() as assumptions:
+                admission, tree = self._admit(hashing, assumptions)
+                if admission.problem or self._options.aside:
+                    assumptions.close()
+                    self._give_way(admission, hashing)
+                else:
+                    self._work(tree, hashing, stack)
+            self._log.judgement = judge(self._round())
 
-    def stops_for(problems: list[Problem]) -> bool:
-        """Such a pass is refused: it sends nothing, and makes no commit."""
-        is_refused = not keeps_going and any(not problem.is_warning for problem in problems)
-        fates.report(problems if is_refused else ())
-        return is_refused
-
-    with ExitStack() as stack:
-        # 1. Walk the root. An undeclared file stops the pass before the Hub is asked anything.
+    def _walk(self) -> bool:
+        """Declare the root's files. False if they refuse the pass."""
+        outputs, fates, options = self._outputs, self._fates, self._options
         if absent := outputs.absent_root():
             fates.report([absent])
-            return
-        progress.stage("listing the root")
-        hasher = Hasher(outputs.roots, session.cache, watchdog, scan=True)
-        disk = outputs.of_disk(watchdog)
-        if scope.settled:
-            disk = withholding(disk, unsettled(outputs, disk, hasher, options.settle, options.death))
+            return False
+        self._progress.stage("listing the root")
+        self._hasher = Hasher(outputs.roots, self._session.cache, self._watchdog, scan=True)
+        disk = outputs.of_disk(self._watchdog)
+        if self._scope.settled:
+            disk = withholding(disk, unsettled(outputs, disk, self._hasher, options.settle, options.death))
         else:
-            follows_a_job = options.job is not None or has_deadline
-            disk = withholding_torn(outputs, disk, hasher, options.death, follows_a_job=follows_a_job)
+            follows_a_job = self._attempt.request.run is not None or self._has_deadline
+            disk = withholding_torn(outputs, disk, self._hasher, options.death, follows_a_job=follows_a_job)
         fates.declare(disk)
-        if not keeps_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
-            fates.report(round_tree(None).missing())
-            return
+        if not self._keeps_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
+            fates.report(RoundTree(self._rules, self._scope, disk, None, self._claims()).missing())
+            return False
+        return True
 
-        # 2. Read the records, while the files are hashed. Together with the disk they are the round's tree.
-        progress.stage("reading the round's records")
-        hashing = Hashing(hasher, session, remote, lock, fates, has_deadline=has_deadline)
-        machine = machine_id(remote.name, outputs.roots, say)
-        stack.enter_context(lock.held())
-        remote.read_also(resolved_file.load())
-        remote.refresh()
-        log.standing, tree = standing_of(remote, rules), round_tree(remote.ledger)
+    def _read_records(self) -> None:
+        self._remote.read_also(self._resolved_file.load())
+        self._remote.refresh()
+        self._log.judgement = judge(self._round())
+
+    def _admit(self, hashing: Hashing, assumptions: ExitStack) -> tuple[Admission, RoundTree]:
+        """Settle whose the root is. Its files and the records together are the round's tree."""
+        attempt, outputs, fates, round = self._attempt, self._outputs, self._fates, self._round()
+        refusal = None
+        if not attempt.has_begun:
+            refusal = begin_attempt(
+                attempt, round, outputs, fates.disk, self._session.cache, hashing.hashes_of
+            )
+        if attempt.has_begun:
+            attempt.read_marks()
+            assumptions.enter_context(self._remote.assuming(attempt.attempt))
+        disk = set_apart(
+            outputs, fates.disk, self._ownership(), hashing.hashes_of, overwrite=self._options.overwrite
+        )
+        tree = self._tree(disk)
         if tree.disk is not fates.disk:
             fates.declare(tree.disk)
-        if stops_for(tree.missing(is_closed=log.standing.closing is not None)):
+        admission = admit(attempt, round, tree, refusal, hashing.hashes_of)
+        self._role = admission.role
+        if admission.role is Role.GUEST and attempt.has_begun:
+            assumptions.close()
+            if attempt.attempt.continues:
+                attempt.save()  # The root has every path now, and may not have later.
+            tree = self._tree(tree.disk, Ownership(self._remote.ledger, Attempt("")))
+        return admission, tree
+
+    def _work(self, tree: RoundTree, hashing: Hashing, stack: ExitStack) -> None:
+        remote, fates, options = self._remote, self._fates, self._options
+        if self._refuses(tree.missing(is_closed=self._round().closing is not None)):
             return
         if options.death:
-            hold_back_mixtures(outputs, remote.ledger, fates)
-        scratch = stack.enter_context(_scratch_folder(outputs.roots))
-        if scope.settled:
-            take_snapshots(hasher, remote.ledger, scratch, fates)
+            hold_back_mixtures(self._outputs, remote.ledger, fates)
+        if self._scope.settled:
+            take_snapshots(self._hasher, remote.ledger, self._scratch, fates)
+        items = fates.files_in(State.DECLARED)
         waves = Waves(
-            rules.manifest,
-            fates.files_in(State.DECLARED),
-            hasher,
+            self._rules.manifest,
+            items,
+            self._hasher,
             remote.ledger,
             options.ends_at,
-            is_mid_run=scope.settled,
+            is_mid_run=self._scope.settled,
         )
-
-        def cleared(
-            wave: list[LocalFile], repos_of: ReposOf, later: Sequence[LocalFile] = ()
-        ) -> list[LocalFile]:
-            # Before a deadline, the link is only for what will surely finish.
-            begun = [] if has_deadline else head_start.begin(remote, tree, hasher, wave, repos_of)
-            return hashing.clear(wave, later, begun)
-
-        stack.callback(session.hub.end_transfers)
-        untried = partial(ChainRepos, remote, log=log, say=say)
-        first = cleared(next(waves, []), untried, [] if has_deadline else waves.later())
-        if stops_for(collisions := tree.collisions(fates.sha256_of)):
+        untried = partial(ChainRepos, remote, log=self._log, say=self._progress.say)
+        first = self._cleared(
+            hashing, tree, next(waves, []), untried, [] if self._has_deadline else waves.later()
+        )
+        collisions = tree.collisions(fates.sha256_of)
+        if self._refuses(collisions):
             return
         fates.report(collisions)
 
-        # 3. Wave by wave: compare each file with the Hub, and commit and verify what it lacks.
-        outcome, log.standing = Outcome(remote, outputs, machine, fates, log, say, options.job), None
-        if not scope.settled:
-            stack.enter_context(outcome.recording_errors())
-        writer = Writer(machine, options.overwrite, provisional=scope.settled or options.death is not None)
-        sending = Sending(remote, rules, fates, log, lock, watchdog, progress, scratch)
-        sending.refuse_exposed_chains(keep_going=options.keep_going)
-        for wave in chain([first], (cleared(later, sending.repos_of) for later in waves)):
-            if scope.settled:
-                bind_units(outputs, hasher, wave, fates)
-            hold_back_broken_folders(fates, remote.ledger)
-            progress.stage("comparing with the Hub")
-            work = diff(remote, rules, sending.admitted(fates.files_in(State.HASHED)), hasher, fates, writer)
-            if not scope.settled and not waves.has_more():
-                check_git(hasher, fates, session.options.stall_timeout)
-                sending.add_bookkeeping(work, tree, machine)
-                outcome.foresee(tree, work.values())
-            elif not scope.settled and has_deadline and wave is first:
-                outcome.announce(waves.later(), has_commits=any(each.has_any for each in work.values()))
+        outcome, self._log.judgement = self._outcome(), None
+        writer = self._writer(outcome, tree)
+        stack.enter_context(outcome.recording_errors())
+        sending = self._sending()
+        if writer.attempt:
+            self._departing.clear_the_way(self._ownership(), tree, items, outcome.notes)
+        for wave in chain(
+            [first], (self._cleared(hashing, tree, later, sending.repos_of) for later in waves)
+        ):
+            work = self._work_for(wave, sending, writer)
+            if not self._scope.settled and not waves.has_more():
+                check_git(self._hasher, fates, self._session.options.stall_timeout)
+                sending.add_bookkeeping(work, tree, writer)
+            elif not self._scope.settled and self._has_deadline and wave is first and not _has_any(work):
+                self._announce(outcome, waves.later())
+            outcome.foresee(tree, work.values(), is_all=not waves.has_more())
             sending.send(work, outcome.notes)
 
-        # 4. Read what others have recorded meanwhile: they may have raced for a path, or divided a folder.
-        progress.stage("checking the round")
-        if log.commits or options.delete or tree.departures or remote.age > _RECORDS_FRESH_SECONDS:
+        self._progress.stage("checking the round")
+        if self._log.commits or options.delete or tree.departures or remote.age > _RECORDS_FRESH_SECONDS:
             remote.refresh()
+        if problem := self._obstacle():
+            self._give_way(Admission(Role.OUSTED, problem), hashing)
+            return
+        self._check_for_races(hashing, sending, outcome)
+        if self._scope.settled:
+            self._end_in_mid_run(outcome)
+        else:
+            self._end(tree, outcome)
+
+    def _writer(self, outcome: Outcome, tree: RoundTree) -> Writer:
+        attempt, options = self._attempt, self._options
+        if self._role is Role.GUEST:
+            return Writer(None, Origin(), options.overwrite)
+        origin = outcome.begin(is_provisional=self._scope.settled or options.death is not None)
+        unmarked = (entry for entry in tree.vanished.values() if entry.path not in attempt.identity.marks)
+        attempt.mark(Why.SEEN_TO_GO, unmarked)
+        if attempt.request.run and not self._scope.settled:
+            account_for_deleted(attempt, self._round(), self._outputs, self._fates)
+        return Writer(attempt.attempt, origin, options.overwrite)
+
+    def _cleared(
+        self,
+        hashing: Hashing,
+        tree: RoundTree,
+        wave: list[LocalFile],
+        repos_of: ReposOf,
+        later: Sequence[LocalFile] = (),
+    ) -> list[LocalFile]:
+        # Before a deadline, the link is only for what will surely finish.
+        begun = (
+            [] if self._has_deadline else head_start.begin(self._remote, tree, self._hasher, wave, repos_of)
+        )
+        return hashing.clear(wave, later, begun)
+
+    def _work_for(self, wave: list[LocalFile], sending: Sending, writer: Writer) -> dict[str, Work]:
+        """Compare each hashed file with the Hub."""
+        if self._scope.settled:
+            bind_units(self._outputs, self._hasher, wave, self._fates)
+        hold_back_broken_folders(self._fates, self._remote.ledger)
+        self._progress.stage("comparing with the Hub")
+        items = sending.admitted(self._fates.files_in(State.HASHED))
+        return diff(self._remote, self._rules, items, self._hasher, self._fates, writer)
+
+    def _announce(self, outcome: Outcome, later: list[LocalFile]) -> None:
+        current = self._remote.ledger.current
+        if any(item.path not in current or current[item.path].size != item.file.size for item in later):
+            outcome.announce()
+
+    def _check_for_races(self, hashing: Hashing, sending: Sending, outcome: Outcome) -> None:
+        """Others may have raced for a path, or divided a folder."""
+        remote, fates, log = self._remote, self._fates, self._log
         for _ in range(_TRIES_TO_REUNITE):
             commits = len(log.commits)
-            sending.send(reunite(remote, rules, scope, hasher), outcome.notes)
+            sending.send(reunite(remote, self._rules, self._scope, self._hasher), outcome.notes)
             if len(log.commits) == commits:
                 break
             remote.refresh()
         find_races(remote.ledger, fates)
-        fates.report(divided_artifacts(rules, remote.ledger, fates.sent))
-        if options.keep_going and not scope.settled and (rivals := in_conflict(fates)):
+        fates.report(divided_artifacts(self._rules, remote.ledger, fates.sent))
+        if self._options.keep_going and not self._scope.settled and (rivals := in_conflict(fates)):
             items = sending.admitted(hashing.clear(rivals))
-            sending.send(store_aside(remote, items, hasher, fates), outcome.notes)
+            sending.send(store_aside(remote, items, self._hasher, fates), Record())
 
-        if scope.settled:
-            let_depart(remote, outputs, round_tree(remote.ledger), outcome.notes, fates, log, say)
-            log.standing = standing_of(remote, rules)
-            log.reroutes.update(remote.ledger.reroutes)
-            fates.conclude()
-            return
+    def _end_in_mid_run(self, outcome: Outcome) -> None:
+        if self._role is Role.OWNER:
+            tree = self._tree(self._fates.disk)
+            self._departing.let_depart(self._ownership(), tree, outcome.notes, is_finishing=False)
+            outcome.record()
+        self._log.reroutes.update(self._remote.ledger.reroutes)
+        self._fates.conclude()
 
-        # 5. Walk the root again, verify the recorded files that are not on it, and judge the whole tree.
-        progress.stage("walking the root once more")
-        walk_again(outputs, tree, hasher, remote.ledger, fates)
-        tree = round_tree(remote.ledger)
-        judge_round(remote, tree, resolved_file.load(), fates, log)
-        fates.report(gone_warnings(tree, session.cache, machine))
-        fates.report(unsent_checkpoints(tree, machine, follows_a_job=options.job is not None))
+    def _end(self, first_tree: RoundTree, outcome: Outcome) -> None:
+        """Walk the root again, judge the whole tree, let files leave, and record how the pass has ended."""
+        remote, outputs, fates, attempt = self._remote, self._outputs, self._fates, self._attempt
+        is_owner = self._role is Role.OWNER
+        self._progress.stage("walking the root once more")
+        walk_again(outputs, first_tree, self._hasher, remote.ledger, fates)
+        ownership = self._ownership() if is_owner else Ownership(remote.ledger, Attempt(""))
+        tree = self._tree(fates.disk, ownership)
+        judge_round(remote, tree, self._claims(), fates, self._log)
+        self._departing.let_depart(ownership, tree, outcome.notes, is_finishing=outcome.is_finishing)
+        if attempt.has_begun and self._scope.is_narrow and (is_owner or attempt.attempt.continues):
+            on_disk = {item.path for item in fates.files_in(State.VERIFIED)}
+            attempt.mark(
+                Why.HANDED_OVER, (entry for entry in fates.verified_entries() if entry.path in on_disk)
+            )
 
-        # 6. Let files leave the round whose replacements are verified, and record how the pass has ended.
-        let_depart(remote, outputs, tree, outcome.notes, fates, log, say)
-        to_delete = deletable(outputs, watchdog, fates, say) if options.delete else []
+        to_delete = (
+            deletable(outputs, self._watchdog, fates, self._progress.say) if self._options.delete else []
+        )
         check_again(remote, to_delete, fates)
-        commits = len(log.commits)
-        outcome.record(keep_going=options.keep_going)
-        if len(log.commits) > commits or remote.age > _RECORDS_FRESH_SECONDS:
+        commits = len(self._log.commits)
+        if self._options.keep_going or self._log.commits or remote.ledger.records or not fates.has_errors():
+            outcome.record()
+        if len(self._log.commits) > commits or remote.age > _RECORDS_FRESH_SECONDS:
             # That commit may have waited for long.
             check_again(remote, [item for item in to_delete if fates.is_safe(item.path)], fates)
+        if problem := self._obstacle():
+            fates.report([problem])
+            outcome.give_way()
+            to_delete = []
         fates.conclude()
 
-        # 7. Only now may a file leave the disk.
+        # Only now may a file leave the disk.
         if to_delete:
-            progress.stage("deleting verified files")
-            delete(to_delete, outputs, hasher, session.cache, machine, fates)
+            self._progress.stage("deleting verified files")
+            delete(to_delete, outputs, self._hasher, attempt, fates)
+
+    def _obstacle(self) -> Problem | None:
+        if self._role is not Role.OWNER:
+            return None
+        return self._attempt.obstacle(self._round(), self._remote.last_note(self._attempt.attempt.id))
+
+    def _give_way(self, admission: Admission, hashing: Hashing) -> None:
+        """For a pass that may not change the round. What a job has written is still kept from being lost."""
+        fates, options = self._fates, self._options
+        fates.report(filter(None, [admission.problem]))
+        if admission.role is Role.OUSTED and self._attempt.has_begun:
+            self._outcome().give_way()
+        if options.aside:
+            items = [item for item in fates.disk.declared if item.path in options.aside]
+        elif admission.role is Role.OUSTED and (options.keep_going or self._has_deadline):
+            attempt = self._attempt.attempt if self._attempt.has_begun else self._attempt.former_attempt
+            items = unrecorded(Ownership(self._remote.ledger, attempt), fates, hashing.hashes_of)
+        else:
+            return
+        keep_aside(self._remote, items, hashing, self._hasher, self._sending(), fates)
+
+    def _refuses(self, problems: list[Problem]) -> bool:
+        """Such a pass sends none of its files."""
+        if self._keeps_going or all(problem.is_warning for problem in problems):
+            return False
+        self._fates.report(problems)
+        if self._role is Role.OWNER and not self._scope.is_narrow:
+            briefly(self._record_refusal, self._fates)
+        return True
+
+    def _record_early_refusal(self) -> None:
+        """The pass has not read the records yet."""
+        attempt, connection = self._attempt, self._session.hub.connection
+        if self._fates.disk.is_unseen and not attempt.has_begun:
+            return  # With no root, there is no attempt to speak of.
+        connection.retry_budget = min(connection.retry_budget, _REFUSAL_BUDGET_SECONDS)
+        with self._lock.held():
+            self._read_records()
+            round = self._round()
+            if not attempt.has_begun:
+                attempt.look(round, self._outputs, self._session.cache)
+                start = attempt.decide(round, self._outputs)
+                if isinstance(start, Problem):
+                    return
+                attempt.begin(round, start)
+            if not attempt.obstacle(round, self._remote.last_note(attempt.attempt.id)):
+                self._record_refusal()
+                self._log.judgement = judge(self._round())
+
+    def _record_refusal(self) -> None:
+        """--fresh and --take-over take no attempt away for a pass that is refused."""
+        request = self._attempt.request
+        if self._remote.recorded() and (request.run or not (request.fresh or request.take_over)):
+            self._outcome().record_failure()
+
+    def _round(self) -> Round:
+        return round_of(self._remote, self._rules)
+
+    def _ownership(self) -> Ownership:
+        self._attempt.read_marks()
+        return self._attempt.ownership(self._round())
+
+    def _claims(self) -> Resolved | None:
+        """The resolved manifest, which says nothing of an attempt that replaces the earlier ones."""
+        return None if self._attempt.request.fresh else self._resolved_file.load()
+
+    def _tree(self, disk: ClassifiedTree, ownership: Ownership | None = None) -> RoundTree:
+        ledger = self._remote.ledger
+        return RoundTree(
+            self._rules, self._scope, disk, ledger, self._claims(), ownership or self._ownership()
+        )
+
+    def _outcome(self) -> Outcome:
+        return Outcome(
+            self._remote,
+            self._rules,
+            self._scope,
+            self._attempt,
+            self._fates,
+            self._log,
+            self._progress.say,
+            self._options.failure,
+        )
+
+    def _sending(self) -> Sending:
+        sending = Sending(
+            self._remote,
+            self._rules,
+            self._fates,
+            self._log,
+            self._lock,
+            self._watchdog,
+            self._progress,
+            self._scratch,
+        )
+        sending.refuse_exposed_chains(keep_going=self._options.keep_going)
+        return sending
+
+
+def _has_any(work: dict[str, Work]) -> bool:
+    return any(each.has_any for each in work.values())
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from uploader.disk.classify import LocalFile
 from uploader.disk.lock import RoundLock
 from uploader.disk.watchdog import Watchdog
-from uploader.formats.record import Entry, GitFile, Record
+from uploader.formats.record import Discarded, Entry, GitFile, Record
 from uploader.hub.failures import HubFailure
 from uploader.lists import grouped
 from uploader.manifest.families import spec_of
@@ -17,13 +17,15 @@ from uploader.manifest.rules import Rules
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
+from uploader.remote.moving import move_older_records
 from uploader.remote.round import RemoteRound
 from uploader.round.fates import Fates
+from uploader.round.ownership import Ownership
 from uploader.round.rows import PassLog
 from uploader.round.tree import RoundTree
 from uploader.threads import chunks, spawn
 from uploader.upload.changes import Change, ChangeGroup, Work
-from uploader.upload.diff import record_only
+from uploader.upload.diff import Writer, record_only
 from uploader.upload.packing import Packer
 from uploader.upload.repos import ChainRepos
 from uploader.upload.sender import Sender
@@ -64,16 +66,24 @@ class Sending:
     def admitted(self, items: list[LocalFile]) -> list[LocalFile]:
         return [item for item in items if item.artifact.chain.key not in self._refused]
 
-    def add_bookkeeping(self, work: dict[str, Work], tree: RoundTree, machine: str) -> None:
+    def add_bookkeeping(self, work: dict[str, Work], tree: RoundTree, writer: Writer) -> None:
         """Add records of the discards, and of the files that a machine with only the manifest would not find.
 
-        Those are known only to the resolved manifest, or to a repo that the manifest no longer names.
+        Those are known only to the resolved manifest, or to a repo that the manifest no longer names. A pass
+        that confirms does so for the attempt's files that were taken off this disk, too.
         """
-        remote = self._remote
-        claims = [
-            c._replace(by=machine) for path, c in tree.elsewhere.items() if not remote.ledger.knows(path)
-        ]
-        claims += [entry for entry in remote.stranded().entries if not self._fates.get(entry.path)]
+        remote, origin = self._remote, writer.origin
+        claims = [entry for entry in remote.stranded().entries if not self._fates.get(entry.path)]
+        if writer.attempt:
+            confirmed = origin._replace(is_provisional=False)
+            unknown = (entry for path, entry in tree.elsewhere.items() if not remote.ledger.knows(path))
+            claims += [entry._replace(origin=confirmed) for entry in unknown]
+        if writer.attempt and not origin.is_provisional:
+            for claim in filter(None, map(Ownership(remote.ledger, writer.attempt).claim, tree.elsewhere)):
+                if claim.origin.is_provisional and claim.path not in remote.ledger.ties:
+                    claims.append(
+                        claim._replace(origin=origin, version=remote.ledger.version_of(claim.path) + 1)
+                    )
         unrecorded = [remote.with_hashes(held) for _, held in remote.check(claims) if held]
         for chain, entries in grouped(unrecorded, self._chain_for).items():
             if chain.key not in self._refused:
@@ -81,9 +91,11 @@ class Sending:
         if not work and tree.disk.in_git:
             work.update((chain.key, Work()) for chain in remote.chains if chain.key not in self._refused)
         if work and not tree.scope.is_narrow:
-            self._add_remarks(work, tree)
+            self._add_remarks(work, tree, origin.attempt)
 
     def send(self, work: dict[str, Work], notes: Record) -> None:
+        if any(each.has_any for each in work.values()):
+            move_older_records(self._remote, self._remote.hub.connection.new_budget())
         for repos in self._repos.values():
             repos.notes = notes
         if sizes := [entry.size for each in work.values() for entry in each.entries()]:
@@ -117,7 +129,7 @@ class Sending:
         holding = (chain for chain in chains if spec_of(chain, entry.repo))
         return next(holding, artifact.chain if artifact else chains[0])
 
-    def _add_remarks(self, work: dict[str, Work], tree: RoundTree) -> None:
+    def _add_remarks(self, work: dict[str, Work], tree: RoundTree, attempt: str) -> None:
         """They go to a private repo if the round has one, and else without what may be meant for one."""
 
         def is_private(key: str) -> bool:
@@ -136,19 +148,21 @@ class Sending:
 
         discarded = (file for file, _ in tree.disk.discarded if not tree.is_retired(file.path))
         discards = [file for file in discarded if file.path not in ledger.discards and may_name(file.path)]
-        pushed = [file for file in self._newly_in_git() if may_name(file.path)]
+        pushed = [file for file in self._newly_in_git(attempt) if may_name(file.path)]
         for remarks in (
             *(
-                Record(discards={f.path: f.size for f in some})
+                Record(discards=[Discarded(file.path, file.size, attempt) for file in some])
                 for some in chunks(discards, _REMARKS_PER_RECORD)
             ),
             *(Record(in_git=list(some)) for some in chunks(pushed, _REMARKS_PER_RECORD)),
         ):
             work[key].groups.append(ChangeGroup([Change([], remarks=remarks)], private_only=is_private(key)))
 
-    def _newly_in_git(self) -> Iterator[GitFile]:
+    def _newly_in_git(self, attempt: str) -> Iterator[GitFile]:
         for file, _ in self._fates.disk.in_git:
             known, sha256 = self._remote.ledger.in_git.get(file.path), self._fates.sha256_of(file.path)
             if sha256 and not (known and known.sha256 == sha256):
                 version = known.version + 1 if known else 1
-                yield GitFile(file.path, version, file.size, sha256, self._fates.git_revisions[file.path])
+                yield GitFile(
+                    file.path, version, file.size, sha256, self._fates.git_revisions[file.path], attempt
+                )

@@ -93,7 +93,7 @@ def withholding_torn(
     causes = _torn(outputs, disk, units_of(rules.manifest, _artifacts(disk)), hasher, death)
     if not (paths := {path for path in causes if follows_a_job or outermost(kept, path)}):
         return disk
-    sound = {path: artifact for path, artifact in _artifacts(disk).items() if path not in paths}
+    sound = [item for item in disk.declared if item.path not in paths]
     departures = (each for a in rules.manifest.artifacts for each in retired(rules, a, sound, disk.folders))
     older = {folder for each in departures for folder in each.folders}
     disk = withholding(disk, {path for path in paths if older.isdisjoint(ancestors(path))})
@@ -152,7 +152,7 @@ def hold_back_mixtures(outputs: Outputs, ledger: Ledger, fates: Fates) -> None:
     manifest, artifacts = outputs.rules.manifest, _artifacts(fates.disk)
     broken = broken_units(manifest, artifacts, units_of(manifest, artifacts))
     recorded = ledger.current.items() if broken else ()
-    absent = (path for path, entry in recorded if entry.is_provisional and not fates.get(path))
+    absent = (path for path, entry in recorded if entry.origin.is_provisional and not fates.get(path))
     for unit in with_ancestors(set(map(folder_of, absent))).intersection(broken):
         fates.report(Problem("torn", _TORN, ExitCode.DISK, path) for path in broken[unit])
 

@@ -17,7 +17,7 @@ from uploader.formats.split import LIST_SUFFIX, Cut, decode_list, encode_list, p
 from uploader.manifest.model import Chain
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
-from uploader.remote.snapshot import RepoSnapshot, paths_of
+from uploader.remote.snapshot import RepoSnapshot, files_at, paths_of
 from uploader.round.conflicts import other_bytes
 from uploader.round.fates import Fates
 from uploader.upload.changes import Change, ChangeGroup, Grouping
@@ -120,7 +120,7 @@ class Splitter:
         ledger = self._remote.ledger
         fates = (self._fates.get(item.path) for item in items if item.artifact.split)
         done = {fate.entry.path: fate.entry for fate in fates if fate and fate.is_safe and fate.entry}
-        earlier = (e for record in ledger.records for e in record.entries if e.path in done) if done else ()
+        earlier = (e for e in ledger.entries() if e.path in done) if done else ()
         for old in earlier:
             now = done[old.path]
             if (
@@ -182,7 +182,9 @@ class Splitter:
             present = tuple(
                 snapshot.repo for snapshot in self._snapshots if snapshot.lookup.file(upload.blob.path)
             )
-            change = Change([], upload, may_replace=whole.may_replace, overwrites_in=present)
+            change = Change([], upload, is_forced=whole.is_forced, overwrites_in=present)
+            if whole.may_replace:
+                change.replaced = files_at(self._snapshots, upload.blob.path)
             if at_home and upload is not uploads[-1] and at_home.has(upload.blob, upload.source):
                 change.landed_in = home
             (group.settled if change.landed_in else group.waiting).append(change)

@@ -1,0 +1,253 @@
+"""What `run` does before its command starts: it begins an attempt, restores, and records the run."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from uploader import streams
+from uploader.commands.pass_series import Passes
+from uploader.disk.hasher import Hasher
+from uploader.disk.identity_files import PULSE_SECONDS
+from uploader.disk.lock import RoundLock
+from uploader.disk.outputs import Outputs
+from uploader.disk.walk import DiskFile, file_at
+from uploader.errors import UploaderError
+from uploader.formats.attempts import Attempt, Stage
+from uploader.formats.identity import Why
+from uploader.formats.record import Entry, Record
+from uploader.hub.failures import HubFailure
+from uploader.job.restoring import delete_withdrawn, is_own_stream, prepend, restore
+from uploader.job.resume import Resumption, plan_resumption
+from uploader.manifest.scope import Names, Scope
+from uploader.paths import to_os
+from uploader.problems import ExitCode, Problem
+from uploader.progress import Say
+from uploader.remote.bookkeeping import commit_note
+from uploader.round.lacking import RootContents
+from uploader.round.model import Round, round_of
+from uploader.round.own_attempt import OwnAttempt
+from uploader.round.ownership import Ownership
+from uploader.round.starting import Start
+from uploader.text import counted, one_line
+from uploader.threads import spawn
+from uploader.upload.run import ApplyOptions
+
+# The GPUs wait meanwhile.
+_RECORDING_BUDGET_SECONDS, _LONGEST_RECORDING_SECONDS = 5.0, 20.0
+_PATHS_TO_NAME = 3
+
+
+@dataclass
+class Beginning:
+    """`is_done`: the command has run to its end before. `is_finished`: so has its attempt."""
+
+    resumed: list[str] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    is_done: bool = False
+    is_finished: bool = False
+
+
+class RunStart:
+    def __init__(self, passes: Passes, outputs: Outputs, resume_only: Names, say: Say) -> None:
+        self._passes, self._attempt, self._outputs = passes, passes.attempt, outputs
+        self._resume_only, self._say = resume_only, say
+        self._hasher = Hasher(outputs.roots, passes.session(outputs).cache, outputs.watchdog, scan=False)
+
+    def begin(self, *, has_orphan: bool) -> Beginning:
+        """Raises where the table refuses. Beside an orphan, which still writes, nothing is restored."""
+        attempt, outputs, session = self._attempt, self._outputs, self._passes.session(self._outputs)
+        lock = session.lock(outputs.rules.manifest.round, outputs.roots)
+        session.progress.stage("reading the round's records")
+        with lock.held():
+            round = self._read()
+            attempt.look(round, outputs, session.cache, has_orphan=has_orphan)
+            start = attempt.decide(round, outputs)
+            if isinstance(start, Problem):
+                raise UploaderError.of(start)
+            if start.replaces and not start.goes_on:
+                self._require_no_old_files(round, start)
+            beginning = Beginning(is_done=start.done_in is not None)
+            beginning.is_finished = start.done_in is not None and round.is_finished(start.done_in)
+            if start.goes_on or not start.done_in:
+                attempt.begin(round, start)
+            if attempt.request.resume and not has_orphan:
+                self._resume(round, start, beginning, lock)
+            if attempt.request.run and not start.done_in:
+                self._record_start(beginning)
+        return beginning
+
+    def _read(self) -> Round:
+        remote = self._passes.session(self._outputs).round(self._outputs.rules.manifest)
+        _, resolved_file = self._passes.outputs(Scope())
+        remote.read_also(resolved_file.load())
+        remote.refresh()
+        return round_of(remote, self._outputs.rules)
+
+    def _require_no_old_files(self, round: Round, start: Start) -> None:
+        """A job would take them for its own. A log grows after its last pass, so that goes by its name."""
+        rules, old = self._outputs.rules, set(start.replaces)
+        entries = [
+            entry for entry in round.ledger.current.values() if entry.origin.attempt in old and entry.size
+        ]
+        absent = {entry.path for entry in RootContents(self._outputs).absent(entries)}
+        for entry in sorted(entries, key=lambda entry: entry.size):
+            if entry.path in absent or not (artifact := rules.declaring(entry.path)):
+                continue
+            local = to_os(self._outputs.local_path(entry.path))
+            size = os.path.getsize(local) if os.path.isfile(local) else 0
+            has_grown = artifact.live and size > entry.size and not is_own_stream(self._outputs, entry.path)
+            if has_grown or (
+                size == entry.size and self._hashes([entry.path]).get(entry.path) == entry.sha256
+            ):
+                message = (
+                    f"--fresh replaces the round's files, and this root still holds them, such as "
+                    f"{one_line(entry.path)}. Empty the root, or give another one with --root."
+                )
+                raise UploaderError.of(Problem("other-attempt", message, ExitCode.HUB_REFUSES))
+
+    def _resume(self, round: Round, start: Start, beginning: Beginning, lock: RoundLock) -> None:
+        attempt, outputs = self._attempt, self._outputs
+        if round.damage:
+            raise UploaderError.of(*round.damage)
+        own = attempt.attempt if attempt.has_begun else start.done_in or Attempt("")
+        plan = plan_resumption(
+            outputs,
+            Ownership(round.ledger, own, attempt.found.marks if attempt.found else {}),
+            self._hashes,
+            self._resume_only,
+            is_one_job=bool(attempt.request.job),
+            worked_here=attempt.worked_here(round),
+            is_current=attempt.is_current,
+            is_in_use=bool(attempt.living),
+        )
+        logs = [entry for entry in plan.differing if is_own_stream(outputs, entry.path)]
+        differing = [entry for entry in plan.differing if entry not in logs]
+        if differing:
+            with lock.yielded():
+                self._settle_differences(differing)
+        session = self._passes.session(outputs)
+        delete_withdrawn(outputs, plan.withdrawn, self._hasher)
+        beginning.resumed = restore(
+            session, outputs, [*plan.lacking, *plan.outdated, *differing], overwrite=True
+        )
+        for log in logs:
+            streams.drain_stderr()
+            prepend(session, outputs, log)
+            beginning.resumed.append(log.path)
+        beginning.warnings += plan.warnings
+        if attempt.has_begun:
+            _mark(attempt, plan)
+        count = len(beginning.resumed)
+        self._say(f"resumed {counted(count, 'file')}" if count else "nothing to resume")
+
+    def _settle_differences(self, differing: list[Entry]) -> None:
+        """With --take-over, the local versions are stored aside before the recorded ones take their place."""
+        paths = [entry.path for entry in differing]
+        examples = ", ".join(map(one_line, paths[:_PATHS_TO_NAME]))
+        cause = (
+            f"this root has other bytes than the round ever had in {counted(len(paths), 'file')}: {examples}"
+        )
+        way = "With --take-over, they are stored aside on the Hub, and the recorded versions take their place"
+        if self._attempt.request.take_over:
+            terms = ApplyOptions(keep_going=True, aside=frozenset(paths))
+            made = self._passes.make(lambda manifest: Scope(partial=True), terms, threading.Event())
+            aside = {(entry.path, entry.sha256) for entry in self._read().ledger.aside}
+            hashes = self._hashes(paths)
+            if all((path, hashes.get(path)) in aside for path in paths):
+                self._say(
+                    f"{cause}. They are stored aside on the Hub, and the recorded versions take their place"
+                )
+                return
+            reasons = [problem for problem in made.problems if problem.kind != "conflict"]
+            way = f"They could not be stored aside on the Hub ({next(iter(reasons), 'no cause is known')})"
+        message = f"{cause}. {way}. Or move them out of the root."
+        raise UploaderError.of(Problem("other-attempt", message, ExitCode.HUB_REFUSES))
+
+    def _record_start(self, beginning: Beginning) -> None:
+        """If the Hub does not take it at once, the first pass asks the table again, and records it."""
+        attempt, outputs = self._attempt, self._outputs
+        session = self._passes.session(outputs)
+        remote = session.round(outputs.rules.manifest)
+        if beginning.resumed:
+            self._require_no_obstacle(self._read())
+        assert attempt.request.run
+        attempt.start_run(attempt.request.run, restored=beginning.resumed)
+        if attempt.request.is_partial and not attempt.request.job and not attempt.living:
+            self._say(
+                f"this share of the round is the job {attempt.attempt.job}; name it with --job to go on "
+                "elsewhere"
+            )
+
+        def commit(note: Attempt, summary: str) -> None:
+            budget = session.hub.connection.new_budget(at_most=_RECORDING_BUDGET_SECONDS)
+            commit_note(
+                remote, outputs.rules.manifest, Record(attempts=[note]), summary, session.progress.say, budget
+            )
+
+        def record() -> Round:
+            commit(attempt.next_note(round_of(remote, outputs.rules)), "a run begins")
+            self._passes.result.commits += 1
+            return self._read()
+
+        recording = spawn(record)
+        try:
+            if not wait([recording], _LONGEST_RECORDING_SECONDS).done:
+                self._passes.close()
+                self._say("the Hub has not recorded this run's start in time; the command starts anyway")
+                return
+            round = recording.result()
+            if problem := attempt.obstacle(round, remote.last_note(attempt.attempt.id)):
+                if attempt.attempt.id not in round.ledger.attempts.authors:
+                    commit(
+                        replace(attempt.next_note(round), stage=Stage.WITHDRAWN),
+                        "give way to another attempt",
+                    )
+                raise UploaderError.of(problem)
+        except HubFailure as failure:
+            self._say(f"the Hub has not recorded this run's start ({failure}); the command starts anyway")
+
+    def _require_no_obstacle(self, round: Round) -> None:
+        """A restore takes time, in which the attempt that it continues may have finished."""
+        recorded = round.ledger.attempts.latest.get(self._attempt.attempt.id)
+        if problem := self._attempt.obstacle(round, recorded):
+            raise UploaderError.of(problem)
+
+    def _hashes(self, paths: list[str]) -> dict[str, str]:
+        def look() -> list[DiskFile]:
+            return [file for path in paths if (file := file_at(self._outputs.roots, path))]
+
+        files = self._outputs.watchdog.run("the root was looked at", look)
+        # One that cannot be read is left out, and so differs.
+        self._hasher.read([file for file in files if file.path not in self._hasher.digests])
+        return {path: sha256 for path in paths if (sha256 := self._hasher.sha256_of(path))}
+
+
+def _mark(attempt: OwnAttempt, plan: Resumption) -> None:
+    attempt.mark_when_saved(Why.BORROWED, plan.borrowed)
+    attempt.mark_when_saved(Why.LEFT_OUT, plan.left_out)
+    # Half a checkpoint is of use to nobody, and leaves with the attempt's other provisional files.
+    attempt.mark_when_saved(Why.SEEN_TO_GO, (entry for entry in plan.unfit if entry.origin.is_provisional))
+    attempt.mark_when_saved(Why.LEFT_OUT, (entry for entry in plan.unfit if not entry.origin.is_provisional))
+
+
+@contextmanager
+def showing_life(attempt: OwnAttempt, say: Say) -> Iterator[None]:
+    """For as long as the run lasts, other commands in its root can tell that it is alive."""
+    is_over = threading.Event()
+
+    def beat() -> None:
+        try:
+            while not is_over.wait(PULSE_SECONDS):
+                attempt.keep_alive()
+        except UploaderError as error:
+            say(f"cannot show other runs in this root that this one is alive: {error}")
+
+    spawn(beat)
+    try:
+        yield
+    finally:
+        is_over.set()
+        attempt.end_run(None)
