@@ -6,7 +6,7 @@ import pytest
 
 from tests.values import HOME, OTHER, entry
 from uploader.formats.attempts import Attempt, Closing, Extent, Origin, Run, RunStage, Stage
-from uploader.formats.ledger import Ledger, merged
+from uploader.formats.ledger import VERSIONS_KEPT, Ledger, merged
 from uploader.formats.record import (
     ASIDE,
     Record,
@@ -103,9 +103,9 @@ OF_ATTEMPTS = {
         [],
         "a",
     ),
-    "a withdrawn attempt replaces nothing": (
+    "a withdrawn attempt continues nothing": (
         [by("a", A1)],
-        [Attempt("b", stage=Stage.WITHDRAWN, replaces=("a",))],
+        [Attempt("b", stage=Stage.WITHDRAWN, continues={"a": 0})],
         [],
         "a",
     ),
@@ -122,6 +122,14 @@ def test_which_attempts_file_counts(entries, notes, tombstones, owner):
             found = Ledger(some, lambda repo: "one family")
             assert [claim.origin.attempt for claim in found.claims("x")] == ([owner] if owner else [])
             assert (found.forged, found.version_of("x")) == ([], max(each.version for each in entries))
+
+
+def test_the_merge_of_a_late_pass_keeps_the_version_that_still_counts():
+    versions = [by("a", A1._replace(version=n, sha256=f"{n:064}"), n) for n in range(1, 41)]
+    notes = [Attempt("a", 40), Attempt("b", 1, continues={"a": 38})]
+    record = merged([Record(versions, attempts=notes[:1])])
+    assert record.entries == versions[-VERSIONS_KEPT:]
+    assert Ledger([record, Record(attempts=notes)], lambda repo: "one family").current["x"] == versions[37]
 
 
 def test_notes_read_back_and_a_merge_keeps_the_last_of_each_attempt():

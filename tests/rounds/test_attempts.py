@@ -365,3 +365,32 @@ def test_a_killed_job_is_finished_from_a_copy_of_its_root(hub, pod):
     machine.write({"b": b"later"})
     assert named(machine.apply(expect=6), "other-attempt") == [None]
     assert_restorable(pod, machine, {"a": b"whole"} | checkpoint(1))
+
+
+def test_a_replaced_root_does_not_get_ahead_of_a_rerun_that_has_sent_nothing_yet(hub, pod):
+    old, new = pod({"a": b"bug"}), pod()
+    old.apply()
+    rerun = Job(new, "--fresh").do()
+    for options in ({}, {"only": "a"}):
+        assert named(old.apply(expect=6, **options), "other-attempt") == [None]
+    rerun.write({"b": b"mended"}).ends()
+    assert_restorable(pod, new, {"b": b"mended"})
+
+
+@pytest.mark.parametrize("flags", [[], ["--fresh"]])
+def test_the_old_files_go_although_the_attempt_that_replaced_them_died_with_none(hub, pod, flags):
+    pod({"a": b"bug"}).apply()
+    Job(pod(), "--fresh").do().is_killed()
+    machine = pod()
+    Job(machine, *flags).write({"b": b"mended"}).ends()
+    assert_restorable(pod, machine, {"b": b"mended"})
+    assert list(data_files(hub)) == ["r/b"]
+
+
+def test_take_over_starts_a_command_that_has_finished_unless_it_comes_with_resume(hub, pod):
+    Job(pod()).write({"a": b"1"}).ends()
+    Job(pod(), "--take-over", "--resume").starts_nothing()
+    assert Job(pod(), "--resume-only", "nothing/**").starts_nothing().has_released
+    machine = pod()
+    Job(machine, "--take-over").write({"b": b"2"}).ends()
+    assert_restorable(pod, machine, {"a": b"1", "b": b"2"})

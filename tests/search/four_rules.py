@@ -1,8 +1,8 @@
 """The four rules of attempts, as checks on what a command did. It imports no product code.
 
-The model does not predict each outcome, since a fault leaves some open. For each attempt it keeps what is sure
-and what may be, and checks every step against both. Which attempt continues or replaces which is read from the
-records, and held against what the user has asked for.
+The model does not predict each outcome, since a fault leaves some open. For each attempt it keeps what is
+sure and what may be, and checks every step against both. Which attempt continues or replaces which is read
+from the records, and held against what the user has asked for.
 """
 
 from dataclasses import dataclass, field
@@ -80,7 +80,7 @@ class Attempt:
     sure: dict = field(default_factory=dict)
     maybe: dict = field(default_factory=dict)
     promised: dict = field(default_factory=dict)
-    # Files that may have been confirmed, or taken off the disk on purpose, and so may stay without being on it.
+    # Files that may have been confirmed, or taken off the disk on purpose, and so need not be on it.
     may_stay: set = field(default_factory=set)
     # Files that --delete took, or that a restore left out.
     must_stay: set = field(default_factory=set)
@@ -142,14 +142,14 @@ class Model:
             attempt = self.live.setdefault(name, Attempt(note.get("job", "")))
             attempt.job = note.get("job", "")
             for other in self.live.keys() & set(note.get("replaces", ())):
-                assert name == actor and asked.may_replace, f"{name} has replaced {other} unasked"
+                assert (name, asked.may_replace) == (actor, True), f"{name} has replaced {other} unasked"
                 del self.live[other]
                 self.gone.add(other)
             for other in sorted(self.live.keys() & note.get("continues", {}).keys()):
                 earlier = self.live[other]
                 is_same = earlier.may_be_finished or not earlier.commands or earlier.commands & asked.resumes
                 is_asked = asked.may_continue or (asked.resumes and is_same)
-                assert name == actor and is_asked, f"{name} has continued {other} unasked"
+                assert (name, bool(is_asked)) == (actor, True), f"{name} has continued {other} unasked"
                 attempt.inherit(self.live.pop(other))
                 self.gone.add(other)
 
@@ -182,6 +182,13 @@ class Model:
                 if not is_known:
                     own.sure[path] = data
         self.note_restored(restored)
+
+    def note_shared(self, actor, disk):
+        """An attempt may give up its part in a file unseen, since the file stays as the other owner's."""
+        if own := self.live.get(actor):
+            for path in own.sure.keys() - disk.keys() - own.must_stay:
+                if any(path in other.maybe for other in self.others(actor)):
+                    del own.sure[path]
 
     def note_restored(self, restored):
         self.restored = restored

@@ -26,9 +26,13 @@ _SECOND_NS = 10**9
 _owners = (f"jobs{number}" for number in itertools.count())
 
 
+def is_named(path, only):
+    return not only or path == only or path.startswith(only.rstrip("/") + "/")
+
+
 @dataclass
 class Pod:
-    """`attempt` is the one that surely is current in its root, if there is one. `borrowed` came from others."""
+    """`attempt` is the one that surely is current in its root, if any. `borrowed` came from others."""
 
     folder: object
     runs: list = field(default_factory=list)
@@ -58,13 +62,8 @@ class JobsWorld:
     """Each public method is a step."""
 
     def __init__(self, hub, worker, stage, folder, monkeypatch, pack=False):
-        self.hub, self._worker, self._stage, self.folder, self._monkeypatch = (
-            hub,
-            worker,
-            stage,
-            folder,
-            monkeypatch,
-        )
+        self.hub, self.folder = hub, folder
+        self._worker, self._stage, self._monkeypatch = worker, stage, monkeypatch
         self.repo, self.model, self.log, self.commands = f"{next(_owners)}/data", Model(), [], 0
         self._manifest = json.dumps(manifest(self.repo, pack))
         self.pods = [self._machine(f"pod{number}") for number in range(PODS)]
@@ -148,22 +147,20 @@ class JobsWorld:
         machine, model = self.pods[pod], self.model
         disk, commits = machine.files(), self._commits()
         self._before_start = disk
-        must_start, must_be_refused = (
-            self._must_start(machine, word, code, flags),
-            self._must_be_refused(machine, flags),
-        )
+        must_start = self._must_start(machine, word, code, flags)
+        must_be_refused = self._must_be_refused(machine, flags)
         self._become(machine)
         run = self._stage.start(
             machine.folder / "artifacts.yaml", word, code, retry_budget=20, grace=600, **flags
         )
         self._note("run", flags, run.result)
         if not run.has_started and run.result.exit_code:
-            assert (run.result.exit_code, {p.kind for p in run.result.problems}) <= (
-                6,
-                {"other-attempt", "conflict"},
-            )
-            assert not must_start, "the run was refused"
-            if not run.result.passes and not flags.get("take_over"):
+            kinds = {problem.kind for problem in run.result.problems}
+            is_blocked = any(is_in_the_way(path, other) for path in disk for other in model.restored)
+            if not (is_blocked and kinds == {"local-write"}):
+                assert (run.result.exit_code, kinds - {"other-attempt", "conflict"}) == (6, set())
+                assert not must_start, "the run was refused"
+            if not run.result.passes and not flags.get("take_over") and run.result.exit_code == 6:
                 assert (machine.files(), self._commits()) == (disk, commits), (
                     "a refusal has changed something"
                 )
@@ -181,13 +178,9 @@ class JobsWorld:
             )
             self._observe(machine, run.result.attempt, machine.files())
             machine.attempt = None
-            self._note_borrowed(machine, run.result.attempt, disk)
+            self._note_borrowed(machine, run.result.attempt)
             return
-        run.key, run.name, run.is_whole = (
-            flags.get("job") or word,
-            (word, code),
-            not (flags.get("partial") or flags.get("job")),
-        )
+        run.key, run.name = flags.get("job") or word, (word, code)
         was_current = machine.attempt == run.attempt or bool(machine.runs)
         is_new = run.attempt not in model.live
         machine.runs.append(run)
@@ -196,18 +189,18 @@ class JobsWorld:
         attempt = model.live[run.attempt]
         attempt.commands.add(run.name)
         attempt.is_finished = attempt.may_be_finished = attempt.has_only_handed_over = False
-        if flags.get("take_over") or not run.is_whole:
+        if flags.get("take_over") or flags.get("partial") or flags.get("job"):
             attempt.failed.clear()  # It may have become their successor.
         if is_new:
             machine.borrowed = {}
         if is_resumed:
             self._check_restore(machine, attempt, is_new and not was_current, flags.get("resume_only"))
-            self._note_borrowed(machine, run.attempt, disk if not is_new else {})
+            self._note_borrowed(machine, run.attempt)
 
     def make_a_pass(self, pod, which=0, fault=None, rival=None):
         machine = self.pods[pod]
         run, due = machine.runs[which], machine.due()
-        result, is_disturbed = self._command(machine, lambda budget: run.make_a_pass(budget), fault, rival)
+        result, is_disturbed = self._command(machine, run.make_a_pass, fault, rival)
         self._note("a pass", {}, result)
         self._observe(machine, run.attempt, machine.own_files())
         if run.attempt in self.model.live and not result.exit_code:
@@ -219,7 +212,7 @@ class JobsWorld:
     def end(self, pod, which=0, status=0, fault=None, rival=None):
         machine, model = self.pods[pod], self.model
         run, disk, due = machine.runs.pop(which), machine.own_files(), machine.due()
-        was_ousted = run.attempt not in model.live
+        was_ousted, (word, _) = run.attempt not in model.live, run.name
         has_deleted = not was_ousted and model.live[run.attempt].may_stay - disk.keys()
         may_fail = self._may_fail(machine, run.attempt) or has_deleted or not machine.root.exists()
         result, is_disturbed = self._command(machine, lambda budget: run.end(status, budget), fault, rival)
@@ -237,14 +230,11 @@ class JobsWorld:
                     attempt.failed.add(run.key)
             else:
                 # A run with no name for its job goes by its command, which a named one may share.
-                attempt.failed.clear() if run.key == run.name[0] else attempt.failed.discard(run.key)
-                attempt.failed -= {run.name[0]}
+                attempt.failed -= set(attempt.failed) if run.key == word else {run.key, word}
             if result.exit_code in (0, 8):
                 self._check_sent(run.attempt, due, result)
             if not status and not machine.runs:
-                self._after_finishing(
-                    machine, run.attempt, due, result, run.is_whole, has_doubts=len(attempt.commands) > 1
-                )
+                self._after_finishing(machine, run.attempt, due, result, has_doubts=len(attempt.commands) > 1)
         self._after_a_pass(machine, run.attempt, result)
         model.check_state()
 
@@ -255,25 +245,23 @@ class JobsWorld:
         self._note("the notice", {}, result)
         assert result.exit_code == 143
         self._observe(machine, run.attempt, machine.own_files())
-        self._lose_track(machine, run)
+        self._note_cut_off(machine, run)
 
     def kill(self, pod, which=0):
         machine = self.pods[pod]
         run = machine.runs.pop(which)
         run.kill()
-        self._lose_track(machine, run)
+        self._note_cut_off(machine, run)
 
     def apply(self, pod, fault=None, rival=None, **flags):
         machine, model = self.pods[pod], self.model
         is_narrow, is_partial = "only" in flags, flags.get("partial") or flags.get("job")
         is_whole = not (is_narrow or is_partial or flags.get("settled"))
-        if flags.get("fresh") or flags.get("take_over") or not machine.attempt:
-            # A new attempt would take them for its own.
-            is_sure_of_borrowed = not machine.borrowed
-        else:
-            is_sure_of_borrowed = True
+        may_begin = flags.get("fresh") or flags.get("take_over") or not machine.attempt
+        # A new attempt would take them for its own.
+        is_sure_of_borrowed = not (may_begin and machine.borrowed)
         disk, due = machine.files(), machine.due()
-        due = {path: data for path, data in due.items() if path.startswith(flags.get("only", ""))}
+        due = {path: data for path, data in due.items() if is_named(path, flags.get("only"))}
         machine.asked.may_replace |= flags.get("fresh", False)
         machine.asked.may_continue |= flags.get("take_over", False) or (
             is_whole and model.restored.keys() <= disk.keys()
@@ -313,13 +301,13 @@ class JobsWorld:
                     attempt.must_stay.update(attempt.sure.keys() - disk.keys())
             attempt.may_stay.update(result.deleted)
             if is_narrow:
-                attempt.may_stay.update(path for path in disk if path.startswith(flags["only"]))
+                attempt.may_stay.update(path for path in disk if is_named(path, flags["only"]))
                 if not result.exit_code:
                     attempt.promised.update(
                         (path, data) for path, data in due.items() if attempt.sure.get(path) == data
                     )
             elif not flags.get("settled") and not machine.runs:
-                self._after_finishing(machine, actor, due, result, is_whole, has_doubts=False)
+                self._after_finishing(machine, actor, due, result, has_doubts=False)
         self._after_a_pass(machine, actor, result, is_narrow=is_narrow)
         model.check_state()
         return result
@@ -379,7 +367,9 @@ class JobsWorld:
                 attempt.may_have_failed <= {word}
                 and len(attempt.commands) <= 1
                 and is_plain
-                and not self._has_rivals()
+                and not any(
+                    other.maybe and other.job == attempt.job for other in self.model.others(machine.attempt)
+                )
             )
         if is_empty and flags.get("resume") and len(live) == 1:
             [attempt] = live.values()
@@ -432,7 +422,7 @@ class JobsWorld:
             for other in self._before_start
         )
 
-    def _note_borrowed(self, machine, actor, disk_before):
+    def _note_borrowed(self, machine, actor):
         own = self.model.live[actor].sure if actor in self.model.live else {}
         for path, data in machine.files().items():
             if self.model.restored.get(path) == data and path not in own and actor:
@@ -458,7 +448,7 @@ class JobsWorld:
                 f"{path} is not stored aside"
             )
 
-    def _after_finishing(self, machine, actor, due, result, is_whole, *, has_doubts):
+    def _after_finishing(self, machine, actor, due, result, *, has_doubts):
         model, attempt = self.model, self.model.live[actor]
         attempt.may_be_finished = True
         confirmed = {path for path, data in machine.files().items() if attempt.maybe.get(path) == data}
@@ -488,9 +478,10 @@ class JobsWorld:
                 pod.attempt = None
         machine.attempt = actor
 
-    def _lose_track(self, machine, run):
-        if attempt := self.model.live.get(run.attempt):
-            attempt.commands.add(("cut off", "")) if machine.runs else None
+    def _note_cut_off(self, machine, run):
+        """A run that is cut off beside another keeps the attempt open, as a second command would."""
+        if machine.runs and (attempt := self.model.live.get(run.attempt)):
+            attempt.commands.add(("cut off", ""))
 
     # Carrying a command out, and looking at what it has done
 
@@ -532,6 +523,7 @@ class JobsWorld:
                 other.may_be_finished = True
                 other.failed.clear()
         self.model.check_changes(actor, disk, self._fetched, overwrite=overwrite)
+        self.model.note_shared(actor, machine.files())
         if judges and not machine.runs:
             self.model.check_state()
 
@@ -544,9 +536,9 @@ class JobsWorld:
         self.commands += 1
         self._fetched, self.model.state = reader.files(), result.state or "empty"
         self._ever.update(self._fetched.items())
-        faults = [
-            p for p in (*result.problems, *result.warnings) if p.kind in ("differs", "not-on-hub", "conflict")
-        ]
+        # A commit that was under way when its pod was continued may change the head, though not the round.
+        kinds = ("not-on-hub", "conflict") if self.has_raced else ("not-on-hub", "conflict", "differs")
+        faults = [p for p in (*result.problems, *result.warnings) if p.kind in kinds]
         assert not faults, faults
         records = (path for path in self.hub.files(self.repo) if "/__uploader/v" in path)
         notes = [

@@ -68,7 +68,7 @@ class Model:
     promises: dict = field(default_factory=dict)
     # For each pod, what its last whole pass left behind, until that is made up for.
     left: dict = field(default_factory=dict)
-    # The pods that have made a pass. While there is one, and it has taken nothing over, all files are its own.
+    # The pods that have made a pass. While there is just one, which took nothing over, all files are its own.
     writers: set = field(default_factory=set)
     has_one_owner: bool = True
     deleted: set = field(default_factory=set)

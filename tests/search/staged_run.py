@@ -1,4 +1,4 @@
-"""Lets a test play the command of `run`, and say when each pass is made. All else of `run` is the product's."""
+"""Lets a test play the command of `run`, and say when each pass is made. All else is the product's."""
 
 import itertools
 import queue

@@ -149,7 +149,7 @@ class Player:
         )
 
     def trouble(self, pod):
-        """A fault, or another pod that starts while this one is between reading the records and committing."""
+        """A fault, or another pod that starts between this one's reading of the records and its commit."""
         idle = [number for number, other in enumerate(self.world.pods) if number != pod and not other.runs]
         if self.has_faults and idle and self.chance(0.2):
             return {"rival": ("start", self.line(self.random.choice(idle)))}

@@ -88,15 +88,15 @@ def say_ending(result: Result, summary: str = "") -> None:
     )
 
     say_problems([*result.problems, *result.warnings])
+    if isinstance(result, RoundResult) and result.state:
+        from uploader.round.judge import in_words
+
+        say(f"state: {in_words(result.state)}")
     if isinstance(result, Verdict):
         summary = f"disk={result.disk} matched={result.matched} scope={result.scope}"
         if result.suggested_rule:
             say("\nTo declare the undeclared files, add this to the manifest's `artifacts`:\n")
             say(result.suggested_rule + "\n")
-    if isinstance(result, RoundResult) and result.state:
-        from uploader.round.judge import in_words
-
-        say(f"state: {in_words(result.state)}")
     if isinstance(result, HubResult) and result.rehearsal:
         say_rehearsal()
     say(f"verdict: {result.verdict} {summary}".rstrip(), color="red" if result.problems else "green")

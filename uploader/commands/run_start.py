@@ -19,7 +19,7 @@ from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.identity import Why
 from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
-from uploader.job.restoring import delete_withdrawn, is_own_stream, prepend, restore
+from uploader.job.restoring import delete_withdrawn, is_own_stream, make_roots, prepend, restore
 from uploader.job.resume import Resumption, plan_resumption
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import to_os
@@ -73,9 +73,11 @@ class RunStart:
             beginning.is_finished = start.done_in is not None and round.is_finished(start.done_in)
             if start.goes_on or not start.done_in:
                 attempt.begin(round, start)
-            if attempt.request.resume and not has_orphan:
+            if attempt.request.restores and not has_orphan:
                 self._resume(round, start, beginning, lock)
-            if attempt.request.run and not start.done_in:
+            if start.done_in:
+                make_roots(outputs)
+            elif attempt.request.run:
                 self._record_start(beginning)
         return beginning
 
@@ -201,10 +203,8 @@ class RunStart:
             round = recording.result()
             if problem := attempt.obstacle(round, remote.last_note(attempt.attempt.id)):
                 if attempt.attempt.id not in round.ledger.attempts.authors:
-                    commit(
-                        replace(attempt.next_note(round), stage=Stage.WITHDRAWN),
-                        "give way to another attempt",
-                    )
+                    withdrawn = replace(attempt.next_note(round), stage=Stage.WITHDRAWN, replaces=())
+                    commit(withdrawn, "give way to another attempt")
                 raise UploaderError.of(problem)
         except HubFailure as failure:
             self._say(f"the Hub has not recorded this run's start ({failure}); the command starts anyway")

@@ -179,8 +179,9 @@ class Attempts:
         standing = [
             note for note in self.latest.values() if note.stage is not Stage.WITHDRAWN or note.id in authors
         ]
-        for note in standing:
+        for note in self.latest.values():
             self.replaced.update(note.replaces)
+        for note in standing:
             _raise_to(self._accepted, note.finishes)
             for other, number in note.continues.items():
                 # Of two that took each other over at the same moment, neither has won.

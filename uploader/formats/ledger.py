@@ -15,6 +15,10 @@ from uploader.formats.attempts import Attempts, Origin, last_notes
 from uploader.formats.blobs import Repo
 from uploader.formats.record import ASIDE, Entry, GitFile, Record, Reroute, Tombstone
 
+# A pod that was continued may merge before it finds that out. Its last versions are then late, and the one
+# before them has to be there still.
+VERSIONS_KEPT = 20
+
 
 @dataclass
 class Share:
@@ -267,7 +271,7 @@ def _rank(entry: Entry) -> tuple[object, ...]:
 
 
 def merged(records: Iterable[Record]) -> Record:
-    """One record that tells what several did, less what an attempt has replaced of its own."""
+    """One record that tells what several did, less what an attempt has long replaced of its own."""
     whole = Record()
     for record in records:
         whole.entries += record.entries
@@ -284,7 +288,7 @@ def merged(records: Iterable[Record]) -> Record:
     for entry in whole.entries:
         newest[_slot(entry)] = max(newest[_slot(entry)], entry.version)
     # Packed entries all stay: together they are the index of their shard.
-    kept = (entry for entry in whole.entries if entry.span or entry.version == newest[_slot(entry)])
+    kept = (e for e in whole.entries if e.span or e.version > newest[_slot(e)] - VERSIONS_KEPT)
     in_git: dict[tuple[str, str], GitFile] = {
         (file.path, file.attempt): file for file in sorted(whole.in_git)
     }

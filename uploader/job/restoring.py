@@ -55,6 +55,16 @@ def restore(session: Session, outputs: Outputs, entries: list[Entry], *, overwri
     return sorted(restored)
 
 
+def make_roots(outputs: Outputs) -> None:
+    """In place of a command that is not started."""
+    for folder in outputs.roots.folders.values():
+        try:
+            os.makedirs(to_os(folder), exist_ok=True)
+        except OSError as error:
+            message = f"cannot be created ({error.strerror}). Mend that, and run the same command again."
+            raise UploaderError.of(Problem("local-write", message, ExitCode.DISK, folder)) from error
+
+
 def prepend(session: Session, outputs: Outputs, entry: Entry) -> None:
     """Put the recorded log in front of what our own output has written to that file so far."""
     local = to_os(outputs.local_path(entry.path))

@@ -19,6 +19,7 @@ from uploader.round.ownership import Ownership
 from uploader.round.starting import (
     NOT_ITS_ROOT,
     Request,
+    Root,
     Start,
     decide,
     obstacle_to,
@@ -101,7 +102,8 @@ class OwnAttempt:
         if request.is_mid_run and self.was_ended(round) and not (request.fresh or request.take_over):
             # A job that began before the round was removed must not publish it again.
             return refusal("`uploader remove` has ended the attempt of this root", request)
-        outcome = decide(round, request, own, has_every_path=self._has_every_path(round, outputs))
+        root = Root(own, self.former_attempt.id, self._has_every_path(round, outputs), bool(self.living))
+        outcome = decide(round, request, root)
         if isinstance(outcome, Problem) and self._why_not_current:
             not_current = f"this root is not current: {self._why_not_current}"
             return replace(outcome, message=outcome.message.replace(NOT_ITS_ROOT, not_current))

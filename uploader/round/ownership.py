@@ -74,7 +74,11 @@ class Ownership:
 
     def leftovers(self) -> list[Entry]:
         """The files of replaced attempts, and late ones of continued attempts, that are to be deleted."""
-        concerned = self.lineage.union(self.attempt.replaces)
+        concerned = {*self.lineage, *self.attempt.replaces}
+        for other in self.ledger.attempts.latest.values():
+            # It has replaced them, and then died before it had a file of its own.
+            if other.job == self.attempt.job and other.id not in self.ledger.attempts.authors:
+                concerned.update(other.replaces)
         return [e for e in self.ledger.dropped if e.origin.attempt in concerned and not self._is_settled(e)]
 
     def _is_settled(self, dropped: Entry) -> bool:

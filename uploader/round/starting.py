@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from uploader.errors import usage_error
-from uploader.formats.attempts import Attempt, Extent, Run, Stage
+from uploader.formats.attempts import Attempt, Extent, Run, RunStage, Stage
 from uploader.formats.older_records import NO_MACHINE
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
@@ -61,11 +61,15 @@ class Request:
             is_partial=is_partial or job is not None,
             is_narrow=scope.is_narrow,
             is_mid_run=scope.settled,
-            resume=resume or (take_over and run is not None),
+            resume=resume,
             take_over=take_over,
             fresh=fresh,
             run=run,
         )
+
+    @property
+    def restores(self) -> bool:
+        return self.resume or (self.take_over and self.run is not None)
 
     @property
     def is_whole(self) -> bool:
@@ -82,8 +86,21 @@ class Start:
     done_in: Attempt | None = None
 
 
-def decide(round: Round, request: Request, own: Attempt | None, *, has_every_path: bool) -> Start | Problem:
-    """`own` is the attempt of a current root. A root that `has_every_path` is current without one."""
+@dataclass(frozen=True)
+class Root:
+    """`own` is the attempt of a current root, and `former` the id of the one in any other root.
+
+    A root that `has_every_path` is current without an attempt. One that `is_in_use` has a living run.
+    """
+
+    own: Attempt | None = None
+    former: str = ""
+    has_every_path: bool = False
+    is_in_use: bool = False
+
+
+def decide(round: Round, request: Request, root: Root) -> Start | Problem:
+    own = root.own
     others = [attempt for attempt in concerned(round, request) if not own or attempt.id != own.id]
     if request.fresh:
         return _replacing(round, request)
@@ -94,10 +111,11 @@ def decide(round: Round, request: Request, own: Attempt | None, *, has_every_pat
     if request.take_over:
         return Start(goes_on=own is not None, continues=tuple(others))
     if own:
-        return _going_on(round, request, own, others)
-    if has_every_path:
+        is_renamed = request.is_partial and not (own.job or root.is_in_use)
+        return _going_on(round, request, own, others, is_renamed=is_renamed)
+    if root.has_every_path:
         return Start(continues=tuple(others))
-    return _by_the_table(round, request, others)
+    return _by_the_table(round, request, others, root.former)
 
 
 def concerned(round: Round, request: Request) -> list[Attempt]:
@@ -136,7 +154,7 @@ def rival_of(round: Round, attempt: Attempt) -> Problem | None:
         is_ahead = other.id in authors or (attempt.id not in authors and not round.is_accepted(other))
         if is_ahead and round.has_files(other) and other.id not in attempt.replaces:
             request = Request(job=attempt.job, is_partial=bool(attempt.job))
-            return refusal(f"{named(other)} began at the same time as this one, and has files", request)
+            return refusal(f"{named(other)} began unaware of this one, and has files", request)
     return None
 
 
@@ -162,13 +180,15 @@ def refusal(cause: str, request: Request, *, may_resume: bool = False) -> Proble
     return Problem("other-attempt", f"{cause}. Choose a way on: {'; '.join(ways)}.", ExitCode.HUB_REFUSES)
 
 
-def _by_the_table(round: Round, request: Request, others: list[Attempt]) -> Start | Problem:
-    if not any(map(round.has_files, others)):
+def _by_the_table(round: Round, request: Request, others: list[Attempt], former: str = "") -> Start | Problem:
+    # A superseded root must not get ahead of its successor, just because that has sent no file yet.
+    successors = [each for each in others if former in (*each.replaces, *each.continues)]
+    if not any(map(round.has_files, others)) and all(map(round.is_finished, successors)):
         return Start()
     for attempt in others:
         if _is_final(round, request, attempt):
             return refusal(f"{named(attempt)} has finished this round, and {NOT_ITS_ROOT}", request)
-    if request.is_narrow:
+    if request.is_narrow and not successors:
         return Start()
     earlier = [attempt for attempt in others if attempt.stage is not Stage.ONLY]
     for attempt in earlier:
@@ -201,7 +221,9 @@ def _difference(round: Round, attempt: Attempt, request: Request) -> str | None:
     return None if any(each.has_code_of(run) for each in same_command) else "other code"
 
 
-def _going_on(round: Round, request: Request, own: Attempt, others: list[Attempt]) -> Start | Problem:
+def _going_on(
+    round: Round, request: Request, own: Attempt, others: list[Attempt], *, is_renamed: bool
+) -> Start | Problem:
     failed = [run for run in round.pending_runs(own) if run.failure]
     run = request.run
     if run and failed and not request.is_partial and not any(succeeds(run, each) for each in failed):
@@ -211,7 +233,6 @@ def _going_on(round: Round, request: Request, own: Attempt, others: list[Attempt
             "failure stand; --fresh, in an emptied root, replaces the earlier files."
         )
         return Problem("other-attempt", message, ExitCode.HUB_REFUSES)
-    is_renamed = request.is_partial and not own.job
     if not is_renamed and (rival := rival_of(round, own)):
         return rival
     if request.job:
@@ -239,10 +260,7 @@ def _done_in(round: Round, request: Request, own: Attempt | None) -> Attempt | N
 
 
 def _replacing(round: Round, request: Request) -> Start | Problem:
-    # An attempt at the same share that has no files may be of a run that starts together with this one.
-    replaced = [
-        each for each in concerned(round, request) if round.has_files(each) or each.job != request.job
-    ]
+    replaced = [each for each in concerned(round, request) if not _may_share_the_root(round, request, each)]
     staying = [attempt for attempt in round.attempts if attempt not in replaced]
     if problem := round.other_values(staying):
         return problem
@@ -258,6 +276,14 @@ def _replacing(round: Round, request: Request) -> Start | Problem:
             )
             return Problem("other-attempt", message, ExitCode.HUB_REFUSES)
     return Start(replaces=tuple(sorted(ids)))
+
+
+def _may_share_the_root(round: Round, request: Request, attempt: Attempt) -> bool:
+    """Whether it may be of a run that starts together with this one, in a root with no identity yet."""
+    if not request.run or attempt.job != request.job or attempt.continues:
+        return False
+    is_starting = any(run.stage is RunStage.STARTED for run in attempt.runs) and not round.failures(attempt)
+    return is_starting and attempt.id not in round.ledger.attempts.authors
 
 
 def _is_a_name(job: str) -> bool:
