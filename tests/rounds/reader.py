@@ -1,6 +1,5 @@
 """What a round looks like from a machine that has nothing but its manifest."""
 
-import os
 import shutil
 
 import pytest
@@ -12,7 +11,7 @@ from tests.support import tree
 @pytest.fixture(autouse=True)
 def one_worker(hub, monkeypatch):
     """For modules whose tests run many commands each: starting the worker is most of a command's time."""
-    with shared_worker(monkeypatch, dict(os.environ)):
+    with shared_worker(monkeypatch):
         yield
 
 

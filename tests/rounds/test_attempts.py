@@ -10,7 +10,7 @@ from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa
 from tests.support import data_files, everything, named, refuse, requests, tensor, tree
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 CHECKPOINTS = {
     "name": "checkpoints",

@@ -1,6 +1,7 @@
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     ONE_REPO,
     assert_true_record,

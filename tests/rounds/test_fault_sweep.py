@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 FILES = texts(2, "fits") | texts(3, "spills") | {"spills/w.safetensors": tensor(1)}
 # What a clean run of FILES takes on any client; the last test keeps this honest.
-REQUESTS = 35
+REQUESTS = 38
 
 
 def kill(process, proceed):

@@ -13,6 +13,7 @@ import yaml
 
 import uploader
 from tests.released.stored import replay
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     OVERFLOWING,
     everything,

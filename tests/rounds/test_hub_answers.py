@@ -1,7 +1,6 @@
 """Whole commands against answers that a Hub gives for other reasons than a lost file."""
 
 import itertools
-import os
 import re
 import shutil
 
@@ -44,9 +43,9 @@ def test_a_token_that_expires_at_any_request_calls_no_file_lost(hub, pod, monkey
 
     def apply():
         reader.write({"b/log.json": b"%d" % next(turns)})
-        return reader.apply(None, overwrite=True)
+        return reader.apply(None, overwrite=True, partial=True)
 
-    with shared_worker(monkeypatch, dict(os.environ)):
+    with shared_worker(monkeypatch):
         writer, reader = pod(texts(2) | texts(2, "p"), artifacts=artifacts), pod(artifacts=artifacts)
         writer.apply()
         leave_room(hub, 0)
@@ -57,7 +56,7 @@ def test_a_token_that_expires_at_any_request_calls_no_file_lost(hub, pod, monkey
                 refused = expiring_at(number)
                 result = command()
                 if not refused:
-                    assert (result.exit_code, number > 5) == (0, True)
+                    assert (result.exit_code, number > 5) == (0, True), result.problems
                     break
                 findings = [*result.problems, *result.warnings]
                 assert not [str(f) for f in findings if CALLS_IT_LOST.search(f.message)], refused[0]

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import yaml
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     ONE_REPO,
     OVERFLOWING,

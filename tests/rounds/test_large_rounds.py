@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import assert_true_record, before, everything, named, record_files, refuse, requests, texts
 from uploader.commands import passes
 from uploader.disk import sources

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import data_files, everything, named, record_files, requests, texts
 
 pytestmark = pytest.mark.hub

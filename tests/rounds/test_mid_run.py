@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     MODELS,
     OVERFLOWING,

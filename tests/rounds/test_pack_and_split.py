@@ -4,6 +4,7 @@ import json
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     assert_true_record,
     before,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     MODELS,
     PROJECT,

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.rounds.test_layouts import git
 from tests.support import (
     data_files,

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import before, everything, named, tensor, tree
 
 pytestmark = pytest.mark.hub

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import PROJECT, data_files, named, outcome, tree
 
 pytestmark = pytest.mark.hub

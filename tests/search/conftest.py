@@ -27,7 +27,7 @@ def new_world(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     hub.delete_repo("lab/data")
     folders = (tmp_path / f"world{number}" for number in itertools.count())
-    with shared_worker(monkeypatch, dict(os.environ)) as worker:
+    with shared_worker(monkeypatch) as worker:
         yield lambda **options: World(hub, worker, next(folders), monkeypatch, **options)
 
 
@@ -35,5 +35,5 @@ def new_world(hub, tmp_path, monkeypatch):
 def new_jobs_world(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 6)
     folders, stage = (tmp_path / f"world{number}" for number in itertools.count()), Stage(monkeypatch)
-    with shared_worker(monkeypatch, dict(os.environ)) as worker:
+    with shared_worker(monkeypatch) as worker:
         yield lambda **options: JobsWorld(hub, worker, stage, next(folders), monkeypatch, **options)

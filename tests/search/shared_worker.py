@@ -8,6 +8,8 @@ from uploader.hub import connection
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.process import Worker
 
+_NOT_FOR_THE_WORKER = ("XDG_CACHE_HOME", "PYTEST_CURRENT_TEST", "UPLOADER_MANIFESTS")
+
 
 class Lease:
     """One command's use of the worker. Once it has ended, none of its requests is under way."""
@@ -60,19 +62,23 @@ class Lease:
 class SharedWorker:
     """`before_first_commit` happens just before the next commit's `moment`: "prepare", or "send"."""
 
-    def __init__(self, worker):
-        self._worker, self.before_first_commit, self.moment = worker, None, "send"
+    def __init__(self):
+        self.workers, self.before_first_commit, self.moment = {}, None, "send"
 
-    def lease(self, *arguments, **options):
-        return Lease(self._worker, self)
+    def lease(self, environment, *arguments):
+        """A worker reads its settings once, so each set of them has its own."""
+        settings = frozenset(item for item in environment.items() if item[0] not in _NOT_FOR_THE_WORKER)
+        if settings not in self.workers:
+            self.workers[settings] = Worker(environment, 300, lambda news: None)
+        return Lease(self.workers[settings], self)
 
 
 @contextmanager
-def shared_worker(monkeypatch, environment):
-    worker = Worker(environment, 300, lambda news: None)
-    shared = SharedWorker(worker)
+def shared_worker(monkeypatch):
+    shared = SharedWorker()
     monkeypatch.setattr(connection, "Worker", shared.lease)
     try:
         yield shared
     finally:
-        worker.end(HubFailure(Kind.STOPPED, "the search is over"))
+        for worker in shared.workers.values():
+            worker.end(HubFailure(Kind.STOPPED, "the test is over"))

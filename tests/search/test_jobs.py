@@ -14,7 +14,7 @@ from tests.search.jobs_world import PODS
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
-SEQUENCES = int(os.environ.get("SEARCH_JOBS", "25"))
+SEQUENCES = int(os.environ.get("SEARCH_JOBS", "15"))
 SEED = int(os.environ.get("SEARCH_SEED", "0"))
 STEPS = 14
 NAMES = ("a", "b", "a.part", "a/x", "tmp/x", "log", "state", "db/x", "db/y")

@@ -73,7 +73,8 @@ class Restorer:
     def check(self, entries: list[Entry]) -> list[Problem]:
         """Download and hash, keeping nothing."""
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
-        with tempfile.TemporaryDirectory(prefix="uploader-") as scratch:
+        # After a failure other downloads may still be writing, which must not hide its cause.
+        with tempfile.TemporaryDirectory(prefix="uploader-", ignore_cleanup_errors=True) as scratch:
             self._bring(entries, Destination(Path(scratch), overwrite=False), keep=False)
         return [*self.restored.problems, *self.restored.unavailable.values()]
 
