@@ -3,7 +3,8 @@
     pip install torch transformers accelerate tensorboard
     uploader run artifacts.yaml --sandbox /tmp/rehearsal --resume --every 5 --settle 1 -- python train.py
 
-Kill it, delete out/, and run the same line again. The only argument is the number of steps.
+Kill it, delete out/, and run the same line again. The arguments are the number of steps and the learning
+rate. With another rate the line is refused, until `--fresh` in place of `--resume` replaces the first try.
 """
 
 import json
@@ -16,6 +17,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, 
 
 OUT = Path(os.environ.get("OUT_ROOT") or Path(__file__).parent / "out")
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+LEARNING_RATE = float(sys.argv[2]) if len(sys.argv) > 2 else 5e-5
 TOKENS, LENGTH = 256, 32
 
 
@@ -55,6 +57,7 @@ def main():
     arguments = TrainingArguments(
         OUT,
         max_steps=STEPS,
+        learning_rate=LEARNING_RATE,
         save_steps=100,
         save_total_limit=2,
         logging_steps=10,

@@ -44,7 +44,7 @@ class State(Enum):
     IN_GIT = "git's remote was found to hold its bytes"
     WAITING = "its writer is not done with it, so a pass in mid-run passes over it"
     FAILED = "a problem holds it back"
-    STORED_ASIDE = "it failed, and its bytes are under the round's _conflicts folder"
+    STORED_ASIDE = "it failed, and its bytes are in the round's folder of conflicts"
 
     # An enum's own hash is computed in Python, which a million files feel.
     __hash__ = object.__hash__
