@@ -171,7 +171,7 @@ def refusal(cause: str, request: Request, *, may_resume: bool = False) -> Proble
     if may_resume:
         job = f" --job {shlex.quote(request.job)}" if request.job else ""
         ways.append(f"`uploader run{job} --resume` goes on with the same command")
-    ways.append("--fresh replaces the earlier files")
+    ways.append(f"--fresh{' in place of --resume' if request.resume else ''} replaces the earlier files")
     ways.append("--take-over keeps them, as this attempt's own")
     if request.job:
         ways.append("another name for --job starts beside them")
