@@ -394,3 +394,15 @@ def test_take_over_starts_a_command_that_has_finished_unless_it_comes_with_resum
     machine = pod()
     Job(machine, "--take-over").write({"b": b"2"}).ends()
     assert_restorable(pod, machine, {"a": b"1", "b": b"2"})
+
+
+def test_no_new_attempt_begins_in_a_root_in_which_a_run_is_alive(hub, pod):
+    machine = pod()
+    first = Job(machine, every=600).write({"a": b"1"})
+    assert "still alive" in Job(machine, "--fresh").is_refused().said
+    assert named(machine.apply(expect=6, fresh=True), "other-attempt") == [None]
+    first.do("shutil.rmtree('out')")
+    second = Job(machine, word="evaluate").write({"b": b"2"})
+    first.ends()
+    second.ends()
+    assert_restorable(pod, machine, {"b": b"2"})

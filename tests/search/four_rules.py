@@ -156,14 +156,19 @@ class Model:
     def _inherited(self, note):
         return self.restored.keys() if note.get("continues") else set()
 
-    def check_changes(self, actor, disk, restored, *, overwrite=False):
-        """Rule 2: a command touches only its attempt's files, and of those only what it may."""
+    def check_changes(self, actor, disk, restored, *, overwrite=False, is_late=False):
+        """Rule 2: a command touches only its attempt's files, and of those only what it may.
+
+        A pass `is_late` if its attempt was continued after its last look. A removal of it may still land.
+        """
         own = self.live.get(actor, Attempt(""))
         for name, attempt in self.live.items():
             for path, data in attempt.sure.items():
                 if restored.get(path) == data or (overwrite and path in disk):
                     continue
-                assert name == actor, f"{path} of attempt {name} was replaced or removed by {actor}"
+                assert name == actor or (is_late and path not in restored), (
+                    f"{path} of attempt {name} was replaced or removed by {actor}"
+                )
                 if path not in restored:
                     assert path not in attempt.must_stay, (
                         f"{path} was taken off the disk on purpose, and has left"

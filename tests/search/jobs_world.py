@@ -178,7 +178,7 @@ class JobsWorld:
             )
             self._observe(machine, run.result.attempt, machine.files())
             machine.attempt = None
-            self._note_borrowed(machine, run.result.attempt)
+            self._note_borrowed(machine, run.result.attempt, flags.get("job"))
             return
         run.key, run.name = flags.get("job") or word, (word, code)
         was_current = machine.attempt == run.attempt or bool(machine.runs)
@@ -195,14 +195,14 @@ class JobsWorld:
             machine.borrowed = {}
         if is_resumed:
             self._check_restore(machine, attempt, is_new and not was_current, flags.get("resume_only"))
-            self._note_borrowed(machine, run.attempt)
+            self._note_borrowed(machine, run.attempt, flags.get("job"))
 
     def make_a_pass(self, pod, which=0, fault=None, rival=None):
         machine = self.pods[pod]
         run, due = machine.runs[which], machine.due()
         result, is_disturbed = self._command(machine, run.make_a_pass, fault, rival)
         self._note("a pass", {}, result)
-        self._observe(machine, run.attempt, machine.own_files())
+        self._observe(machine, run.attempt, machine.own_files(), has_raced=bool(rival))
         if run.attempt in self.model.live and not result.exit_code:
             self._check_sent(run.attempt, due, result)
         elif not is_disturbed:
@@ -217,7 +217,7 @@ class JobsWorld:
         may_fail = self._may_fail(machine, run.attempt) or has_deleted or not machine.root.exists()
         result, is_disturbed = self._command(machine, lambda budget: run.end(status, budget), fault, rival)
         self._note(f"the end with {status}", {}, result)
-        self._observe(machine, run.attempt, disk, judges=False)
+        self._observe(machine, run.attempt, disk, judges=False, has_raced=bool(rival))
         if was_ousted and not is_disturbed and machine.root.exists():
             assert result.exit_code == 6, "a run that was continued or replaced has not said so"
             self._check_aside(due)
@@ -279,7 +279,9 @@ class JobsWorld:
         self._note("apply", flags, result)
         actor = result.attempt or (machine.runs[0].attempt if machine.runs else None)
         is_new = actor not in model.live
-        self._observe(machine, actor, disk, overwrite=flags.get("overwrite", False), judges=False)
+        self._observe(
+            machine, actor, disk, overwrite=flags.get("overwrite", False), judges=False, has_raced=bool(rival)
+        )
         if is_new and actor in model.live:
             machine.borrowed = {}
         assert is_disturbed or may_fail or not result.exit_code, (
@@ -359,6 +361,8 @@ class JobsWorld:
             return False
         if flags.get("fresh"):
             return is_empty
+        if machine.runs and machine.attempt not in live:
+            return False
         if flags.get("take_over") or flags.get("partial"):
             return not self._has_rivals()
         if attempt := live.get(machine.attempt):
@@ -422,10 +426,12 @@ class JobsWorld:
             for other in self._before_start
         )
 
-    def _note_borrowed(self, machine, actor):
+    def _note_borrowed(self, machine, actor, job):
+        """A job borrows just the checkpoints that it shares."""
         own = self.model.live[actor].sure if actor in self.model.live else {}
         for path, data in machine.files().items():
-            if self.model.restored.get(path) == data and path not in own and actor:
+            is_offered = not job or checkpoint_of(path) in set(map(checkpoint_of, own)) - {None}
+            if self.model.restored.get(path) == data and path not in own and actor and is_offered:
                 machine.borrowed[path] = data
 
     def _check_sent(self, actor, due, result, is_own=True):
@@ -465,6 +471,8 @@ class JobsWorld:
         for other in model.others(actor):
             if other.has_only_handed_over or not other.sure or other.job == attempt.job:
                 other.may_be_finished = True
+                if not other.maybe:
+                    other.failed.clear()
 
     def _after_a_pass(self, machine, actor, result, is_narrow=False):
         if actor in self.model.live and not result.exit_code and (not is_narrow or machine.attempt):
@@ -476,7 +484,8 @@ class JobsWorld:
         for pod in self.pods:
             if pod.attempt == actor:
                 pod.attempt = None
-        machine.attempt = actor
+        # An empty root has no identity, unless a run is alive in it.
+        machine.attempt = actor if machine.runs or machine.files() else None
 
     def _note_cut_off(self, machine, run):
         """A run that is cut off beside another keeps the attempt open, as a second command would."""
@@ -513,7 +522,7 @@ class JobsWorld:
         self._note(function.__name__, options, result)
         return result
 
-    def _observe(self, machine, actor, disk, *, overwrite=False, judges=True):
+    def _observe(self, machine, actor, disk, *, overwrite=False, judges=True, has_raced=False):
         self._look()
         self._copies.setdefault(actor, set()).add(machine.folder.name)
         known = set(self.model.live)
@@ -522,7 +531,13 @@ class JobsWorld:
             for other in self.model.others(actor):
                 other.may_be_finished = True
                 other.failed.clear()
-        self.model.check_changes(actor, disk, self._fetched, overwrite=overwrite)
+        self.model.check_changes(
+            actor,
+            disk,
+            self._fetched,
+            overwrite=overwrite,
+            is_late=has_raced and actor not in self.model.live,
+        )
         self.model.note_shared(actor, machine.files())
         if judges and not machine.runs:
             self.model.check_state()

@@ -104,6 +104,12 @@ class OwnAttempt:
             return refusal("`uploader remove` has ended the attempt of this root", request)
         root = Root(own, self.former_attempt.id, self._has_every_path(round, outputs), bool(self.living))
         outcome = decide(round, request, root)
+        if isinstance(outcome, Start) and self.living and not outcome.goes_on:
+            message = (
+                "a run is still alive in this root, and its files would be mixed with a new attempt's. End "
+                "it first, or use another root."
+            )
+            return Problem("other-attempt", message, ExitCode.HUB_REFUSES)
         if isinstance(outcome, Problem) and self._why_not_current:
             not_current = f"this root is not current: {self._why_not_current}"
             return replace(outcome, message=outcome.message.replace(NOT_ITS_ROOT, not_current))
@@ -304,7 +310,8 @@ class OwnAttempt:
         if not found or (is_the_earlier and not self._is_saved and found.attempt.id != ours.attempt.id):
             return ours
         if found.attempt.id == ours.attempt.id:
-            if self._run and set(found.roots) - self._borne_by - self.files.bearers():
+            bearers = self.files.bearers()
+            if self._run and bearers and set(found.roots) - self._borne_by - bearers:
                 self._ousted = refusal(
                     "another machine shares only some of this attempt's roots", self.request
                 )

@@ -184,6 +184,8 @@ class Outcome:
             is_due = is_empty_twin or (is_whole and other.stage is Stage.ONLY)
             if is_due and other.id != note.id and not self._before.is_finished(other):
                 finishes[other.id] = other.number
+                if not self._before.has_files(other):
+                    finishes |= other.continues  # They count again if it gives way.
         runs = []
         for run in note.runs:
             if run.stage is RunStage.ENDED:
