@@ -406,3 +406,12 @@ def test_no_new_attempt_begins_in_a_root_in_which_a_run_is_alive(hub, pod):
     first.ends()
     second.ends()
     assert_restorable(pod, machine, {"b": b"2"})
+
+
+def test_a_folder_in_the_place_of_a_recorded_file_gives_way_only_if_it_is_empty(hub, pod):
+    Job(pod({"a": b"1"}, artifacts=TRAINING)).is_preempted()
+    machine = pod({"a/b": b"2"}, artifacts=TRAINING)
+    assert "a is no file" in Job(machine, "--take-over").is_refused().said
+    (machine.root / "a/b").unlink()
+    Job(machine, "--take-over").ends()
+    assert_restorable(pod, machine, {"a": b"1"})

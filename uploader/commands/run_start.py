@@ -19,7 +19,14 @@ from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.identity import Why
 from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
-from uploader.job.restoring import delete_withdrawn, is_own_stream, make_roots, prepend, restore
+from uploader.job.restoring import (
+    delete_withdrawn,
+    is_own_stream,
+    make_roots,
+    prepend,
+    remove_empty_folders,
+    restore,
+)
 from uploader.job.resume import Resumption, plan_resumption
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import to_os
@@ -127,9 +134,9 @@ class RunStart:
         )
         logs = [entry for entry in plan.differing if is_own_stream(outputs, entry.path)]
         differing = [entry for entry in plan.differing if entry not in logs]
-        if differing:
+        if in_the_way := remove_empty_folders(outputs, differing):
             with lock.yielded():
-                self._settle_differences(differing)
+                self._settle_differences(in_the_way)
         session = self._passes.session(outputs)
         delete_withdrawn(outputs, plan.withdrawn, self._hasher)
         beginning.resumed = restore(
@@ -153,11 +160,13 @@ class RunStart:
             f"this root has other bytes than the round ever had in {counted(len(paths), 'file')}: {examples}"
         )
         way = "With --take-over, they are stored aside on the Hub, and the recorded versions take their place"
-        if self._attempt.request.take_over:
+        hashes = self._hashes(paths)
+        if unread := [path for path in paths if path not in hashes]:
+            way = f"{one_line(unread[0])} is no file that can be read here. Make it one"
+        elif self._attempt.request.take_over:
             terms = ApplyOptions(keep_going=True, aside=frozenset(paths))
             made = self._passes.make(lambda manifest: Scope(partial=True), terms, threading.Event())
             aside = {(entry.path, entry.sha256) for entry in self._read().ledger.aside}
-            hashes = self._hashes(paths)
             if all((path, hashes.get(path)) in aside for path in paths):
                 self._say(
                     f"{cause}. They are stored aside on the Hub, and the recorded versions take their place"

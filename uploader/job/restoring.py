@@ -35,6 +35,12 @@ def delete_withdrawn(outputs: Outputs, paths: list[str], hasher: Hasher) -> None
         _raise_errors(list(filter(None, [remove_emptied_folder(outputs, folder)])))
 
 
+def remove_empty_folders(outputs: Outputs, entries: list[Entry]) -> list[Entry]:
+    """Those that stand where a file belongs. Returns the entries whose place is still taken."""
+    _raise_errors([problem for entry in entries if (problem := remove_emptied_folder(outputs, entry.path))])
+    return [entry for entry in entries if not outputs.is_absent(entry.path)]
+
+
 def restore(session: Session, outputs: Outputs, entries: list[Entry], *, overwrite: bool) -> list[str]:
     """Returns the paths that were written. They get their recorded times, by which `keep_last` goes too."""
     restored = []
