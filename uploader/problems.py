@@ -1,5 +1,6 @@
 """What went wrong, as data, and the exit code that follows from it."""
 
+import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -22,6 +23,9 @@ class ExitCode(IntEnum):
     COMMAND_FAILED = 8
     SIGHUP = 129
     SIGINT = 130
+    SIGQUIT = 131
+    SIGUSR1 = 128 + signal.SIGUSR1
+    SIGUSR2 = 128 + signal.SIGUSR2
     SIGTERM = 143
 
 
@@ -29,6 +33,9 @@ _MOST_URGENT_FIRST = (
     ExitCode.SIGTERM,
     ExitCode.SIGINT,
     ExitCode.SIGHUP,
+    ExitCode.SIGQUIT,
+    ExitCode.SIGUSR1,
+    ExitCode.SIGUSR2,
     ExitCode.BUG,
     ExitCode.USAGE,
     ExitCode.INVALID,

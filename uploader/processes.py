@@ -1,39 +1,58 @@
-"""The processes of this machine, as /proc shows them."""
+"""The processes of this machine."""
 
 import os
 import socket
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-# In /proc/PID/stat, counted from the field after the session.
-_START_TIME_FIELD = 15
+import psutil
 
 
 class Process(NamedTuple):
-    """A running process. `started` tells a process from a later one with the same id."""
+    """A running process. `started` tells it from a later one with the same id, whatever the clock does.
+
+    `cpu_seconds` include those of the children that it has waited for.
+    """
 
     pid: int
     name: str
     parent: int
     session: int
     started: str
+    cpu_seconds: float = 0.0
 
-
-def processes() -> Iterator[Process]:
-    """Nothing where there is no /proc."""
-    return filter(None, (process(int(folder.name)) for folder in Path("/proc").glob("[0-9]*")))
+    @property
+    def identity(self) -> tuple[int, str]:
+        return self.pid, self.started
 
 
 def process(pid: int) -> Process | None:
-    """None if it has ended."""
+    """None if it has ended, or is hidden from us."""
     try:
-        head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
-    except OSError:
+        booted_at, found = psutil.boot_time(), psutil.Process(pid)
+        with found.oneshot():
+            # A process whose first thread has left looks dead while the others work on.
+            if found.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) and found.num_threads() <= 1:
+                return None
+            times = found.cpu_times()
+            return Process(
+                pid=pid,
+                name=found.name(),
+                parent=found.ppid(),
+                session=os.getsid(pid),
+                started=str(round(100 * (found.create_time() - booted_at))),
+                cpu_seconds=times.user + times.system + times.children_user + times.children_system,
+            )
+    except (psutil.Error, ProcessLookupError, PermissionError):
         return None
-    _, _, name = head.partition(" (")
-    state, parent, _, session, *later = tail.split()
-    return None if state in "ZX" else Process(pid, name, int(parent), int(session), later[_START_TIME_FIELD])
+
+
+def stream_of(pid: int, descriptor: int) -> str:
+    """What a descriptor leads to: a path, or such as "pipe:[7]". Empty if it is closed or cannot be seen."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    except OSError:
+        return ""
 
 
 def process_table() -> str:

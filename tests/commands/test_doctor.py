@@ -174,6 +174,7 @@ def test_the_root_has_the_filesystem_of_its_innermost_mount(tmp_path, monkeypatc
     roots = Roots({"a": f"{tmp_path}/my volume/out", "b": str(tmp_path)})
     first, second = machine.disk_checks(None, roots, 1)["root"]().detail.split("; ")
     assert "does not exist yet, and will be on fuse.mfs (if its inode numbers change" in first
+    assert "a job cannot remove a folder while a pass reads a file in it" in first
     assert second == f"{tmp_path} on ext4"
 
 

@@ -165,7 +165,7 @@ def test_a_merge_carries_the_fields_that_it_does_not_know():
         document["attempts"][0]["inputs"] = [name]
         document["attempts"][0]["runs"][0]["gpus"] = 8
         document["groups"][0]["bucket"] = name
-        document["groups"][0]["files"][0].append({"mode": 0o755})
+        document["groups"][0]["files"][0].extend([0, None, [], {"owner": 7}])
         content = json.dumps(document).encode()
         return decode_record(f"v3-{hashlib.sha256(content).hexdigest()[:20]}.json", content, HOME)
 
@@ -176,7 +176,7 @@ def test_a_merge_carries_the_fields_that_it_does_not_know():
         (["a"], 8),
         (["b"], 8),
     ]
-    assert [(group["bucket"], group["files"][0][6]) for group in document["groups"]] == [
-        ("a", {"mode": 0o755}),
-        ("b", {"mode": 0o755}),
+    assert [(group["bucket"], group["files"][0][9]) for group in document["groups"]] == [
+        ("a", {"owner": 7}),
+        ("b", {"owner": 7}),
     ]

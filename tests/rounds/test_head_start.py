@@ -26,6 +26,7 @@ from tests.support import (
 from uploader import limits
 from uploader.disk import digest, hasher
 from uploader.disk.walk import stamp_of
+from uploader.disk.writers import Writers
 from uploader.hub.client import Hub
 from uploader.sandbox import Reply, refusals
 from uploader.upload import hashing, head_start, repos, sender, waves
@@ -132,7 +133,9 @@ def test_a_hash_is_not_taken_for_a_file_that_changes_once_it_is_transferred(hub,
     assert data_files(hub) == []
 
 
-def test_a_write_through_a_mapping_is_caught(hub, pod, begun):
+def test_a_write_through_a_mapping_is_caught(hub, pod, begun, monkeypatch):
+    # As if it had been mapped only after the walk.
+    monkeypatch.setattr("uploader.upload.run.writers_of", lambda *arguments: Writers(set(), {}))
     machine = pod(WEIGHTS)
     with open(machine.root / "m/w.safetensors", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[100:104] = b"once"  # From now on, a write to this page leaves the file's times as they are.

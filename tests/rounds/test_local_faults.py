@@ -187,14 +187,10 @@ def test_a_signal_records_progress_and_leaves_no_process(hub, xet, pod, number):
 def test_a_write_through_a_mapping_is_sent_before_the_file_is_deleted(hub, pod):
     machine = pod({"array.npy": bytes(4096)})
     with mapped(machine.root / "array.npy") as memory:
-        machine.apply(partial=True)
+        assert named(machine.apply(expect=4, delete=True), "still-open") == ["array.npy"]
         memory[2] = 2
     files = tree(machine.root)
-    assert (named(machine.apply(expect=6, delete=True), "conflict"), tree(machine.root)) == (
-        ["array.npy"],
-        files,
-    )
-    assert machine.apply(delete=True, overwrite=True).deleted == ["array.npy"]
+    assert machine.apply(delete=True).deleted == ["array.npy"]
     assert pod().fetched() == files
 
 

@@ -21,6 +21,7 @@ from tests.support import (
     tensor,
     texts,
 )
+from uploader.hub.process import Worker
 from uploader.idle.alerts import DEADLINE_SECONDS
 from uploader.upload.queue import FULL_SIZE
 
@@ -151,6 +152,8 @@ def test_a_deadline_sends_the_smallest_first_and_leaves_an_open_round(hub, pod, 
     small = {"small/w.bin": tensor(1)} | texts(2, "huge") if with_text else {}
     machine.write(small | {"huge/w.bin": tensor(2, 90_000), "larger/w.bin": tensor(3, 99_000)})
     over, stuck = threading.Event(), threading.Event()
+    # The shared worker waits for a request that is under way, where a real one would be killed.
+    monkeypatch.setattr("uploader.hub.connection.Worker", Worker)
     on(
         hub,
         "lfs-put",

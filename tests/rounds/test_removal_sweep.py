@@ -59,7 +59,7 @@ def test_the_same_remove_finishes_a_removal(hub, pod, monkeypatch):
 
 
 def test_a_whole_checkpoint_is_on_the_hub_at_every_moment(hub, pod):
-    old, new = texts(2, "ck-1"), texts(2, "ck-2")
+    old, new = ({f"ck-{step}/{name}.bin": tensor(f"{step}{name}") for name in "ab"} for step in (1, 2))
     machine = pod(old, repos=ONE_REPO, artifacts=everything(keep_last={"dir": "ck-*", "count": 1}))
     machine.apply()
     shutil.rmtree(machine.root / "ck-1")

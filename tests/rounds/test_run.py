@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint, settled
 from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, tree
 from uploader.sandbox import Reply, refusals
@@ -412,7 +413,7 @@ def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_take
         ["checkpoint-2/w.bin"],
         checkpoint(1),
     )
-    assert machine.apply().removed == sorted(checkpoint(1))
+    assert (machine.apply().removed, pod(artifacts=artifacts).fetched()) == ([], tree(machine.root))
 
 
 def test_a_job_that_ignores_the_signal_is_killed_when_the_grace_is_over(hub, pod):
@@ -509,7 +510,7 @@ def test_a_log_under_the_root_does_not_fail_the_last_pass(hub, pod):
     machine = pod({"log": b""}, artifacts=everything(live=True))
     with open(machine.root / "log", "ab") as log:
         done = machine.cli("run", "--", "echo", "own line", stdout=log, stderr=log)
-    assert (done.returncode, hub.read("lab/data", "r/log").endswith(b"own line\n")) == (0, True)
+    assert (done.returncode, b"\nown line\n" in hub.read("lab/data", "r/log")) == (0, True)
 
 
 def test_on_a_terminal_the_job_reads_it_stops_for_ctrl_z_and_gets_ctrl_c_once(hub, pod):

@@ -32,8 +32,13 @@ def new_world(hub, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def new_jobs_world(hub, tmp_path, monkeypatch):
+def staging(hub, monkeypatch):
     monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 6)
-    folders, stage = (tmp_path / f"world{number}" for number in itertools.count()), Stage(monkeypatch)
     with shared_worker(monkeypatch) as worker:
-        yield lambda **options: JobsWorld(hub, worker, stage, next(folders), monkeypatch, **options)
+        yield worker, Stage(monkeypatch)
+
+
+@pytest.fixture
+def new_jobs_world(hub, staging, tmp_path, monkeypatch):
+    folders = (tmp_path / f"world{number}" for number in itertools.count())
+    return lambda **options: JobsWorld(hub, *staging, next(folders), monkeypatch, **options)

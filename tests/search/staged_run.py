@@ -30,8 +30,14 @@ class Command:
     def status(self):
         return self.exit_status
 
-    def signal(self, number):
+    def pass_on(self, number, is_ending):
         self.exit_status = -number
+
+    def signal_all(self, number):
+        self.exit_status = -number
+
+    def look_after(self):
+        pass
 
     def members(self):
         return []

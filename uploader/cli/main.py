@@ -51,7 +51,7 @@ STDOUT_PATIENCE_SECONDS = 30.0
 _PRINTING_COMMANDS = ("init", "check", "plan", "status", "locate", "report")
 _PRINTING_PATIENCE_SECONDS = 3600.0
 
-_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 _NAMING_A_MANIFEST = (
     "MANIFEST is a file, a folder with an artifacts.yaml, or a round's name. A name is looked up under the "
@@ -170,6 +170,8 @@ def main() -> None:
     streams.take_over()
     name = next((word for word in sys.argv[1:] if word not in _VERBOSE.opts), None)
     patience = _PRINTING_PATIENCE_SECONDS if name in _PRINTING_COMMANDS else STDOUT_PATIENCE_SECONDS
+    # Where it is ignored, every program that we start seems to succeed.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         for number in _SIGNALS:
             # Whoever ignores a signal for us, as nohup does, means us to outlive it.

@@ -102,7 +102,7 @@ class Passes:
         self, scope: Callable[[Manifest], Scope], terms: ApplyOptions, stop: threading.Event
     ) -> ApplyResult:
         """What is missing is judged only if the attempt can finish: a run that failed may yet write it."""
-        if terms.death or self.attempt.awaits_a_run():
+        if terms.job_end or self.attempt.awaits_a_run():
             return self.make(lambda manifest: Scope(partial=True), terms, stop)
         return self.make(scope, terms, stop)
 

@@ -36,6 +36,7 @@ from uploader.progress import Progress, Say
 from uploader.round.judge import RoundState, faults_of
 from uploader.round.tree import RoundTree, recorded_files
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
+from uploader.upload.torn_saves import cut_short
 
 
 class RuleTotal(NamedTuple):
@@ -130,6 +131,7 @@ def plan(
         if resolved_file.damage:
             result.add(resolved_file.damage_problem(ExitCode.OK))
         tree = RoundTree(outputs.rules, outputs.scope, disk, None, previous)
+        result.add(*cut_short(tree.disk))
         disk, is_closed = tree.disk, previous is not None and previous.state == RoundState.CLOSED
         result.add(*disk.problems, *faults_of(tree, is_closed=is_closed), *tree.unmatched())
         result.add(*tree.departure_warnings(), *packing_advice(disk.declared))

@@ -25,8 +25,9 @@ from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
-from uploader.disk.roots import real_path
-from uploader.errors import Interrupted, passed, usage_error
+from uploader.disk.own_output import OwnOutput
+from uploader.disk.writers import not_live
+from uploader.errors import Interrupted, UploaderError, passed, usage_error
 from uploader.formats.attempts import Run
 from uploader.idle.alerts import notify
 from uploader.idle.monitor import IdleMonitor
@@ -93,14 +94,14 @@ class _Voice:
     """
 
     def __init__(self, say: Say | None) -> None:
-        self.is_job_running = self.is_log_an_output = False
+        self.is_job_running = False
         self._say = never_failing(say)
 
     def say(self, line: str) -> None:
         self._say(log_line(line))
 
     def show_progress(self, line: str) -> None:
-        if self.is_job_running or self.is_log_an_output:
+        if self.is_job_running:
             logger.debug("%s", line)
         else:
             self._say(line)
@@ -137,7 +138,7 @@ def run(
 ) -> RunResult:
     """Run a command, given as its words. If this returns, it has succeeded, and all its outputs are safe.
 
-    In the main thread it handles SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2 while it holds the command.
+    In the main thread, it passes SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 on to the command.
     """
     result = RunResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     voice = _Voice(say)
@@ -207,8 +208,10 @@ def _check_ahead(result: RunResult, passes: Passes, outputs: Outputs, voice: _Vo
     _warn(result, checked.warnings, voice)
     if blind_spot := OpenFiles.look().blind_spot:
         voice.say(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")
-    # A line of progress would change that file in the middle of the last pass, and so fail it.
-    voice.is_log_an_output = outputs.roots.path_of(real_path("/proc/self/fd/2")) is not None
+    for path in filter(None, map(outputs.roots.path_of, OwnOutput.look().feeds)):
+        if (artifact := outputs.rules.declaring(path)) and not artifact.live:
+            # It would keep the pod, hours from now.
+            raise UploaderError.of(not_live(path))
     # The client loads now, and not when the GPUs wait for it.
     passes.session(outputs)
 

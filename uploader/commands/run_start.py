@@ -7,7 +7,6 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from uploader import streams
 from uploader.commands.pass_series import Passes
 from uploader.disk.hasher import Hasher
 from uploader.disk.identity_files import PULSE_SECONDS
@@ -19,13 +18,16 @@ from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.identity import Why
 from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
+from uploader.job.links import plan_links
 from uploader.job.restoring import (
     delete_withdrawn,
-    is_own_stream,
+    make_links,
     make_roots,
-    prepend,
+    own_logs,
     remove_empty_folders,
+    remove_links,
     restore,
+    restore_log,
 )
 from uploader.job.resume import Resumption, plan_resumption
 from uploader.manifest.scope import Names, Scope
@@ -102,12 +104,13 @@ class RunStart:
             entry for entry in round.ledger.current.values() if entry.origin.attempt in old and entry.size
         ]
         absent = {entry.path for entry in RootContents(self._outputs).absent(entries)}
+        logs = own_logs(self._outputs)
         for entry in sorted(entries, key=lambda entry: entry.size):
             if entry.path in absent or not (artifact := rules.declaring(entry.path)):
                 continue
             local = to_os(self._outputs.local_path(entry.path))
             size = os.path.getsize(local) if os.path.isfile(local) else 0
-            has_grown = artifact.live and size > entry.size and not is_own_stream(self._outputs, entry.path)
+            has_grown = artifact.live and size > entry.size and entry.path not in logs
             if has_grown or (
                 size == entry.size and self._hashes([entry.path]).get(entry.path) == entry.sha256
             ):
@@ -132,20 +135,22 @@ class RunStart:
             is_current=attempt.is_current,
             is_in_use=bool(attempt.living),
         )
-        logs = [entry for entry in plan.differing if is_own_stream(outputs, entry.path)]
-        differing = [entry for entry in plan.differing if entry not in logs]
+        logs = {path: feeds for path, feeds in own_logs(outputs).items() if path in plan.available}
+        differing = [entry for entry in plan.differing if entry.path not in logs]
         if in_the_way := remove_empty_folders(outputs, differing):
             with lock.yielded():
                 self._settle_differences(in_the_way)
         session = self._passes.session(outputs)
+        due = [entry for entry in (*plan.lacking, *plan.outdated, *differing) if entry.path not in logs]
+        linking = plan_links(outputs, due, plan.available)
+        remove_links(outputs, linking.stale)
         delete_withdrawn(outputs, plan.withdrawn, self._hasher)
-        beginning.resumed = restore(
-            session, outputs, [*plan.lacking, *plan.outdated, *differing], overwrite=True
-        )
-        for log in logs:
-            streams.drain_stderr()
-            prepend(session, outputs, log)
-            beginning.resumed.append(log.path)
+        restored = restore(session, outputs, linking.files, overwrite=True)
+        restored += make_links(outputs, linking.links)
+        for path, feeds in logs.items():
+            if restore_log(session, outputs, plan.available[path], feeds):
+                restored.append(path)
+        beginning.resumed = sorted(restored)
         beginning.warnings += plan.warnings
         if attempt.has_begun:
             _mark(attempt, plan)

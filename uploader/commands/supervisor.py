@@ -6,6 +6,7 @@ which a pass waits for can keep a signal from the job.
 
 import gc
 import math
+import os
 import signal
 import socket
 import threading
@@ -15,26 +16,31 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from uploader import streams
 from uploader.commands.pass_series import Passes
 from uploader.commands.passes import ApplyResult, require_seconds
 from uploader.disk.open_files import OpenFiles
-from uploader.errors import UploaderError
+from uploader.errors import UploaderError, usage_error
 from uploader.idle.alerts import notify
+from uploader.job.family import computing
 from uploader.job.process import JobProcess
+from uploader.job.strays import strays
 from uploader.manifest.model import Manifest
 from uploader.manifest.scope import Scope
+from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.text import counted, human_duration, human_size, one_line, without_secrets
 from uploader.threads import spawn
+from uploader.upload.job_end import JobEnd
 from uploader.upload.run import ApplyOptions
-from uploader.upload.settling import Death
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-# Schedulers give notice with these. They mean what the job makes of them.
-_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
+# Schedulers give notice with these. They mean what the job makes of them: if it ends, it was interrupted.
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
+# The times of files lag behind the clock by up to one of the kernel's ticks.
+_TICK_NS = 10**7
 _POLL_SECONDS = 0.02
 _CHILDREN_POLL_SECONDS = 0.2
 _LONGEST_INTERVAL_SECONDS = 3600.0
@@ -58,12 +64,19 @@ class Schedule:
     grace: float
     scope: Callable[[Manifest], Scope]
     notify_cmd: str | None
-    ends_idle_children: bool
+    releases: bool
 
     def __post_init__(self) -> None:
         require_seconds("--every", self.every, above_zero=True)
         require_seconds("--settle", self.settle)
         require_seconds("--grace", self.grace, above_zero=True)
+
+
+class _Hint(NamedTuple):
+    """A signal that may be a notice, and when it came."""
+
+    number: int
+    at: float
 
 
 class Supervisor:
@@ -81,7 +94,10 @@ class Supervisor:
         self._passes, self.schedule, self._say, self._on_pass = passes, schedule, say, on_pass
         self._signals: deque[int] = deque()
         self._ends_at, self._interval = math.inf, schedule.every
-        self._death, self._ended_at = Death(), math.inf
+        self._end, self._ended_at = JobEnd(), math.inf
+        self._passed_on: set[int] = set()
+        self._last_hint = _Hint(0, -math.inf)
+        self._are_children_computing = False
         self._announced: set[tuple[str, str | None]] = set()
         self._stop = threading.Event()
 
@@ -95,6 +111,14 @@ class Supervisor:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     previous = signal.signal(number, lambda number, frame: self._signals.append(number))
                     stack.callback(signal.signal, number, previous)
+            if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+                if not is_main_thread:
+                    raise usage_error(
+                        "this program ignores SIGCHLD, so the command's exit status would be lost. "
+                        "Call `run` from the main thread."
+                    )
+                stack.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
+            self._working_folder, self._began_at_ns = from_os(os.getcwd()), time.time_ns() - _TICK_NS
             self._job = stack.enter_context(closing(start()))
             try:
                 yield
@@ -103,7 +127,7 @@ class Supervisor:
                 if self.status is None:
                     self._wait(lambda: self.status is not None or self._is_out_of_time())
                 if self._is_out_of_time():
-                    self._job.signal(signal.SIGKILL)
+                    self._job.signal_all(signal.SIGKILL)
                     self._wait(lambda: self.status is not None, _KILL_SECONDS)
 
     def while_it_runs(self) -> None:
@@ -122,13 +146,18 @@ class Supervisor:
 
     def after_its_end(self) -> ApplyResult | None:
         """The last pass; None if a signal came first. Only this can make the run pass."""
-        self._wait(
-            lambda: bool(self.signal) or not self._job.members(), self.schedule.grace, _CHILDREN_POLL_SECONDS
-        )
+        half = self.schedule.grace / 2
+        self._outwait_children(half)
+        halfway = self._job.members()
+        self._outwait_children(half)
+        self._are_children_computing = computing(halfway, self._job.members(), half)
         if self.signal:
             return None
         last = self._pass(self._last_pass, lambda: bool(self.signal))
         return None if self.signal else last
+
+    def _outwait_children(self, seconds: float) -> None:
+        self._wait(lambda: bool(self.signal) or not self._job.members(), seconds, _CHILDREN_POLL_SECONDS)
 
     def under_notice(self) -> None:
         """Within the grace: save what settles while the job lives, and the rest once it has ended."""
@@ -139,10 +168,11 @@ class Supervisor:
         pause, settle = _DYING_SECONDS, min(self.schedule.settle, _SETTLE_UNDER_NOTICE_SECONDS)
         while not self._wait(lambda: has_ended() or self._is_out_of_time(), pause, _CHILDREN_POLL_SECONDS):
             # What the job has saved last must not wait behind this pass.
-            self._mid_run_pass(ApplyOptions(settle=settle, ends_at=self._ends_at), has_ended)
+            end = None if self.status is None else self._end
+            self._mid_run_pass(ApplyOptions(settle=settle, ends_at=self._ends_at, job_end=end), has_ended)
             pause = self.schedule.grace / _PASSES_UNDER_NOTICE
         if not self._is_out_of_time():
-            self._mid_run_pass(ApplyOptions(ends_at=self._ends_at, death=self._death), lambda: False)
+            self._mid_run_pass(ApplyOptions(ends_at=self._ends_at, job_end=self._end), lambda: False)
 
     def _is_out_of_time(self) -> bool:
         return time.monotonic() + _KILL_SECONDS >= self._ends_at
@@ -160,36 +190,50 @@ class Supervisor:
         return self.signal is not None
 
     def poll(self) -> None:
-        while self._signals:
-            number = self._signals.popleft()
+        # As with the system's own, signals of one kind that wait together count once.
+        waiting = [self._signals.popleft() for _ in range(len(self._signals))]
+        for number in dict.fromkeys(waiting):
             if number in _SIGNALS:
-                self._take_notice(number)
-            elif not self._job.has_had(number):
-                self._job.signal_only_the_command(number)
+                self._begin_grace(number)
+                if number not in self._passed_on:
+                    self._passed_on.add(number)
+                    self._pass_on(number)
+            elif self._job.status() is None:
+                self._last_hint = _Hint(number, time.monotonic())
+                self._pass_on(number)
+        self._job.look_after()
         if self.status is None and (status := self._job.status()) is not None:
-            self.status = 128 - status if status < 0 else status
-            self._ended_at = time.monotonic()
-            # What it had open at our signal says nothing of a kill that came in the middle of its last save.
-            died_of_our_signal = self._death.open_files and self.status - 128 == self.signal
-            is_killed = self.status > 128 and not died_of_our_signal
-            self._death = self._death._replace(
-                killed_at_ns=time.time_ns() if is_killed else None, is_clean=not status
-            )
+            self._note_end(status)
 
-    def _take_notice(self, number: int) -> None:
+    def _note_end(self, status: int) -> None:
+        self.status, self._ended_at = 128 - status if status < 0 else status, time.monotonic()
+        if self._ended_at - self._last_hint.at <= self.schedule.grace:
+            self._begin_grace(self._last_hint.number)
+        elif not self.signal:
+            self._end = JobEnd()
+        # What it had open at our signal says nothing of a kill that came in the middle of its last save.
+        died_of_our_signal = self._end.open_files and self.status - 128 == self.signal
+        is_killed = self.status > 128 and not died_of_our_signal
+        self._end = self._end._replace(
+            killed_at_ns=time.time_ns() if is_killed else None, is_clean=not status
+        )
+
+    def _begin_grace(self, number: int) -> None:
         if not self.signal:
             self.signal, self._ends_at = number, time.monotonic() + self.schedule.grace
             grace = human_duration(self.schedule.grace)
             self._say(f"{signal.Signals(number).name}: saving what can be saved in {grace}")
+
+    def _pass_on(self, number: int) -> None:
         self._look_at_open_files()
         if not self._job.has_had(number):
             self._look_at_open_files()  # Again, since `has_had` has waited.
-            self._job.signal(number)
+            self._job.pass_on(number, is_ending=number in _SIGNALS)
 
     def _look_at_open_files(self) -> None:
         open_files = OpenFiles.look()
         if self._job.status() is None:
-            self._death = Death(open_files, signalled_at_ns=time.time_ns())
+            self._end = JobEnd(open_files, signalled_at_ns=time.time_ns())
 
     def _wait(
         self, is_done: Callable[[], bool], seconds: float = math.inf, pause: float = _POLL_SECONDS
@@ -256,17 +300,17 @@ class Supervisor:
     def _last_pass(self) -> ApplyResult:
         passes, attempt = self._passes, self._passes.attempt
         passes.read_manifest()
-        findings = [*passes.manifest_problems, *self._children()]
+        findings = [*passes.manifest_problems, *self._children(), *self._strays()]
         kinds = sorted({problem.kind for problem in findings if not problem.is_warning})
         attempt.end_run(f"its command ended with exit status {self.status}" if self.status else "")
         terms = ApplyOptions(
-            keep_going=True, failure=f"a run ended with {' and '.join(kinds)}" if kinds else ""
+            keep_going=True,
+            failure=f"a run ended with {' and '.join(kinds)}" if kinds else "",
+            idle_processes=frozenset(member.pid for member in self._job.members()),
         )
         if self.status or kinds:
             # What is missing is not judged, and nothing is confirmed: a resumed job may write it anew.
-            terms = replace(terms, death=self._death)
-        # Our own last line may be bound for a log that this pass takes.
-        streams.drain_stderr()
+            terms = replace(terms, job_end=self._end)
         if attempt.other_living_runs():
             result = passes.make(lambda manifest: Scope(partial=True, settled=True), terms, self._stop)
             self.ended_beside_others = bool(attempt.other_living_runs())
@@ -285,8 +329,14 @@ class Supervisor:
         names = ", ".join(f"{one_line(member.name)} ({member.pid})" for member in members[:_WARNINGS_TO_SAY])
         if problems := self._writing(names, since=self._ended_at):
             return problems
+        if self._are_children_computing:
+            message = (
+                f"processes of the command still compute, and may write more: {names}. "
+                "End them, or wait for them; then run `uploader apply`."
+            )
+            return [Problem("still-running", message, ExitCode.DISK)]
         fate = "are still running"
-        if self.schedule.ends_idle_children:
+        if self.schedule.releases:
             # The release would end them anyway. This way, what they write on their way out is uploaded.
             began = time.monotonic()
             if not self._end_children(signal.SIGTERM):
@@ -297,6 +347,15 @@ class Supervisor:
         message = f"processes of the command write nothing, and {fate}: {names}."
         return [Problem("still-running", message, ExitCode.OK)]
 
+    def _strays(self) -> list[Problem]:
+        if not self.schedule.releases:
+            return []
+        try:
+            outputs, _ = self._passes.outputs(Scope(partial=True))
+            return strays(outputs, self._working_folder, self._began_at_ns)
+        except UploaderError as error:
+            return error.problems
+
     def _writing(self, names: str, since: float) -> list[Problem]:
         try:
             outputs, _ = self._passes.outputs(Scope(partial=True))
@@ -305,7 +364,7 @@ class Supervisor:
             return error.problems
         if not written:
             return []
-        self._death = self._death._replace(open_files=OpenFiles.look(), is_clean=False)
+        self._end = JobEnd(OpenFiles.look(), time.time_ns(), self._end.killed_at_ns)
         message = (
             f"is still being written, and processes of the command are still running: {names}. "
             "End them, or wait for them; then run `uploader apply`."
@@ -314,7 +373,7 @@ class Supervisor:
 
     def _end_children(self, number: int) -> bool:
         """Whether they are gone within the grace."""
-        self._job.signal(number)
+        self._job.signal_all(number)
         until = time.monotonic() + self.schedule.grace
         while self._job.members():
             if time.monotonic() > until or self._stop.wait(_CHILDREN_POLL_SECONDS):

@@ -231,7 +231,7 @@ def _read_tree(
     listed_tree = local.listing.tree if local.listing else Tree()
     recorded = recorded_files(outputs.rules, remote.ledger, previous)
     take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
-    disk = outputs.of_disk(watchdog) if local.has_disk else outputs.of_listing(listed_tree)
+    disk = outputs.of_disk(watchdog, session.cache) if local.has_disk else outputs.of_listing(listed_tree)
     scope = replace(outputs.scope, partial=False) if local.lacks_a_root else outputs.scope
     if not hasher:
         return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)

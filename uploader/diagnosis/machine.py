@@ -34,6 +34,10 @@ _LOWER_BOUND = re.compile(r"(?P<name>[\w.-]+)>=(?P<version>[\d.]+)")
 _NOTES_ON_FILESYSTEMS = {
     r"tmpfs|ramfs": "it lies in memory, and its binary files are hashed anew by every pass",
     r"fuse.*|cifs|smb.*": "if its inode numbers change, every run hashes all files anew",
+    r"fuse.*|nfs.*": (
+        "a job cannot remove a folder while a pass reads a file in it, so "
+        "have it retry, or ignore errors when it deletes checkpoints"
+    ),
 }
 
 

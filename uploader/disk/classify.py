@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from uploader import limits
+from uploader.disk.contents import Contents
 from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Artifact, Discard, Ignore, InGit
@@ -54,12 +55,17 @@ class ClassifiedTree:
     oddities: list[Oddity] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    contents: Contents = field(default_factory=Contents)
 
     @property
     def file_count(self) -> int:
         """The entries that are not ignored."""
         not_uploaded = len(self.discarded) + len(self.in_git) + len(self.withheld)
         return len(self.declared) + not_uploaded + len(self.undeclared) + len(self.oddities)
+
+    def artifacts(self) -> dict[str, Artifact]:
+        """That of each declared file that is not held back, by its path."""
+        return {item.file.path: item.artifact for item in self.declared}
 
     def judged_paths(self) -> set[str]:
         """The paths of the entries that are not ignored."""

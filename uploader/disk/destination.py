@@ -9,7 +9,7 @@ import os
 import stat
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +18,7 @@ from uploader.disk.digest import FileChanged, digest_file
 from uploader.disk.outputs import PARTIAL_DOWNLOADS
 from uploader.disk.partial import FOLDER_FLAGS, PartialFile, hold, remove, write_at
 from uploader.formats.record import Entry
-from uploader.paths import from_os, is_utf8, to_bytes, to_os
+from uploader.paths import ancestors, from_os, is_utf8, to_bytes, to_os
 from uploader.problems import ExitCode, Problem
 
 R = TypeVar("R")
@@ -55,6 +55,21 @@ class Destination:
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
         self.folder = Path(os.path.realpath(folder))
         self.overwrite = overwrite
+        # Some file systems take no bits or times. The bytes are right all the same.
+        self.unset: Exception | None = None
+
+    def date_folders(self, entries: Iterable[Entry]) -> None:
+        """Give each folder the time of its latest file, since some trainers pick a checkpoint by that."""
+        latest: dict[str, int] = {}
+        for entry in entries:
+            for folder in ancestors(entry.path):
+                if entry.modified_at_ns > latest.get(folder, 0):
+                    latest[folder] = entry.modified_at_ns
+        try:
+            for folder, time_ns in latest.items():
+                os.utime(self.folder / to_os(folder), ns=(time_ns, time_ns))
+        except (OSError, OverflowError) as error:
+            self.unset = error
 
     @contextmanager
     def batch(self) -> Iterator["DestinationBatch"]:
@@ -93,7 +108,11 @@ class DestinationBatch:
     """Looks at and writes files, through descriptors of the latest one's folder and that of partial files."""
 
     def __init__(self, destination: Destination) -> None:
-        self._root, self._overwrite = destination.folder, destination.overwrite
+        self._destination, self._root, self._overwrite = (
+            destination,
+            destination.folder,
+            destination.overwrite,
+        )
         self._folder_path: str | None = None
         self._folder: int | None = None
         self._partials: int | None = None
@@ -159,9 +178,21 @@ class DestinationBatch:
     def _rename(self, entry: Entry, temporary: str) -> None:
         (folder, name), partials = self._enter_folder(entry), self._enter_partials(entry)
         if self._lacks(entry, folder, name):
+            self._set_bits_and_time(entry, partials, temporary)
             os.replace(temporary, name, src_dir_fd=partials, dst_dir_fd=folder)
         else:
             remove(partials, temporary)
+
+    def _set_bits_and_time(self, entry: Entry, folder: int, name: str) -> None:
+        try:
+            if bits := entry.traits.executable_bits:
+                mode = stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode)
+                # Only for those whom the umask lets read it.
+                os.chmod(name, mode | (bits & mode >> 2), dir_fd=folder)
+            if entry.modified_at_ns:
+                os.utime(name, ns=(entry.modified_at_ns, entry.modified_at_ns), dir_fd=folder)
+        except (OSError, OverflowError) as error:
+            self._destination.unset = error
 
     def _lacks(self, entry: Entry, folder: int, name: str) -> bool:
         try:
@@ -232,11 +263,15 @@ class DestinationBatch:
         self._partials = None
 
 
+def is_safe_path(path: str) -> bool:
+    segments = path.split("/")
+    is_unsafe = not _UNSAFE_SEGMENTS.isdisjoint(segments) or segments[0] == PARTIAL_DOWNLOADS
+    return not is_unsafe and "\0" not in path and is_utf8(path)
+
+
 def _place(entry: Entry) -> tuple[str, str]:
     """A file's folder and name, as the system spells them."""
-    segments = entry.path.split("/")
-    is_unsafe = not _UNSAFE_SEGMENTS.isdisjoint(segments) or segments[0] == PARTIAL_DOWNLOADS
-    if is_unsafe or "\0" in entry.path or not is_utf8(entry.path):
+    if not is_safe_path(entry.path):
         message = "a record gives this path, which is not safe to write. Look into who wrote to the repo."
         raise Refusal(Problem("unsafe-name", message, ExitCode.HUB_MISMATCH, entry.path))
     folder, _, name = to_os(entry.path).rpartition("/")

@@ -118,6 +118,9 @@ def digest_file(
             if scanner:
                 scanner.feed(chunk)
             on_chunk(chunk)
+            # On NFS and FUSE, a job cannot remove the folder of a deleted file until we have closed it.
+            if length < size and stamp_of(os.fstat(descriptor)) != stamp:
+                raise FileChanged(path)
             chunk = os.read(descriptor, min(size - length + 1, _CHUNK_BYTES)) if length < size else b""
         if length != size or stamp_of(os.fstat(descriptor)) != stamp:
             raise FileChanged(path)

@@ -1,7 +1,8 @@
 """Digests many files, in parallel, and remembers each digest for as long as the file's stamp vouches for it.
 
 A stamp vouches for a digest only if no process had the file open for writing between the walk and the
-reading. Any other file is read again by the last walk, and by the next pass.
+reading. Any other file is read again by the last walk, and by the next pass. Where other users' processes
+cannot be seen, what was read beside a job is doubtful, and a last pass reads it again.
 """
 
 import marshal
@@ -31,6 +32,7 @@ from uploader.disk.roots import Roots
 from uploader.disk.secrets import SCAN_VERSION, Credential, Secret, own_credentials
 from uploader.disk.walk import DiskFile, changed_at_ns
 from uploader.disk.watchdog import Watchdog
+from uploader.filetypes import names_weights_or_archive
 from uploader.paths import folder_of, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.processors import usable_cores
@@ -47,8 +49,8 @@ _FOLDERS_AT_ONCE = 50
 # Deleting many files looks at the processes this often.
 _OPEN_FILES_FRESH_SECONDS = 0.25
 
-# The digests of one folder, each as a plain tuple, by the name of its file.
-_Remembered = dict[str, tuple[Any, ...]]
+# The digests of one folder, by the name of the file: each as a plain tuple, and whether it is doubtful.
+_Remembered = dict[str, tuple[tuple[Any, ...], bool]]
 
 
 def unreadable(path: str, error: OSError | FileChanged) -> Problem:
@@ -66,12 +68,20 @@ def changed(path: str, verb: str = "changed") -> Problem:
 class Hasher:
     """`digests` holds the files of the present pass. With `scan`, reading also looks for credentials."""
 
-    def __init__(self, root: Path | Roots, cache: Cache, watchdog: Watchdog, *, scan: bool) -> None:
+    def __init__(
+        self,
+        root: Path | Roots,
+        cache: Cache,
+        watchdog: Watchdog,
+        *,
+        scan: bool,
+        is_beside_a_job: bool = False,
+    ) -> None:
         self.digests: dict[str, Digest] = {}
         self.watchdog = watchdog
         self.roots = watchdog.run("the root was looked at", Roots.of(root).resolved)
         self._cache = cache
-        self._scan = scan
+        self._scan, self._is_beside_a_job = scan, is_beside_a_job
         self._memory_devices = memory_devices()
         self._start_pass()
 
@@ -80,6 +90,7 @@ class Hasher:
         self._bare_hashes: dict[str, str] = {}
         self.snapshots: dict[str, str] = {}
         self._unvouched: set[str] = set()
+        self._doubtful: set[str] = set()
         self._known: frozenset[Credential] = frozenset()
         if self._scan:
             self._known = self.watchdog.run("the stored login was read", own_credentials)
@@ -109,9 +120,12 @@ class Hasher:
         for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
             for folder, remembered in self._remembered(folders).items():
                 for file in by_folder[folder]:
-                    fields = remembered.get(name_of(file.path))
-                    if fields and file.path not in open_paths and (digest := _digest_of(fields, file)):
+                    fields, is_doubtful = remembered.get(name_of(file.path), ((), False))
+                    is_trusted = file.path not in open_paths and (self._is_beside_a_job or not is_doubtful)
+                    if fields and is_trusted and (digest := _digest_of(fields, file)):
                         self.digests[file.path] = digest
+                        if is_doubtful:
+                            self._doubtful.add(file.path)
                     else:
                         unknown.append(file)
         return unknown
@@ -259,7 +273,11 @@ class Hasher:
 
     def _begin_reading(self, files: Sequence[DiskFile]) -> None:
         _outwait_clock_tick(files)
-        self._unvouched |= self.open_among(files)
+        seen = self.look_at_processes()
+        self._unvouched |= self.watchdog.run("open files were listed", lambda: seen.among(files, self.roots))
+        if seen.hides_neighbours and self._is_beside_a_job:
+            # Nobody writes these through a mapping, and they are most of a job's bytes.
+            self._doubtful.update(file.path for file in files if not names_weights_or_archive(file.path))
 
     def _digest_unsearched(self, file: DiskFile, sha256: str) -> Digest | None:
         self.watchdog.step()
@@ -293,7 +311,7 @@ class Hasher:
 
     def _key(self, folder: str) -> str:
         scan = SCAN_VERSION if self._scan else ""
-        return f"digests-4:{marshal.version}:{scan}:{self.local_path(folder)}"
+        return f"digests-5:{marshal.version}:{scan}:{self.local_path(folder)}"
 
     def _remembered(self, folders: Sequence[str]) -> dict[str, _Remembered]:
         stored = self._cache.get_many([self._key(folder) for folder in folders])
@@ -312,7 +330,10 @@ class Hasher:
                     if file.path in self._unvouched:
                         remembered.pop(name_of(file.path), None)
                     else:
-                        remembered[name_of(file.path)] = _fields_of(self.digests[file.path])
+                        remembered[name_of(file.path)] = (
+                            _fields_of(self.digests[file.path]),
+                            file.path in self._doubtful,
+                        )
                 values[self._key(folder)] = marshal.dumps(remembered)
             self._cache.put(values)
 

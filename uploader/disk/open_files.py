@@ -2,7 +2,8 @@
 
 Such a file may be half written, and a write through a mapping need not move any of its times. So its stamp
 says nothing about its bytes. The answer comes from /proc, at a cost that follows the number of processes and
-not of files.
+not of files. psutil is no help here: it looks each open file up, which hangs on a dead mount, and tells
+neither inodes nor whether a mapping is shared.
 """
 
 import os
@@ -24,10 +25,14 @@ _IN_MEMORY = re.compile(rb"^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs|hugetlbfs) "
 
 @dataclass
 class OpenFiles:
-    """One look at all processes. `blind_spot` says which could not be seen, and is empty if all could."""
+    """One look at all processes. `blind_spot` says which could not be seen, and is empty if all could.
+
+    With `hides_neighbours`, those are processes of this very machine or container.
+    """
 
     blind_spot: str = ""
-    _paths: set[str] = field(default_factory=set)
+    hides_neighbours: bool = False
+    _paths: dict[str, set[int]] = field(default_factory=dict)
     _mapped: set[tuple[int, int]] = field(default_factory=set)
     # Ways to each open inode. They are followed only on a match, since one may lead to a dead mount.
     _ways: dict[int, set[str]] = field(default_factory=dict)
@@ -40,9 +45,9 @@ class OpenFiles:
             if os.readlink(f"{_PROC}/self/ns/pid") != _FIRST_PID_NAMESPACE:
                 found.blind_spot = "processes outside this container cannot be seen"
         except OSError as error:
-            return cls(f"{_PROC} cannot be read ({error.strerror})")
+            return cls(f"{_PROC} cannot be read ({error.strerror})", hides_neighbours=True)
         if "1" not in processes:
-            found.blind_spot = "the processes of other users are hidden"
+            found.blind_spot, found.hides_neighbours = "the processes of other users are hidden", True
         for process in processes:
             on_process()
             try:
@@ -52,6 +57,7 @@ class OpenFiles:
                 continue  # It has ended.
             except OSError as error:
                 found.blind_spot = f"some processes cannot be looked into ({error.strerror})"
+                found.hides_neighbours = True
         return found
 
     def has(self, local: str, inode: int) -> bool:
@@ -62,6 +68,12 @@ class OpenFiles:
             return False
         own = _identity(to_os(local))
         return own is not None and (own in self._mapped or own in map(_identity, self._ways[inode]))
+
+    def holders(self, local: str, inode: int) -> set[int]:
+        """The ids of the processes that have it open."""
+        own = _identity(to_os(local))
+        ways = (way for way in self._ways.get(inode, ()) if _identity(way) == own)
+        return self._paths.get(to_os(local), set()) | {_process_of(way) for way in ways}
 
     def among(self, files: Iterable[DiskFile], roots: Roots) -> set[str]:
         """The paths of those files of a walk that are open."""
@@ -80,7 +92,7 @@ class OpenFiles:
                 flags, inode = _FLAGS.search(facts), _INODE.search(facts)
                 if flags and int(flags[1], 8) & os.O_ACCMODE == os.O_RDONLY:
                     continue
-                self._paths.add(path)
+                self._paths.setdefault(path, set()).add(_process_of(link))
                 # Linux names the inode since 5.14.
                 self._ways.setdefault(int(inode[1]) if inode else os.stat(link).st_ino, set()).add(link)
             except FileNotFoundError:
@@ -89,7 +101,7 @@ class OpenFiles:
     def _add_mappings(self, process: str) -> None:
         for major, minor, inode, name in _WRITABLE_MAPPING.findall(_read(f"{process}/maps")):
             path = os.fsdecode(name)
-            self._paths.add(path)
+            self._paths.setdefault(path, set()).add(_process_of(process))
             self._mapped.add((os.makedev(int(major, 16), int(minor, 16)), int(inode)))
             # On overlayfs and btrfs, `maps` and `stat` disagree about the device.
             self._ways.setdefault(int(inode), set()).add(f"{process}/root{path}")
@@ -102,6 +114,10 @@ def memory_devices() -> set[int]:
     except OSError:
         return set()  # They are Linux's, and without /proc `OpenFiles` reports its blind spot.
     return {os.makedev(int(major), int(minor)) for major, minor in _IN_MEMORY.findall(mounts)}
+
+
+def _process_of(way: str) -> int:
+    return int(way.removeprefix(f"{_PROC}/").partition("/")[0])
 
 
 def _read(path: str) -> bytes:

@@ -5,18 +5,21 @@ the upload it walks once more, to show that nothing has changed.
 """
 
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from uploader.disk.cache import state_folder
+from uploader.disk.cache import Cache, state_folder
 from uploader.disk.classify import ClassifiedTree, resolve
+from uploader.disk.contents import look_into
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, changed, unreadable
 from uploader.disk.layout import layout_problems
 from uploader.disk.open_files import OpenFiles
+from uploader.disk.own_output import OwnOutput
 from uploader.disk.resolved_file import original_name, own_prefixes
 from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses
@@ -36,6 +39,7 @@ R = TypeVar("R")
 PARTIAL_DOWNLOADS = ".uploader-partial"
 IDENTITY_FOLDER = ".uploader"
 _DOES_NOT_EXIST = "does not exist"
+_DELETED_BUT_OPEN = re.compile(r"\.nfs[0-9a-f]{24}|\.fuse_hidden[0-9a-f]{16}")
 
 
 class Outputs:
@@ -97,10 +101,14 @@ class Outputs:
         """The first root that has to be there and is not. Raises where that cannot be told."""
         return next((problem for problem in self._look(self._absences) if not problem.is_warning), None)
 
-    def of_disk(self, watchdog: Watchdog) -> ClassifiedTree:
+    def of_disk(self, watchdog: Watchdog, cache: Cache | None = None) -> ClassifiedTree:
         tree = self._walk(watchdog)
         disk = self._checked(watchdog.run("files were sampled", lambda: self._resolve(tree, watchdog)))
         disk.problems += [problem for problem in self._look(self._absences) if problem.is_warning]
+        declared, memory = [item.file for item in disk.declared], cache or Cache(None, lambda line: None)
+        disk.contents = watchdog.run(
+            "checkpoints were looked into", lambda: look_into(tree, declared, self.roots, memory, watchdog)
+        )
         return disk
 
     def of_listing(self, tree: Tree) -> ClassifiedTree:
@@ -138,12 +146,14 @@ class Outputs:
         ]
 
     def being_written(self, within_seconds: float) -> set[str]:
-        """The files, unless ignored, that are open for writing or have changed that recently."""
-        disk = self.of_disk(self.watchdog)
+        """The files that are open for writing or have changed that recently, unless ignored or our log."""
+        disk = self._look(lambda: self._resolve(self._walk(self.watchdog), self.watchdog))
         files = [*(item.file for item in disk.declared), *disk.undeclared, *(file for file, _ in disk.in_git)]
         since = time.time_ns() - int(within_seconds * 1e9)
         open_now = self._look(lambda: OpenFiles.look(self.watchdog.step).among(files, self.roots))
-        return open_now | {file.path for file in files if changed_at_ns(file.stamp) > since}
+        own_logs = set(map(self.roots.path_of, self._look(OwnOutput.look).feeds))
+        recent = (file.path for file in files if changed_at_ns(file.stamp) > since)
+        return {path for path in (*open_now, *recent) if path not in own_logs}
 
     def link_targets(self, watchdog: Watchdog) -> set[str]:
         """The files that declared links anywhere under the root stand for."""
@@ -288,7 +298,7 @@ class Outputs:
         def is_own(path: str) -> bool:
             # The root of another round may lie below this one.
             is_identity = path.endswith(IDENTITY_FOLDER) and name_of(path) == IDENTITY_FOLDER
-            return is_identity or path in paths or path.startswith(prefixes)
+            return is_identity or path in paths or path.startswith(prefixes) or _is_deleted_but_open(path)
 
         if home is None or not manifest.parameters:
             return is_own
@@ -298,6 +308,11 @@ class Outputs:
             return folder_of(path) == home and bool(manifest.round_of_resolved(original_name(name_of(path))))
 
         return lambda path: is_own(path) or is_of_another_round(path)
+
+
+def _is_deleted_but_open(path: str) -> bool:
+    """NFS and FUSE show a deleted file under such a name until its last reader, which may be us, is done."""
+    return (".nfs" in path or ".fuse_hidden" in path) and bool(_DELETED_BUT_OPEN.fullmatch(name_of(path)))
 
 
 def _absence(root: str) -> str:

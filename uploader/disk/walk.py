@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uploader.disk.roots import Roots, real_path
+from uploader.formats.traits import EXECUTABLE_BITS, Link
 from uploader.paths import from_os, is_within, join, to_os
 
 LEAVES_ROOT = "is a link that leaves the root. Set `follow_symlinks: true` on the artifact that takes it"
@@ -32,7 +33,7 @@ class DiskFile(NamedTuple):
     """A regular file. `stamp` changes whenever the file does; a listing knows neither it nor the size.
 
     `real` is where a link leads, as a path of the round. `inode` is apart from the stamp, since FUSE and SMB
-    may give an unchanged file another one.
+    may give an unchanged file another one. `link` is the first on its way, if that stays in the round.
     """
 
     path: str
@@ -41,6 +42,8 @@ class DiskFile(NamedTuple):
     via: Via = Via.DIRECT
     real: str = ""
     inode: int = 0
+    executable_bits: int = 0
+    link: Link | None = None
 
 
 class Oddity(NamedTuple):
@@ -57,6 +60,8 @@ class Tree:
     files: list[DiskFile] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     oddities: list[Oddity] = field(default_factory=list)
+    # Ignored ones too.
+    links: list[Link] = field(default_factory=list)
 
 
 _STAMP = struct.Struct("<qqq")
@@ -106,11 +111,12 @@ class WalkRules:
     earlier: Mapping[str, DiskFile] = field(default_factory=dict)
 
 
-class _Folder(NamedTuple):
+class _Place(NamedTuple):
     path: str
     real: str
     via: Via
     linked_from: tuple[str, ...]
+    link: Link | None = None
 
 
 def walk(root: Path | Roots, rules: WalkRules | None = None) -> Tree:
@@ -123,7 +129,7 @@ class _Walk:
         self._roots = roots
         self._rules = rules
         self._tree = Tree()
-        self._waiting: list[_Folder] = []
+        self._waiting: list[_Place] = []
         self._times_followed: Counter[str] = Counter()
         self._is_in_a_maze = False
         # Equal sizes share one object, which saves memory in a large round.
@@ -132,14 +138,14 @@ class _Walk:
     def run(self) -> Tree:
         for name, folder in self._roots.folders.items():
             if not name or self._rules.enters(name):
-                self._waiting.append(_Folder(name, folder, Via.DIRECT, ()))
+                self._waiting.append(_Place(name, folder, Via.DIRECT, ()))
         while self._waiting:
             self._read(self._waiting.pop())
         self._tree.files.sort(key=attrgetter("path"))
         self._tree.oddities.sort()
         return self._tree
 
-    def _read(self, folder: _Folder) -> None:
+    def _read(self, folder: _Place) -> None:
         try:
             if not_found := self._visit_all(folder):
                 self._look_again(folder, not_found)
@@ -154,7 +160,7 @@ class _Walk:
         if folder.path:
             self._tree.folders.append(folder.path)
 
-    def _visit_all(self, folder: _Folder) -> set[str]:
+    def _visit_all(self, folder: _Place) -> set[str]:
         """Returns the names that were listed, and then not found."""
         not_found = set()
         with os.scandir(to_os(folder.real)) as entries:
@@ -165,7 +171,7 @@ class _Walk:
                     not_found.add(entry.name)
         return not_found
 
-    def _look_again(self, folder: _Folder, names: set[str]) -> None:
+    def _look_again(self, folder: _Place, names: set[str]) -> None:
         """An entry that is gone was as good as removed before the walk. One that is still listed is not."""
         with os.scandir(to_os(folder.real)) as entries:
             for entry in entries:
@@ -177,7 +183,7 @@ class _Walk:
                     if not _was_removed(entry.path):
                         self._unreadable(join(folder.path, from_os(entry.name)), error)
 
-    def _visit(self, folder: _Folder, entry: os.DirEntry[str]) -> None:
+    def _visit(self, folder: _Place, entry: os.DirEntry[str]) -> None:
         self._rules.on_entry()
         path = join(folder.path, from_os(entry.name))
         if self._rules.is_own(path):
@@ -190,39 +196,45 @@ class _Walk:
             self._unreadable(path, error, may_be_folder=_may_be_folder(entry))
             return
         if stat.S_ISREG(status.st_mode) and folder.via is Via.DIRECT:
-            self._add_file(path, status, folder.via, "")
+            self._add_file(path, status, folder.via, "", None)
         elif stat.S_ISLNK(status.st_mode):
             self._follow(folder, path, from_os(entry.path))
         else:
-            self._add(path, from_os(entry.path), status, folder.via, folder.linked_from)
+            self._add(folder._replace(path=path, real=from_os(entry.path)), status)
 
-    def _add(self, path: str, real: str, status: os.stat_result, via: Via, links: tuple[str, ...]) -> None:
+    def _add(self, place: _Place, status: os.stat_result) -> None:
         if stat.S_ISREG(status.st_mode):
-            self._add_file(path, status, via, self._target(real))
+            self._add_file(place.path, status, place.via, self._target(place.real), place.link)
         elif not stat.S_ISDIR(status.st_mode):
-            self._odd(path, "special-file", "is a FIFO, socket or device. Remove it", may_be_folder=False)
-        elif self._rules.enters(path):
-            self._waiting.append(_Folder(path, real, via, links))
+            message = "is a FIFO, socket or device. Remove it"
+            self._odd(place.path, "special-file", message, may_be_folder=False)
+        elif self._rules.enters(place.path):
+            self._waiting.append(place)
 
-    def _add_file(self, path: str, status: os.stat_result, via: Via, real: str) -> None:
+    def _add_file(self, path: str, status: os.stat_result, via: Via, real: str, link: Link | None) -> None:
         size = self._sizes.setdefault(status.st_size, status.st_size)
-        fields = (path, size, stamp_of(status), via, real, status.st_ino)
+        bits = status.st_mode & EXECUTABLE_BITS
+        fields = (path, size, stamp_of(status), via, real, status.st_ino, bits, link)
         earlier = self._rules.earlier.get(path)
         self._tree.files.append(earlier if earlier and earlier == fields else DiskFile(*fields))
 
     def _target(self, real: str) -> str:
         return self._roots.path_of(real) or os.path.relpath(real, min(self._roots.folders.values()))
 
-    def _follow(self, folder: _Folder, path: str, link: str) -> None:
+    def _follow(self, folder: _Place, path: str, link: str) -> None:
+        real = real_path(link)
+        target = self._roots.path_of(real)
+        if target:
+            self._tree.links.append(Link(path, target))
         if self._rules.ignores_link(path):
             self._odd(path, "link", "is an ignored link")
             return
         try:
-            status, real = os.stat(to_os(link)), real_path(link)
+            status = os.stat(to_os(link))
         except OSError as error:
             self._broken_link(path, error)
             return
-        leaves = self._roots.path_of(real) is None
+        leaves = target is None
         links = (*folder.linked_from, folder.real)
         is_folder = stat.S_ISDIR(status.st_mode)
         if is_folder and any(is_within(above, real) for above in links):
@@ -236,7 +248,8 @@ class _Walk:
             )
             self._odd(path, "too-many-links", message)
         else:
-            self._add(path, real, status, Via.OUTSIDE_LINK if leaves else Via.LINK, links)
+            first = Link(path, target) if target and folder.via is Via.DIRECT else folder.link
+            self._add(_Place(path, real, Via.OUTSIDE_LINK if leaves else Via.LINK, links, first), status)
 
     def _is_one_too_many(self, link: str) -> bool:
         """Once any link is past the limit, none is followed a second time."""

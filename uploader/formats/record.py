@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from uploader.formats.attempts import Attempt, Closing, Origin
 from uploader.formats.blobs import Blob, Repo, RepoType, repo_type
 from uploader.formats.fields import MALFORMED, count, filled, string, without
+from uploader.formats.traits import PLAIN, Traits
 from uploader.paths import folder_of, name_of
 
 # The version of a conflicting file that `--keep-going` stored aside; real versions count from 1.
@@ -64,6 +65,7 @@ class Entry(NamedTuple):
     span: Span | None = None
     origin: Origin = Origin()
     modified_at_ns: int = 0
+    traits: Traits = PLAIN
     unknown: Unknown | None = None
 
     @property
@@ -92,6 +94,7 @@ class Entry(NamedTuple):
             span,
             self.origin,
             self.modified_at_ns,
+            self.traits,
             self.unknown,
         )
 
@@ -226,7 +229,7 @@ def _groups(entries: list[Entry], holder: Repo) -> list[dict[str, Any]]:
             number=entry.origin.number,
             provisional=entry.origin.is_provisional,
         )
-        row = [
+        row: list[object] = [
             entry.path[len(strip) :],
             entry.version,
             entry.size,
@@ -234,6 +237,8 @@ def _groups(entries: list[Entry], holder: Repo) -> list[dict[str, Any]]:
             _place(entry),
             entry.modified_at_ns,
         ]
+        if entry.traits != PLAIN or entry.unknown:
+            row += entry.traits
         if entry.unknown:
             groups[head, entry.unknown.group].append(row + json.loads(entry.unknown.row))
         else:
@@ -257,6 +262,8 @@ def _removals(tombstones: list[Tombstone]) -> list[dict[str, Any]]:
 def entry_bytes(entry: Entry, packed: bool = False) -> int:
     """At least what the entry adds to a record, but for the head of a shard's group."""
     own = len(entry.path.encode()) + entry.path.count('"') + 130
+    if entry.traits != PLAIN:
+        own += len(json.dumps(entry.traits))
     if packed or entry.span:
         return own
     return own + len(entry.artifact) + 290 + (2 * len(entry.target.encode()) + 160) * len(entry.blobs)
@@ -345,7 +352,8 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     )
     unknown_fields = without(group, (*_GroupHead._fields, "files"))
     shard = (_blob(group["shard"]),) if "shard" in group else None
-    for name, version, size, sha256, place, modified_at_ns, *unknown_columns in group["files"]:
+    for name, version, size, sha256, place, modified_at_ns, *more in group["files"]:
+        traits, unknown_columns = more[: len(PLAIN)], more[len(PLAIN) :]
         target, span, unknown = prefix + name, None, None
         blobs: tuple[Blob, ...]
         if shard:
@@ -373,5 +381,6 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
             span=span,
             origin=origin,
             modified_at_ns=count(modified_at_ns),
+            traits=Traits.from_columns(traits) if traits else PLAIN,
             unknown=unknown,
         )

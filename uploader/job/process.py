@@ -1,10 +1,11 @@
-"""Starts the user's command as the shell would have, and finds and signals all that it starts in turn.
+"""Starts the user's command as the shell would have, and tells whether it and its children have ended.
 
 The command inherits every descriptor, so its input and output never pass through uploader, and it outlives
 an uploader that is killed. A note of it lets the next one find it, and not start it a second time.
 """
 
 import logging
+import math
 import os
 import subprocess
 import time
@@ -14,12 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from uploader.errors import usage_error
-from uploader.processes import Process, process, processes
+from uploader.job.delivery import Delivery, send
+from uploader.job.family import MARK, Family
+from uploader.processes import Process, process
 
 logger = logging.getLogger(__name__)
 
-# Children inherit this variable, so they can be found even after they have left their parent and its session.
-_MARK = "UPLOADER_JOB"
+_LOOK_EVERY_SECONDS = 0.1
 _WITNESS_SECONDS = 0.1
 # A witness that died longer ago than this died of another signal.
 _SAME_SIGNAL_SECONDS = 2.0
@@ -37,6 +39,9 @@ class JobProcess:
     def __init__(self, pid: int, mark: str, note: Path, child: "subprocess.Popen[bytes] | None") -> None:
         self.pid, self.mark, self.is_orphan = pid, mark, child is None
         self._note, self._child, self._at_first = note, child, process(pid)
+        self._family = Family(pid, self._at_first.started if self._at_first else "", mark)
+        self._deliveries: list[Delivery] = []
+        self._looked_at = -math.inf
         self._has_own_group = child is None or not _has_terminal()
         self._witness, self._witness_seen_at = self._start_witness(), time.monotonic()
 
@@ -46,7 +51,7 @@ class JobProcess:
         mark = earlier.mark if earlier else uuid.uuid4().hex
         try:
             child = subprocess.Popen(
-                argv, env=os.environ | {_MARK: mark}, close_fds=False, start_new_session=not _has_terminal()
+                argv, env=os.environ | {MARK: mark}, close_fds=False, start_new_session=not _has_terminal()
             )
         except (OSError, ValueError) as error:
             raise usage_error(
@@ -86,15 +91,20 @@ class JobProcess:
     def members(self) -> list[Process]:
         """The command and all that descend from it, as far as they are still running."""
         is_running = self.status() is None
-        others = {member.pid: member for member in processes()}
-        found = [m for m in others.values() if (m.pid == self.pid and is_running) or self._is_ours(m)]
-        for member in found:
-            del others[member.pid]
-        for member in found:
-            found += [others.pop(child.pid) for child in list(others.values()) if child.parent == member.pid]
+        found = self._family.members()
         if is_running and not found:
             return [Process(self.pid, "the command", os.getpid(), self.pid, "")]
         return found
+
+    def look_after(self) -> None:
+        """To be called often: it notes new descendants, and signals those that the command has left."""
+        if time.monotonic() - self._looked_at < _LOOK_EVERY_SECONDS:
+            return
+        self._family.look_at_newcomers()
+        if self._deliveries and (status := self.status()) is not None:
+            for delivery in self._deliveries:
+                delivery.go_on(self.members(), status)
+        self._looked_at = time.monotonic()
 
     def has_had(self, number: int) -> bool:
         """Whether a signal that uploader got went to the command too, as from a terminal or from Slurm."""
@@ -109,22 +119,17 @@ class JobProcess:
         self._witness = self._start_witness()
         return status == -number and is_recent
 
-    def signal(self, number: int) -> None:
-        """Signal the command and all that descend from it."""
-        members = self.members()
-        # What is gone, or belongs to another user now, cannot be signalled and is reported as still running.
-        for member in members:
-            with suppress(ProcessLookupError, PermissionError):
-                if os.getpgid(member.pid) != self.pid:
-                    os.kill(member.pid, number)
-        if members:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
-
-    def signal_only_the_command(self, number: int) -> None:
+    def pass_on(self, number: int, *, is_ending: bool) -> None:
+        """One that `is_ending` also reaches what the command leaves behind."""
+        delivery = Delivery(number, self.pid)
         if self.status() is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(self.pid, number)
+            delivery.begin(self.members())
+        if is_ending:
+            self._deliveries.append(delivery)
+
+    def signal_all(self, number: int) -> None:
+        for member in self.members():
+            send(member.pid, number)
 
     def close(self) -> None:
         if self._witness:
@@ -146,14 +151,6 @@ class JobProcess:
         except OSError as error:
             logger.warning("the command may get a signal twice, since `cat` cannot be run: %s", error)
             return None
-
-    def _is_ours(self, member: Process) -> bool:
-        if member.session == self.pid:
-            return True
-        try:
-            return f"{_MARK}={self.mark}".encode() in Path(f"/proc/{member.pid}/environ").read_bytes()
-        except OSError:
-            return False  # It has ended, or is another user's.
 
 
 def _has_terminal() -> bool:

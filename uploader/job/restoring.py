@@ -1,31 +1,37 @@
 """Carries out on the disk what resume.py has planned."""
 
-import fcntl
+import hashlib
 import os
 import shutil
-import stat
 import tempfile
 import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
+from uploader import streams
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.destination import Destination
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
+from uploader.disk.own_output import Feed, OwnOutput
 from uploader.errors import UploaderError
 from uploader.formats.record import Entry
+from uploader.formats.traits import Link
 from uploader.paths import ancestors, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 
-_OWN_STREAMS = (1, 2)
+_BLOCK_BYTES = 2**20
 
 
-def is_own_stream(outputs: Outputs, path: str) -> bool:
-    """Whether this process writes its output to a file of the round, as after `>> out/train.log`."""
-    return bool(_streams_to(to_os(outputs.local_path(path))))
+def own_logs(outputs: Outputs) -> dict[str, list[Feed]]:
+    """The files of the round that our own output goes to, as after `>> out/train.log` or `| tee`."""
+    feeds = OwnOutput.look().feeds
+    return {path: some for local, some in feeds.items() if (path := outputs.roots.path_of(local))}
 
 
 def delete_withdrawn(outputs: Outputs, paths: list[str], hasher: Hasher) -> None:
@@ -42,23 +48,36 @@ def remove_empty_folders(outputs: Outputs, entries: list[Entry]) -> list[Entry]:
 
 
 def restore(session: Session, outputs: Outputs, entries: list[Entry], *, overwrite: bool) -> list[str]:
-    """Returns the paths that were written. They get their recorded times, by which `keep_last` goes too."""
-    restored = []
+    """Returns the paths that were written."""
+    # Files of older records have no time, and must not seem to have been written in the order of download.
+    oldest = min((entry.modified_at_ns for entry in entries if entry.modified_at_ns), default=time.time_ns())
     placed = _placed(session.round(outputs.rules.manifest), entries)
+    dated = [entry._replace(modified_at_ns=entry.modified_at_ns or oldest) for entry in placed]
+    restored = []
     for name, folder in outputs.roots.folders.items():
         start = name and name + "/"
-        below = [e._replace(path=e.path.removeprefix(start)) for e in placed if e.path.startswith(start)]
+        below = [e._replace(path=e.path.removeprefix(start)) for e in dated if e.path.startswith(start)]
         restored += [start + path for path in _restore_to(session, Path(to_os(folder)), below, overwrite)]
-    # Files of older records have none, and must not seem to have been written in the order of their download.
-    oldest = min((entry.modified_at_ns for entry in entries if entry.modified_at_ns), default=time.time_ns())
-    times = {entry.path: entry.modified_at_ns or oldest for entry in entries}
-    for path in restored:
-        try:
-            os.utime(to_os(outputs.local_path(path)), ns=(times[path], times[path]))
-        except OSError as error:
-            session.progress.say(f"cannot set the times of restored files ({error.strerror})")
-            break
     return sorted(restored)
+
+
+def remove_links(outputs: Outputs, links: Iterable[str]) -> None:
+    """What is restored below one of them would otherwise be written into the checkpoint that it leads to."""
+    for path in links:
+        with _writing(path):
+            os.unlink(to_os(outputs.local_path(path)))
+
+
+def make_links(outputs: Outputs, links: Mapping[Link, list[Entry]]) -> list[str]:
+    """Each with the files that it stands for. Returns the paths of those."""
+    for link, entries in links.items():
+        local, target = (to_os(outputs.local_path(path)) for path in link)
+        time_ns = max(entry.modified_at_ns for entry in entries)
+        with _writing(link.path):
+            os.makedirs(os.path.dirname(local), exist_ok=True)
+            os.symlink(os.path.relpath(target, os.path.realpath(os.path.dirname(local))), local)
+            os.utime(local, ns=(time_ns, time_ns), follow_symlinks=False)
+    return [entry.path for entries in links.values() for entry in entries]
 
 
 def make_roots(outputs: Outputs) -> None:
@@ -71,24 +90,57 @@ def make_roots(outputs: Outputs) -> None:
             raise UploaderError.of(Problem("local-write", message, ExitCode.DISK, folder)) from error
 
 
-def prepend(session: Session, outputs: Outputs, entry: Entry) -> None:
-    """Put the recorded log in front of what our own output has written to that file so far."""
+def restore_log(session: Session, outputs: Outputs, entry: Entry, feeds: list[Feed]) -> bool:
+    """Put the recorded log before what our output writes to its file. False if the file has it already."""
     local = to_os(outputs.local_path(entry.path))
-    [placed] = _placed(session.round(outputs.rules.manifest), [entry])
-    try:
+    streams.drain_stderr()
+    OwnOutput.look().drain()
+    with _writing(entry.path):
+        if _begins_with(local, entry):
+            return False
+        [placed] = _placed(session.round(outputs.rules.manifest), [entry])
         with tempfile.TemporaryDirectory(prefix="uploader-") as scratch:
             _restore_to(session, Path(scratch), [placed._replace(path="log")], overwrite=False)
-            with open(Path(scratch, "log"), "a+b") as whole, open(local, "r+b") as log:
-                shutil.copyfileobj(log, whole)
-                whole.seek(0)
-                log.seek(0)
-                shutil.copyfileobj(whole, log)
-        for descriptor in _streams_to(local):
-            if not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:
-                os.lseek(descriptor, 0, os.SEEK_END)
+            streams.drain_stderr()
+            OwnOutput.look().drain()
+            with open(Path(scratch, "log"), "a+b") as recorded:
+                _put_in_front(recorded, local, feeds)
+    return True
+
+
+def _begins_with(local: str, entry: Entry) -> bool:
+    sha256, left = hashlib.sha256(), entry.size
+    with open(local, "rb") as log:
+        while block := log.read(min(left, _BLOCK_BYTES)):
+            sha256.update(block)
+            left -= len(block)
+    return sha256.hexdigest() == entry.sha256
+
+
+def _put_in_front(recorded: BinaryIO, local: str, feeds: list[Feed]) -> None:
+    if relayed := [feed for feed in feeds if not feed.is_direct and not feed.appends]:
+        # `tee` without -a writes at a position of its own, so the recorded lines have to pass through it.
+        recorded.seek(0)
+        with open(relayed[-1].descriptor, "wb", closefd=False) as output:
+            shutil.copyfileobj(recorded, output)
+        return
+    with open(local, "r+b") as log:
+        shutil.copyfileobj(log, recorded)
+        recorded.seek(0)
+        log.seek(0)
+        shutil.copyfileobj(recorded, log)
+    for feed in feeds:
+        if not feed.appends:
+            os.lseek(feed.descriptor, 0, os.SEEK_END)
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         message = f"cannot be restored ({error}). Mend that, and run the same command again."
-        raise UploaderError.of(Problem("local-write", message, ExitCode.DISK, entry.path)) from error
+        raise UploaderError.of(Problem("local-write", message, ExitCode.DISK, path)) from error
 
 
 def _placed(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
@@ -106,18 +158,6 @@ def _restore_to(session: Session, folder: Path, entries: list[Entry], overwrite:
     restorer.restore(entries, Destination(folder, overwrite=overwrite))
     _raise_errors([*restorer.restored.problems, *restorer.restored.unavailable.values()])
     return [entry.path for entry in restorer.restored.written]
-
-
-def _streams_to(local: str) -> list[int]:
-    descriptors = []
-    for descriptor in _OWN_STREAMS:
-        try:
-            status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.stat(local)):
-                descriptors.append(descriptor)
-        except OSError:
-            continue  # The stream is closed, or the file is not there.
-    return descriptors
 
 
 def _raise_errors(problems: list[Problem]) -> None:

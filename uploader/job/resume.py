@@ -1,20 +1,21 @@
 """Works out what `--resume` does to a root, so that its job can go on where another machine left off."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from uploader.disk.outputs import Outputs
 from uploader.formats.identity import Why
 from uploader.formats.record import Entry
+from uploader.job.unfit import unfit
 from uploader.manifest.scope import Names, Scope
 from uploader.problems import ExitCode, Problem
 from uploader.round import vanished
+from uploader.round.checkpoints import units_of
 from uploader.round.conflicts import race
 from uploader.round.lacking import RootContents
 from uploader.round.ownership import Ownership
 from uploader.round.retention import MIRRORED
 from uploader.round.tree import among_recorded
-from uploader.round.units import broken_units, units_of
 
 # Gives the hash of each of these paths that is a readable file on this disk.
 LocalHashes = Callable[[list[str]], dict[str, str]]
@@ -26,7 +27,7 @@ class Resumption:
     deleted elsewhere, are deleted. `differing` ones have bytes that the round never had.
 
     `borrowed` are the other attempts' among all these, `left_out` the own files that are not wanted, and
-    `unfit` those that a job must not be given.
+    `unfit` those that a job must not be given. `available` are all that the root will have.
     """
 
     lacking: list[Entry] = field(default_factory=list)
@@ -36,6 +37,7 @@ class Resumption:
     borrowed: list[Entry] = field(default_factory=list)
     left_out: list[Entry] = field(default_factory=list)
     unfit: list[Entry] = field(default_factory=list)
+    available: dict[str, Entry] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
 
@@ -87,16 +89,20 @@ def plan_resumption(
     _compare(ownership, news, hashes_of, plan)
     if not is_current:
         plan.withdrawn = _withdrawn(ownership, hashes_of)
-    for folder, cause, paths in _unfit(
-        outputs, ownership, entries, wanted, present.keys() - news.keys(), hashes_of
-    ):
-        plan.warnings.append(
-            Problem("not-resumed", f"is not restored, since {cause}.", ExitCode.OK, folder + "/")
-        )
-        plan.unfit += [entries[path] for path in paths if path in wanted]
+    staying = present.keys() - news.keys()
+    for each in unfit(outputs, entries, wanted, staying, ledger.ties.keys(), hashes_of):
+        paths = [path for path in each.paths if path in wanted]
+        if each.cause:
+            message = f"is not restored, since {each.cause}."
+            plan.warnings.append(Problem("not-resumed", message, ExitCode.OK, each.place))
+        if each.is_half_a_save:
+            plan.unfit += [entries[path] for path in paths]
+        else:
+            plan.left_out += [entries[path] for path in paths if path in own]
         wanted.difference_update(paths)
     plan.lacking = [entries[path] for path in sorted(wanted)]
     here = (*wanted, *(news.keys() - {entry.path for entry in plan.differing}))
+    plan.available = {path: entries[path] for path in (*wanted, *present)}
     plan.borrowed = [entries[path] for path in here if path not in own]
     return plan
 
@@ -140,34 +146,6 @@ def _withdrawn(ownership: Ownership, hashes_of: LocalHashes) -> list[str]:
     }
     given_up = {path for path in given_up if ledger.has_removed(path)}
     versions = {(entry.path, entry.sha256) for entry in ledger.dead if entry.path in given_up}
+    # What lies behind a link is the file of another path.
+    given_up -= {entry.path for entry in ledger.dead if entry.traits.link}
     return [path for path, sha256 in hashes_of(sorted(given_up)).items() if (path, sha256) in versions]
-
-
-def _unfit(
-    outputs: Outputs,
-    ownership: Ownership,
-    entries: dict[str, Entry],
-    wanted: set[str],
-    staying: set[str],
-    hashes_of: LocalHashes,
-) -> Iterator[tuple[str, str, list[str]]]:
-    """The wanted units that a job must not be given, each with the cause and its files.
-
-    The `staying` files are on this disk, and are not brought up to date.
-    """
-    rules = outputs.rules
-    artifacts = {path: artifact for path in entries if (artifact := rules.declaring(path))}
-    units = units_of(rules.manifest, artifacts)
-    broken = broken_units(rules.manifest, artifacts, units)
-    for unit, paths in units.items():
-        if wanted.isdisjoint(paths):
-            continue
-        if unit in broken:
-            yield unit, "it lacks something that `each.has` names", paths
-        elif any(path in ownership.ledger.ties for path in paths):
-            yield unit, "a file of it is in conflict", paths
-        # By their bytes, since two saves of one model have the same size.
-        elif any(
-            entries[path].sha256 != sha256 for path, sha256 in hashes_of(sorted(staying & set(paths))).items()
-        ):
-            yield unit, "this disk has another version of it", paths

@@ -65,10 +65,17 @@ class Restorer:
     def restore(self, entries: list[Entry], destination: Destination) -> None:
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
         lacking = in_parallel(partial(self._lacking, destination), list(_batches(entries)))
+        written_before = len(self.restored.written)
         try:
             self._bring([entry for batch in lacking for entry in batch], destination, keep=True)
         finally:
             destination.tidy()
+        if len(self.restored.written) > written_before:
+            destination.date_folders((*self.restored.written, *self.restored.present))
+        if destination.unset:
+            self._progress.say(
+                f"cannot set the times or executable bits of restored files ({destination.unset})"
+            )
 
     def check(self, entries: list[Entry]) -> list[Problem]:
         """Download and hash, keeping nothing."""

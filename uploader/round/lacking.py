@@ -9,9 +9,8 @@ from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
 from uploader.manifest.model import Artifact
 from uploader.paths import ancestors, folder_of, join, name_of, to_os
+from uploader.round.checkpoints import kept_folders, natural_order, outermost, series_of
 from uploader.round.ownership import Ownership
-from uploader.round.retention import natural_order, outermost, series_of
-from uploader.round.units import kept_folders
 
 
 class RootContents:

@@ -16,6 +16,7 @@ from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import folder_of, with_ancestors
 from uploader.problems import ExitCode, Position, Problem
+from uploader.round.series import absent_parts
 from uploader.text import counted
 
 _FEW_PATHS = 20
@@ -71,23 +72,30 @@ def missing_problems(
             message = f"has {counted(len(own.paths), 'file')}, but its `count` is {artifact.count}."
             fix = _FIX if len(own.paths) < artifact.count.min else "Correct the count or the globs."
             problems.append(_missing(artifact, f"{message} {fix}", None, artifact.position))
+    for folder, path in absent_parts(rules, declared.paths, disk.contents.parts).items():
+        owner = rules.declaring(path)
+        if owner and owner in judged and not is_retired(folder):
+            message = f"has only some of the files that these weights lie in. {_FIX}"
+            problems.append(_missing(owner, message, path, owner.position))
     return problems
 
 
-def lacking(artifact: Artifact, folder: str, paths: list[str]) -> list[str]:
+def lacking(artifacts: list[Artifact], folder: str, paths: list[str]) -> list[str]:
     """What `each.has` asks of a folder that holds these paths, and does not find."""
-    held, below = _Paths(paths), with_ancestors({folder_of(path) for path in paths})
+    if not artifacts:
+        return []
+    held, below = _Paths(paths), with_ancestors({folder, *map(folder_of, paths)})
     within = [other for other in below if f"{other}/".startswith(f"{folder}/")]
-    return [
-        problem.path or ""
-        for each in artifact.each
-        for problem in _each(
-            artifact, replace(each, count=None), held, list(filter(_globs(each.dir).matches, within))
-        )
-    ]
+    absent: list[str] = []
+    for artifact in artifacts:
+        for each in artifact.each:
+            if folders := list(filter(_globs(each.dir).matches, within)):
+                problems = _each(artifact, replace(each, count=None), held, folders)
+                absent += [problem.path or "" for problem in problems]
+    return absent
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=4096)
 def _globs(glob: str) -> GlobSet:
     return GlobSet([glob])
 

@@ -4,24 +4,34 @@ Three things let a file go: `mirror`, `keep_last`, and the job, by deleting a fi
 """
 
 import heapq
-import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from uploader.disk.classify import LocalFile
+from uploader.disk.contents import Contents
+from uploader.disk.trainer_names import TRAINER_STATE
 from uploader.disk.walk import modified_at_ns
 from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
-from uploader.manifest.model import Artifact, KeepLast
+from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
-from uploader.paths import ancestors, folder_of, name_of
-from uploader.round.missing import lacking
+from uploader.paths import ancestors, folder_of, name_of, with_ancestors
+from uploader.round.checkpoints import (
+    in_series,
+    kept_folders,
+    natural_order,
+    outermost,
+    results_of,
+    series_of,
+)
+from uploader.round.wholeness import Makeup, Wholeness, has_all_of
 
 MIRRORED = "mirror: no longer on disk"
-_DIGITS = re.compile(r"([0-9]+)")
 _NEWER_FOLDERS = "keep_last: newer folders replace it"
 
 
@@ -42,28 +52,31 @@ class Departure(NamedTuple):
     at_the_finish: bool = False
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """checkpoint-9 comes before checkpoint-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(name))], name
-
-
-def series_of(path: str) -> tuple[str, str]:
-    """Equal for checkpoints in one folder whose names differ only by their numbers."""
-    return folder_of(path), _DIGITS.sub("0", name_of(path))
-
-
-def outermost(globs: GlobSet, path: str) -> str | None:
-    """The highest folder above a path that the globs match."""
-    return next(filter(globs.matches, reversed(list(ancestors(path)))), None)
-
-
 def mirrored(on_disk: list[str], absent: list[str]) -> Iterator[Departure]:
     here, gone = grouped(on_disk, folder_of), grouped(absent, folder_of)
     for folder in sorted(here.keys() & gone.keys()):
         yield Departure(MIRRORED, gone[folder], here[folder])
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class Holdings:
+    """What `keep_last` ranks: the `folders` on this disk, and those that the job has deleted.
+
+    The `torn` paths are among the files `on_disk`. Of the recorded files that are not on this disk, the
+    `staying` ones count toward a whole folder, and the `removable` ones may leave. Those that `--delete` has
+    `taken` rank as if they were still here.
+    """
+
+    on_disk: list[LocalFile]
+    torn: set[str]
+    contents: Contents
+    folders: list[str]
+    staying: list[str]
+    removable: list[Entry]
+    taken: list[Entry]
+
+
+@dataclass(eq=False)
 class _Checkpoint:
     """A folder that `keep_last` names. `here` and `absent` are the files that would leave with it."""
 
@@ -72,87 +85,134 @@ class _Checkpoint:
     absent: list[Entry]
     counting: list[str]
     is_whole: bool
+    makeup: Makeup
     written_at: int
 
 
-def retired(
-    rules: Rules,
-    artifact: Artifact,
-    on_disk: Iterable[LocalFile],
-    folders: Iterable[str],
-    staying: Iterable[str] = (),
-    removable: Iterable[Entry] = (),
-    taken: Iterable[Entry] = (),
-) -> Iterator[Departure]:
-    """What `keep_last` gives up, among the `folders` on this disk and those that the job has deleted.
+class _Place(NamedTuple):
+    """The folder that a file leaves with, and the artifact whose `keep_last` says so."""
 
-    Of the recorded files that are not on this disk, the `staying` ones count toward a whole folder, and the
-    `removable` ones may leave. Those that `--delete` has `taken` rank as if they were still here.
-    """
-    if not (keep_last := artifact.keep_last):
-        return
-    wanted = GlobSet([keep_last.dir])
-    holder = cache(lambda folder: outermost(wanted, f"{folder}/"))
-    items = grouped(on_disk, lambda item: holder(folder_of(item.path)))
-    recorded = grouped(staying, lambda path: holder(folder_of(path)))
-    absent = grouped(removable, lambda entry: holder(folder_of(entry.path)))
-    cleared = grouped(taken, lambda entry: holder(folder_of(entry.path)))
-    present = {*items, *cleared, *map(holder, folders)}
+    artifact: Artifact
+    folder: str
 
-    may_leave = partial(_may_leave, rules, artifact)
 
-    def checkpoint(folder: str) -> _Checkpoint:
-        own = [item for item in items.get(folder, ()) if may_leave(item.path)]
-        gone = [entry for entry in absent.get(folder, ()) if may_leave(entry.path)]
-        # What makes a folder whole may belong to another artifact, or to another pod.
-        counting = [*(item.path for item in items.get(folder, ())), *recorded.get(folder, ())]
-        if folder not in present:
-            counting = sorted({*counting, *(entry.path for entry in absent[folder])})
+def place_finder(rules: Rules) -> Callable[[str], _Place | None]:
+    """It gives None for a file that `keep_last` never takes."""
+    kept, is_result = kept_folders(rules.manifest), results_of(rules.manifest)
+    globs = cache(lambda artifact: GlobSet([artifact.keep_last.dir]))
+    holder = cache(lambda among, folder: outermost(among, f"{folder}/"))
+
+    def place_of(path: str) -> _Place | None:
+        if not holder(kept, folder_of(path)) or is_result(path) or rules.must_upload(path):
+            return None
+        artifact = rules.declaring(path)
+        if not artifact or not artifact.keep_last:
+            return None
+        folder = holder(globs(artifact), folder_of(path))
+        return _Place(artifact, folder) if folder else None
+
+    return place_of
+
+
+def retired(rules: Rules, holdings: Holdings) -> Iterator[Departure]:
+    """What `keep_last` gives up."""
+    place_of = place_finder(rules)
+    items = grouped(holdings.on_disk, lambda item: place_of(item.path))
+    absent = grouped(holdings.removable, lambda entry: place_of(entry.path))
+    cleared = grouped(holdings.taken, lambda entry: place_of(entry.path))
+    on_disk = [item.path for item in holdings.on_disk]
+    present = with_ancestors({*holdings.folders, *(folder_of(entry.path) for entry in holdings.taken)})
+    present |= with_ancestors(set(map(folder_of, on_disk)))
+    deleted = (
+        e.path for place, some in absent.items() if place and place.folder not in present for e in some
+    )
+    # What makes a folder whole may belong to another artifact, or to another pod.
+    wholeness = Wholeness(rules, (*on_disk, *holdings.staying, *deleted), holdings.contents)
+    torn = with_ancestors(set(map(folder_of, holdings.torn)))
+
+    def checkpoint(place: _Place) -> _Checkpoint:
+        own, gone = items.get(place, []), absent.get(place, [])
         times = [modified_at_ns(item.file.stamp) for item in own]
-        times += [entry.modified_at_ns for entry in cleared.get(folder, ()) if may_leave(entry.path)]
-        has_files = bool(times) if folder in present else bool(gone)
+        times += [entry.modified_at_ns for entry in cleared.get(place, ())]
+        has_files = bool(times) if place.folder in present else bool(gone)
         return _Checkpoint(
-            folder=folder,
+            folder=place.folder,
             here=[item.path for item in own],
             absent=gone,
-            counting=counting,
-            is_whole=has_files and not lacking(artifact, folder, counting),
+            counting=wholeness.below(place.folder),
+            is_whole=has_files and place.folder not in torn and not wholeness.flaw(place.folder),
+            makeup=wholeness.makeup(place.folder),
             written_at=max(times, default=0),
         )
 
-    names = sorted(filter(None, {*present, *absent}), key=natural_order)
-    for series in grouped(names, series_of).values():
-        here = [checkpoint(folder) for folder in series if folder in present]
-        deleted = [checkpoint(folder) for folder in series if folder not in present]
-        yield from _of_one_series(artifact, keep_last, here, deleted)
+    beside = grouped(filter(kept_folders(rules.manifest).matches, present), series_of)
+    pointers = _Pointers(holdings.contents)
+    places = filter(None, {*items, *absent, *cleared})
+    for artifact, some in grouped(sorted(places, key=_order), lambda place: place.artifact).items():
+        assert artifact.keep_last
+        wanted = GlobSet([artifact.keep_last.dir])
+        for series in in_series(place.folder for place in some):
+            # With the empty ones, which an `each` would miss things in.
+            folders = {*series, *filter(wanted.matches, beside.get(series_of(series[0]), ()))}
+            ranked = [checkpoint(_Place(artifact, folder)) for folder in sorted(folders, key=natural_order)]
+            here = [each for each in ranked if each.folder in present]
+            older = _surely_older(here, artifact.keep_last.count)
+            yield from _of_one_series(
+                artifact,
+                here,
+                [each for each in older if not pointers.protect(each, here)],
+                [each for each in ranked if each.folder not in present],
+            )
 
 
-def remnants(rules: Rules, artifact: Artifact, paths: Iterable[str]) -> set[str]:
-    """The earlier folders of which the round has just what `keep_last` never takes, such as completions."""
-    if not artifact.keep_last:
+def remnants(rules: Rules, paths: Iterable[str]) -> set[str]:
+    """The earlier folders of which the round has just what `keep_last` never takes, such as scores."""
+    if not (kept := kept_folders(rules.manifest)):
         return set()
-    wanted = GlobSet([artifact.keep_last.dir])
-    holder = cache(lambda folder: outermost(wanted, f"{folder}/"))
+    place_of, holder = place_finder(rules), cache(lambda folder: outermost(kept, f"{folder}/"))
     below = grouped(paths, lambda path: holder(folder_of(path)))
     found = set()
-    for series in grouped(sorted(filter(None, below), key=natural_order, reverse=True), series_of).values():
+    for series in in_series(filter(None, below)):
         has_later = False
-        for folder in series:
-            if any(_may_leave(rules, artifact, path) for path in below[folder]):
+        for folder in reversed(series):
+            if any(map(place_of, below[folder])):
                 has_later = True
             elif has_later:
                 found.add(folder)
     return found
 
 
-def _may_leave(rules: Rules, artifact: Artifact, path: str) -> bool:
-    return rules.declaring(path) is artifact and not rules.must_upload(path)
+def _order(place: _Place) -> tuple[str, str]:
+    return place.artifact.name, place.folder
+
+
+class _Pointers:
+    """Knows which checkpoints a link, a pointer or a trainer's state calls best or last."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._naming: dict[str, list[str]] = defaultdict(list)
+        for pointer, targets in contents.pointers.items():
+            for place in {place for target in targets for place in (target, *ancestors(target))}:
+                self._naming[place].append(pointer)
+
+    def protect(self, checkpoint: _Checkpoint, series: list[_Checkpoint]) -> bool:
+        """Each checkpoint's state names the best one of its time, so only the latest of those counts."""
+        if not (naming := self._naming.get(checkpoint.folder)):
+            return False
+        latest = next(each.folder for each in reversed(series) if each.is_whole)
+        for pointer in naming:
+            home = folder_of(pointer)
+            is_in_a_sibling = name_of(pointer) == TRAINER_STATE and series_of(home) == series_of(latest)
+            is_outdated = is_in_a_sibling and natural_order(home) < natural_order(latest)
+            if not is_outdated and checkpoint.folder not in ancestors(pointer):
+                return True
+        return False
 
 
 def _of_one_series(
-    artifact: Artifact, keep_last: KeepLast, here: list[_Checkpoint], deleted: list[_Checkpoint]
+    artifact: Artifact, here: list[_Checkpoint], older: list[_Checkpoint], deleted: list[_Checkpoint]
 ) -> Iterator[Departure]:
-    older = _surely_older(here, keep_last.count)
+    assert artifact.keep_last
     folders = frozenset(each.folder for each in older)
     kept = [each for each in here if each.is_whole and each.folder not in folders]
     if not kept:
@@ -162,29 +222,34 @@ def _of_one_series(
         paths = [path for each in older for path in (*each.here, *(entry.path for entry in each.absent))]
         yield Departure(_NEWER_FOLDERS, paths, after, artifact, folders, names, must_be_absent=False)
     # The newest that the job has deleted make up the count.
-    wanting = max(keep_last.count - len(kept), 0)
-    standing_in = [each for each in reversed(deleted) if each.is_whole][:wanting]
-    after = after + [path for each in standing_in for path in each.counting]
-    latest = natural_order(kept[-1].folder)
-    leaving = []
-    for each in deleted:
+    standing_in: list[_Checkpoint] = []
+    latest, leaving = natural_order(kept[-1].folder), []
+    for each in reversed(deleted):
+        rivals = (other for other in (*kept, *standing_in) if has_all_of(other.makeup, each.makeup))
+        if each.is_whole and len(list(islice(rivals, artifact.keep_last.count))) < artifact.keep_last.count:
+            standing_in.append(each)
+            continue
         is_older = natural_order(each.folder) < latest
-        if each not in standing_in:
-            leaving += [entry.path for entry in each.absent if is_older or entry.origin.is_provisional]
+        leaving += [entry.path for entry in each.absent if is_older or entry.origin.is_provisional]
     if leaving:
+        after = after + [path for each in standing_in for path in each.counting]
         yield Departure(_NEWER_FOLDERS, leaving, after, artifact, kept=names)
 
 
 def _surely_older(checkpoints: list[_Checkpoint], count: int) -> list[_Checkpoint]:
-    """Those that have `count` whole ones with higher numbers, which were not written earlier."""
+    """Those with `count` whole ones that have higher numbers and all their files, and are no earlier."""
     whole = sum(each.is_whole for each in checkpoints)
-    latest_times: list[int] = []
+    latest_times: dict[Makeup, list[int]] = defaultdict(list)
     older = []
     for each in reversed(checkpoints):
         # Half a folder is of less use than any whole one, so it goes even if there are fewer of those.
         needed = count if each.is_whole else min(count, whole)
-        if 0 < needed <= sum(time >= each.written_at for time in latest_times):
+        later = 0
+        for makeup, times in latest_times.items():
+            if not each.is_whole or has_all_of(makeup, each.makeup):
+                later += sum(time >= each.written_at for time in times)
+        if 0 < needed <= later:
             older.append(each)
         elif each.is_whole:
-            latest_times = heapq.nlargest(count, [*latest_times, each.written_at])
+            latest_times[each.makeup] = heapq.nlargest(count, [*latest_times[each.makeup], each.written_at])
     return older

@@ -15,16 +15,16 @@ from uploader.formats.record import Entry
 from uploader.formats.resolved import Resolved
 from uploader.manifest.families import Families
 from uploader.manifest.globs import GlobSet, escape
-from uploader.manifest.model import Artifact, Chain, Discard
+from uploader.manifest.model import Chain, Discard
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import ancestors, folder_of, with_ancestors
 from uploader.problems import ExitCode, Problem
+from uploader.round.checkpoints import kept_folders, outermost, results_of
 from uploader.round.conflicts import collision, race
 from uploader.round.missing import missing_problems
 from uploader.round.ownership import Ownership
-from uploader.round.retention import Departure, mirrored, outermost, remnants, retired
-from uploader.round.units import kept_folders
+from uploader.round.retention import Departure, Holdings, mirrored, place_finder, remnants, retired
 from uploader.round.vanished import vanished
 from uploader.text import one_line
 
@@ -76,7 +76,9 @@ class RoundTree:
                 self._take_in(entry)
         self.vanished = self._vanished()
         self.departures = [] if disk.is_unseen else list(self._departures())
-        self._retired = {folder: each.artifact for each in self.departures for folder in each.folders}
+        self._retired = {folder for each in self.departures for folder in each.folders}
+        self._retired_places = {(each.artifact, f) for each in self.departures for f in each.folders}
+        self._place_of = place_finder(rules)
         self._let_depart()
 
     def missing(self, *, is_closed: bool = False) -> list[Problem]:
@@ -87,24 +89,16 @@ class RoundTree:
         declared = (
             (p, self._artifacts[e.artifact]) for p, e in self.elsewhere.items() if p not in self.undeclared
         )
-        emptied = set()
-        for artifact in self.rules.manifest.artifacts:
-            paths = chain(self.elsewhere, (item.file.path for item in self.disk.declared))
-            emptied |= remnants(self.rules, artifact, paths)
+        emptied = remnants(self.rules, chain(self.elsewhere, (item.file.path for item in self.disk.declared)))
 
         def is_given_up(folder: str) -> bool:
-            return bool(self._retired_by(f"{folder}/")) or not emptied.isdisjoint(ancestors(f"{folder}/"))
+            return any(above in self._retired or above in emptied for above in ancestors(f"{folder}/"))
 
         return missing_problems(self.rules, self.scope, self.disk, declared, is_given_up)
 
     def is_retired(self, path: str) -> bool:
         """Whether `keep_last` has no use for a file at this path."""
-        artifact = self._retired_by(path)
-        return (
-            artifact is not None
-            and artifact is self.rules.declaring(path)
-            and not self.rules.must_upload(path)
-        )
+        return bool(self._retired) and self._place_of(path) in self._retired_places
 
     def removable(self, path: str) -> Entry | None:
         """A recorded file's entry, if it may leave the round."""
@@ -231,10 +225,6 @@ class RoundTree:
     def _is_in_scope(self, path: str) -> bool:
         return is_in_scope(self.rules, self.scope, path)
 
-    def _retired_by(self, path: str) -> Artifact | None:
-        folders = ancestors(path) if self._retired else ()
-        return next((self._retired[folder] for folder in folders if folder in self._retired), None)
-
     def _vanished(self) -> dict[str, Entry]:
         if not self.ownership or self.disk.is_unseen:
             return {}
@@ -245,9 +235,9 @@ class RoundTree:
 
     def _departures(self) -> Iterator[Departure]:
         declared = [path for path in self.elsewhere if path not in self.undeclared]
+        if kept_folders(self.rules.manifest):
+            yield from retired(self.rules, self._holdings(declared))
         for artifact in self.rules.manifest.artifacts:
-            if artifact.keep_last:
-                yield from self._retiring(artifact, declared)
             if artifact.mirror:
                 items = (*self.disk.declared, *self.disk.withheld)
                 here = [item.path for item in items if item.artifact is artifact]
@@ -255,8 +245,10 @@ class RoundTree:
                 yield from mirrored(here, list(filter(self.removable, own)))
         yield from vanished(self.rules, self.disk, list(self.vanished))
 
-    def _retiring(self, artifact: Artifact, declared: list[str]) -> Iterator[Departure]:
-        on_disk = list(self.disk.declared)
+    def _holdings(self, declared: list[str]) -> Holdings:
+        # Once its job has ended, what a pass holds back is torn for good.
+        torn = [] if self.scope.settled else self.disk.withheld
+        on_disk = [*self.disk.declared, *torn]
         for file, rule in self.disk.discarded:
             # An earlier tree of this pass has retired it.
             if isinstance(rule, _Retiring) and (taker := self.rules.declaring(file.path)):
@@ -264,16 +256,24 @@ class RoundTree:
         staying = [path for path in declared if path not in self.vanished]
         # Of a folder outside the scope, or one that is still being written, this tree has seen too little.
         kept = kept_folders(self.rules.manifest)
-        unsettled = {outermost(kept, item.path) for item in self.disk.withheld}
+        is_result = results_of(self.rules.manifest)
+        waiting = (item for item in self.disk.withheld if not is_result(item.path))
+        unsettled = {outermost(kept, item.path) for item in waiting if self.scope.settled}
         folders = (
             []
             if self.scope.is_narrow
             else [f for f in self.disk.folders if outermost(kept, f"{f}/") not in unsettled]
         )
         settled = (path for path in declared if outermost(kept, path) not in unsettled)
-        removable = filter(None, map(self.removable, settled))
-        taken = self.ownership.taken(declared) if self.ownership else []
-        return retired(self.rules, artifact, on_disk, folders, staying, removable, taken)
+        return Holdings(
+            on_disk=on_disk,
+            torn={item.path for item in torn},
+            contents=self.disk.contents,
+            folders=folders,
+            staying=staying,
+            removable=list(filter(None, map(self.removable, settled))),
+            taken=self.ownership.taken(declared) if self.ownership else [],
+        )
 
     def _let_depart(self) -> None:
         rules: dict[str, Discard] = {}
@@ -291,10 +291,12 @@ class RoundTree:
                 )
                 rules.update(dict.fromkeys(each.paths, rule))
         disk = self.disk
-        if older := [item for item in disk.declared if item.file.path in rules] if rules else []:
+        items = (*disk.declared, *disk.withheld) if rules else ()
+        if older := [item for item in items if item.file.path in rules]:
             self.disk = replace(
                 disk,
                 declared=[item for item in disk.declared if item.file.path not in rules],
+                withheld=[item for item in disk.withheld if item.file.path not in rules],
                 discarded=[*disk.discarded, *((item.file, rules[item.path]) for item in older)],
                 problems=[problem for problem in disk.problems if problem.path not in rules],
             )

@@ -11,9 +11,10 @@ from uploader.filetypes import names_weights_or_archive
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
-from uploader.paths import folder_of, name_of
-from uploader.round.retention import Departure, natural_order, series_of
-from uploader.round.units import Units, broken_units, kept_folders, units_of
+from uploader.paths import folder_of
+from uploader.round.checkpoints import Units, kept_folders, natural_order, series_of, units_of
+from uploader.round.retention import Departure
+from uploader.round.wholeness import Wholeness, has_all_of
 
 REASON = "provisional: its job did not keep it"
 
@@ -33,50 +34,56 @@ def vanished(rules: Rules, disk: ClassifiedTree, paths: list[str]) -> Iterator[D
     if mirrored := {path for path, artifact in recorded.items() if (artifact, folder_of(path)) in in_use}:
         yield Departure(REASON, sorted(mirrored), [], at_the_finish=True)
         absent = [path for path in absent if path not in mirrored]
-    holder_of = _holders(rules, here, recorded)
+    if not absent:
+        return
+    holder_of = _holders(rules, recorded | here)
     on_disk = grouped((path for path in here if path in holder_of), holder_of.__getitem__)
-    broken = broken_units(rules.manifest, here, on_disk)
-    sound = {holder: some for holder, some in on_disk.items() if holder not in broken}
+    successors = _Successors(rules, on_disk, Wholeness(rules, here, disk.contents), Wholeness(rules, absent))
     for holder, gone in grouped(absent, holder_of.get).items():
         # An empty root may be a mount that was lost.
-        after = _successors(rules, holder, gone, on_disk, sound) if here else None
+        after = successors.of(holder, gone) if here else None
         yield Departure(REASON, gone, after or [], at_the_finish=after is None)
 
 
-def _holders(rules: Rules, here: dict[str, Artifact], absent: dict[str, Artifact]) -> dict[str, str]:
-    """For each file that is of use only with others, or holds weights: its unit, its folder, or itself."""
-    files = absent | here
-    holders = {path: unit for unit, paths in units_of(rules.manifest, files).items() for path in paths}
-    with_weights = {folder_of(path) for path in files if names_weights_or_archive(path)}
-    numbered = {folder for folder in with_weights if any(map(str.isdigit, name_of(folder)))}
-    for path in files.keys() - holders.keys():
-        folder = folder_of(path)
-        if folder in numbered:
-            holders[path] = folder
-        elif names_weights_or_archive(path):
-            holders[path] = path
-    return holders
+def _holders(rules: Rules, files: dict[str, Artifact]) -> dict[str, str]:
+    """For each file that is of use only with others, or holds weights: its unit, or itself."""
+    holders = {path: path for path in files if names_weights_or_archive(path)}
+    return holders | {path: unit for unit, paths in units_of(rules.manifest, files).items() for path in paths}
 
 
-def _successors(
-    rules: Rules, holder: str | None, gone: list[str], on_disk: Units, sound: Units
-) -> list[str] | None:
-    """The files that have to be verified first. None if there are none that would do."""
-    if holder is None:
-        return []
-    has_weights = any(map(names_weights_or_archive, gone))
+class _Successors:
+    """`now` judges what is on the disk, and `before` what has gone from it."""
 
-    def may_replace(other: str) -> bool:
-        return other in sound and (not has_weights or any(map(names_weights_or_archive, sound[other])))
+    def __init__(self, rules: Rules, on_disk: Units, now: Wholeness, before: Wholeness) -> None:
+        self._kept, self._on_disk, self._now, self._before = (
+            kept_folders(rules.manifest),
+            on_disk,
+            now,
+            before,
+        )
+        newest_first = sorted(on_disk, key=natural_order, reverse=True)
+        self._in_series, self._in_folder = grouped(newest_first, series_of), grouped(newest_first, folder_of)
 
-    if holder in on_disk:
-        return sound[holder] if may_replace(holder) else None
-    is_kept = kept_folders(rules.manifest).matches(holder)
-    if not has_weights and not is_kept:
-        return []
-    siblings = [other for other in on_disk if folder_of(other) == folder_of(holder)]
-    same_series = [other for other in siblings if series_of(other) == series_of(holder)]
-    if is_kept and same_series:
-        return None  # `keep_last` counts these.
-    successors = list(filter(may_replace, same_series or siblings))
-    return sound[max(successors, key=natural_order)] if successors else None
+    def of(self, holder: str | None, gone: list[str]) -> list[str] | None:
+        """The files that have to be verified first. None if there are none that would do."""
+        if holder is None:
+            return []
+        has_weights = any(map(names_weights_or_archive, gone))
+
+        def is_sound(other: str) -> bool:
+            has_as_much = not has_weights or any(map(names_weights_or_archive, self._on_disk[other]))
+            return has_as_much and not self._now.flaw(other)
+
+        if holder in self._on_disk:
+            return self._on_disk[holder] if is_sound(holder) else None
+        same_series = self._in_series.get(series_of(holder))
+        if self._kept.matches(holder) and same_series:
+            return None  # `keep_last` counts these.
+        if not has_weights and not self._kept.matches(holder):
+            return []
+        needed = self._before.makeup(holder)
+        for other in same_series or self._in_folder.get(folder_of(holder), []):
+            has_all = self._now.is_described(other) or has_all_of(self._now.makeup(other), needed)
+            if has_all and is_sound(other):
+                return self._on_disk[other]
+        return None

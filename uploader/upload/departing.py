@@ -12,6 +12,7 @@ from uploader.remote.round import RemoteRound
 from uploader.round import vanished
 from uploader.round.fates import Fates
 from uploader.round.ownership import Ownership
+from uploader.round.pointers import still_named
 from uploader.round.removal import carry_out, plan_departure
 from uploader.round.retention import Departure
 from uploader.round.rows import PassLog
@@ -68,6 +69,9 @@ class Departing:
             for path in self._absent(each.paths) if each.must_be_absent else each.paths:
                 if ownership.removable(path):
                     reasons.setdefault(path, each.reason)
+        if reasons and not is_finishing:
+            for path in still_named(self._remote.ledger, reasons):
+                del reasons[path]
         leftovers = ownership.leftovers() if is_finishing and not fates.has_errors() else []
         self._remove(ownership, reasons, leftovers, notes)
 

@@ -16,6 +16,7 @@ from uploader.disk.walk import modified_at_ns
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.formats.traits import PLAIN, Traits
 from uploader.lists import grouped
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
@@ -24,10 +25,11 @@ from uploader.problems import ExitCode, Problem
 from uploader.remote.other_rounds import Place, place_of, places_of_other_rounds
 from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import Copy, RepoSnapshot, files_at
+from uploader.round.checkpoints import checkpoints_of, units_of
 from uploader.round.conflicts import collision, of_another_attempt, of_another_round, other_bytes, race
 from uploader.round.fates import Fates
 from uploader.round.ownership import Ownership
-from uploader.round.units import units_of
+from uploader.round.pointers import traits_of
 from uploader.threads import in_parallel
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, Work
@@ -72,7 +74,8 @@ def decide(
 
 
 class Writer(NamedTuple):
-    """Who sends, and on what terms. A pass whose `origin` is provisional confirms nothing.
+    """Who sends, and on what terms. A pass whose `origin` is provisional confirms nothing, and none
+    confirms a file that is `still_open`.
 
     With no `attempt` it is a guest: it has only bytes that are recorded, and sends those that the Hub has
     lost.
@@ -81,6 +84,10 @@ class Writer(NamedTuple):
     attempt: Attempt | None
     origin: Origin
     overwrite: bool = False
+    still_open: frozenset[str] = frozenset()
+
+    def origin_of(self, path: str) -> Origin:
+        return self.origin._replace(is_provisional=True) if path in self.still_open else self.origin
 
 
 def diff(
@@ -98,7 +105,9 @@ def by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, l
     return [(chain, by_key[chain.key]) for chain in remote.chains if chain.key in by_key]
 
 
-def new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, origin: Origin) -> Entry:
+def new_entry(
+    item: LocalFile, digest: Digest, version: int, repo: Repo, origin: Origin, traits: Traits = PLAIN
+) -> Entry:
     """Its repo and commit are not known yet."""
     blobs = (Blob(item.target, digest.size, digest.sha256, digest.git),)
     return Entry(
@@ -113,6 +122,7 @@ def new_entry(item: LocalFile, digest: Digest, version: int, repo: Repo, origin:
         blobs,
         origin=origin,
         modified_at_ns=modified_at_ns(item.file.stamp),
+        traits=traits,
     )
 
 
@@ -177,7 +187,8 @@ class _ChainDiff:
     def _join_units(self, groups: list[ChangeGroup], items: list[LocalFile]) -> list[ChangeGroup]:
         """Make one group of the folders of each unit, so that it can land in one commit."""
         artifacts = {item.file.path: item.artifact for item in items} if groups else {}
-        units = units_of(self._rules.manifest, artifacts, with_each=self._writer.origin.is_provisional)
+        find = units_of if self._writer.origin.is_provisional else checkpoints_of
+        units = find(self._rules.manifest, artifacts)
         unit_of = {path: unit for unit, paths in units.items() for path in paths}
         joined: dict[object, ChangeGroup] = {}
         for group in groups:
@@ -195,7 +206,7 @@ class _ChainDiff:
         path, own = item.file.path, self._ledger.current.get(item.file.path)
         if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
             return False
-        if not self._is_claimed(path):
+        if not self._is_claimed(item):
             return False
         snapshot = self._snapshot_of.get(own.repo)
         is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
@@ -229,8 +240,9 @@ class _ChainDiff:
             "",
             (),
             None,
-            self._writer.origin,
+            self._writer.origin_of(path),
             modified_at_ns(item.file.stamp),
+            traits_of(item, self._fates.disk),
         )
         self._pack(item, entry, None)
 
@@ -244,7 +256,9 @@ class _ChainDiff:
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
         version = self._ledger.next_version(path, self._family, target)
-        entry = new_entry(item, digest, version, self._first, self._origin_for(path))
+        entry = new_entry(
+            item, digest, version, self._first, self._origin_for(path), traits_of(item, self._fates.disk)
+        )
         newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
         if (
             newest
@@ -275,7 +289,7 @@ class _ChainDiff:
         holders = self._holding_the_path(copies, replaceable, own or newest)
         may_replace = overwrite or (holders is not None and (may_change or is_new_or_same))
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
-        if need is Need.NOTHING and not self._is_claimed(path):
+        if need is Need.NOTHING and not self._is_claimed(item):
             # It gets a new version, so that a race with a replacement shows.
             need = Need.RECORD
         if need is Need.NOTHING and own and copy and copy.place:
@@ -304,16 +318,18 @@ class _ChainDiff:
     def _claim(self, path: str) -> Entry | None:
         return self._ownership.claim(path) if self._ownership else self._ledger.current.get(path)
 
-    def _is_claimed(self, path: str) -> bool:
-        """Whether the attempt has recorded the file as firmly as this pass would."""
-        claim = self._claim(path)
+    def _is_claimed(self, item: LocalFile) -> bool:
+        """Whether the attempt has recorded the file as it is, and as firmly as this pass would."""
+        file, claim = item.file, self._claim(item.file.path)
         if not claim or not self._ownership:
             return claim is not None
-        return self._writer.origin.is_provisional or not claim.origin.is_provisional
+        if (claim.traits.executable_bits, claim.traits.link) != (file.executable_bits, file.link):
+            return False
+        return self._writer.origin_of(file.path).is_provisional or not claim.origin.is_provisional
 
     def _origin_for(self, path: str) -> Origin:
         """What follows a confirmed version is confirmed too: the job must not take that one away with it."""
-        claim, origin = self._claim(path), self._writer.origin
+        claim, origin = self._claim(path), self._writer.origin_of(path)
         if claim and not self._ownership:
             return claim.origin
         if claim and origin.is_provisional and not claim.origin.is_provisional:

@@ -9,13 +9,16 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from uploader import streams
 from uploader.disk.cache import state_folder
 from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
+from uploader.disk.own_output import OwnOutput
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
 from uploader.disk.watchdog import Watchdog
+from uploader.disk.writers import Writers, writers_of
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.identity import Why
 from uploader.formats.record import Record
@@ -28,6 +31,7 @@ from uploader.round.judge import judge
 from uploader.round.model import Round, round_of
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.ownership import Ownership
+from uploader.round.pointers import followers, hold_back_early
 from uploader.round.rows import PassLog
 from uploader.round.set_apart import set_apart
 from uploader.round.spread import divided_artifacts
@@ -48,19 +52,14 @@ from uploader.upload.final_checks import (
 )
 from uploader.upload.hashing import Hashing
 from uploader.upload.head_start import ReposOf
+from uploader.upload.job_end import JobEnd
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
 from uploader.upload.outcome import Outcome, briefly
 from uploader.upload.repos import ChainRepos
 from uploader.upload.sending import Sending
-from uploader.upload.settling import (
-    Death,
-    bind_units,
-    hold_back_mixtures,
-    take_snapshots,
-    unsettled,
-    withholding,
-    withholding_torn,
-)
+from uploader.upload.settling import bind_units, unsettled, withholding
+from uploader.upload.snapshots import snapshot_live_files, snapshot_own_logs
+from uploader.upload.torn_saves import TornSaves
 from uploader.upload.waves import Waves
 
 # A pass that made no commit has raced with nobody, so what it read this recently stands.
@@ -74,8 +73,9 @@ _REFUSAL_BUDGET_SECONDS = 3.0
 class ApplyOptions:
     """`settle` counts only in a settled scope, and `ends_at` is a deadline on the monotonic clock.
 
-    `death` tells of a command of `run` that did not end well, and `failure` of another cause for which its
-    last pass cannot hold. With `aside`, the pass only stores those files where they replace nothing.
+    `job_end` tells of a command of `run` that did not end well, and `failure` of another cause for which its
+    last pass cannot hold. `idle_processes` have outlived the command, and write nothing. With `aside`, the
+    pass only stores those files where they replace nothing.
     """
 
     keep_going: bool = False
@@ -83,8 +83,9 @@ class ApplyOptions:
     delete: bool = False
     settle: float = 0.0
     ends_at: float | None = None
-    death: Death | None = None
+    job_end: JobEnd | None = None
     failure: str = ""
+    idle_processes: frozenset[int] = frozenset()
     aside: frozenset[str] = frozenset()
 
 
@@ -114,7 +115,8 @@ class Pass:
         self._keeps_going = options.keep_going or outputs.scope.settled
         self._has_deadline = options.ends_at is not None
         self._departing = Departing(self._remote, outputs, fates, log, session.progress.say)
-        self._role = Role.GUEST
+        self._role, self._writers = Role.GUEST, Writers(set(), {})
+        self._followers: dict[str, tuple[str, ...]] = {}
 
     def run(self) -> None:
         if not self._walk():
@@ -149,18 +151,26 @@ class Pass:
             fates.report([absent])
             return False
         self._progress.stage("listing the root")
-        self._hasher = Hasher(outputs.roots, self._session.cache, self._watchdog, scan=True)
-        disk = outputs.of_disk(self._watchdog)
+        cache = self._session.cache
+        self._hasher = Hasher(
+            outputs.roots, cache, self._watchdog, scan=True, is_beside_a_job=self._scope.settled
+        )
+        disk = outputs.of_disk(self._watchdog, cache)
         if self._scope.settled:
-            disk = withholding(disk, unsettled(outputs, disk, self._hasher, options.settle, options.death))
+            disk = withholding(disk, unsettled(self._rules.manifest, disk, self._hasher, options.settle))
         else:
-            follows_a_job = self._attempt.request.run is not None or self._has_deadline
-            disk = withholding_torn(outputs, disk, self._hasher, options.death, follows_a_job=follows_a_job)
+            self._writers = self._look_for_writers(disk)
         fates.declare(disk)
         if not self._keeps_going and any(problem.kind in BLOCKING_KINDS for problem in disk.problems):
             fates.report(RoundTree(self._rules, self._scope, disk, None, self._claims()).missing())
             return False
         return True
+
+    def _look_for_writers(self, disk: ClassifiedTree) -> Writers:
+        seen, idle = self._hasher.look_at_processes(), self._options.idle_processes
+        return self._watchdog.run(
+            "open files were listed", lambda: writers_of(disk, self._outputs.roots, seen, idle)
+        )
 
     def _read_records(self) -> None:
         self._remote.read_also(self._resolved_file.load())
@@ -178,10 +188,18 @@ class Pass:
         if attempt.has_begun:
             attempt.read_marks()
             assumptions.enter_context(self._remote.assuming(attempt.attempt))
-        disk = set_apart(
-            outputs, fates.disk, self._ownership(), hashing.hashes_of, overwrite=self._options.overwrite
+        ownership = self._ownership()
+        disk = set_apart(outputs, fates.disk, ownership, hashing.hashes_of, overwrite=self._options.overwrite)
+        torn_saves = TornSaves(
+            outputs=outputs,
+            disk=disk,
+            ownership=ownership,
+            hashes_of=hashing.hashes_of,
+            end=self._options.job_end,
+            is_a_share=attempt.request.is_partial,
+            open_now=set(self._writers.problems),
         )
-        tree = self._tree(disk)
+        tree = self._tree(torn_saves.withheld())
         if tree.disk is not fates.disk:
             fates.declare(tree.disk)
         admission = admit(attempt, round, tree, refusal, hashing.hashes_of)
@@ -197,10 +215,9 @@ class Pass:
         remote, fates, options = self._remote, self._fates, self._options
         if self._refuses(tree.missing(is_closed=self._round().closing is not None)):
             return
-        if options.death:
-            hold_back_mixtures(self._outputs, remote.ledger, fates)
-        if self._scope.settled:
-            take_snapshots(self._hasher, remote.ledger, self._scratch, fates)
+        self._take_snapshots()
+        if self._scope.settled or self._has_deadline:
+            self._followers = followers(self._rules.manifest, fates.disk)
         items = fates.files_in(State.DECLARED)
         waves = Waves(
             self._rules.manifest,
@@ -208,6 +225,7 @@ class Pass:
             self._hasher,
             remote.ledger,
             options.ends_at,
+            self._followers,
             is_mid_run=self._scope.settled,
         )
         untried = partial(ChainRepos, remote, log=self._log, say=self._progress.say)
@@ -249,16 +267,27 @@ class Pass:
         else:
             self._end(tree, outcome)
 
+    def _take_snapshots(self) -> None:
+        if self._scope.settled:
+            has_ended = self._options.job_end is not None
+            snapshot_live_files(
+                self._hasher, self._remote.ledger, self._scratch, self._fates, has_ended=has_ended
+            )
+        elif self._writers.own_logs:
+            streams.drain_stderr()
+            self._watchdog.run("our own log was written", lambda: OwnOutput.look().drain())
+            snapshot_own_logs(self._writers.own_logs, self._hasher, self._scratch, self._fates)
+
     def _writer(self, outcome: Outcome, tree: RoundTree) -> Writer:
         attempt, options = self._attempt, self._options
         if self._role is Role.GUEST:
             return Writer(None, Origin(), options.overwrite)
-        origin = outcome.begin(is_provisional=self._scope.settled or options.death is not None)
+        origin = outcome.begin(is_provisional=self._scope.settled or options.job_end is not None)
         unmarked = (entry for entry in tree.vanished.values() if entry.path not in attempt.identity.marks)
         attempt.mark(Why.SEEN_TO_GO, unmarked)
         if attempt.request.run and not self._scope.settled:
             account_for_deleted(attempt, self._round(), self._outputs, self._fates)
-        return Writer(attempt.attempt, origin, options.overwrite)
+        return Writer(attempt.attempt, origin, options.overwrite, frozenset(self._writers.problems))
 
     def _cleared(
         self,
@@ -277,7 +306,8 @@ class Pass:
     def _work_for(self, wave: list[LocalFile], sending: Sending, writer: Writer) -> dict[str, Work]:
         """Compare each hashed file with the Hub."""
         if self._scope.settled:
-            bind_units(self._outputs, self._hasher, wave, self._fates)
+            bind_units(self._rules.manifest, self._hasher, wave, self._fates)
+        hold_back_early(self._rules, self._remote.ledger, wave, self._followers, self._fates)
         hold_back_broken_folders(self._fates, self._remote.ledger)
         self._progress.stage("comparing with the Hub")
         items = sending.admitted(self._fates.files_in(State.HASHED))
@@ -317,6 +347,8 @@ class Pass:
         is_owner = self._role is Role.OWNER
         self._progress.stage("walking the root once more")
         walk_again(outputs, first_tree, self._hasher, remote.ledger, fates)
+        still_open = self._writers.problems | self._look_for_writers(fates.disk).problems
+        fates.report(problem for path, problem in still_open.items() if fates.is_safe(path))
         ownership = self._ownership() if is_owner else Ownership(remote.ledger, Attempt(""))
         tree = self._tree(fates.disk, ownership)
         judge_round(remote, tree, self._claims(), fates, self._log)

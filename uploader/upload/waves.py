@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Mapping
 
 from uploader import limits
 from uploader.disk.classify import LocalFile
@@ -10,8 +11,8 @@ from uploader.filetypes import has_binary_name
 from uploader.formats.ledger import Ledger
 from uploader.lists import grouped
 from uploader.manifest.model import Manifest
-from uploader.paths import folder_of
-from uploader.round.units import units_of
+from uploader.paths import folder_of, with_ancestors
+from uploader.round.checkpoints import checkpoints_of, units_of
 
 _SLOW_TO_HASH_BYTES = 10_000_000_000
 _FIRST_WAVE_BYTES = 16_000_000
@@ -37,6 +38,8 @@ class Waves:
     With a deadline, small text goes first, and then whole folders from the smallest up, as many at a time as
     will surely finish. So nothing waits behind a transfer that may not. A checkpoint's text goes with the
     rest of it; and in mid-run, so does that of any unit.
+
+    Each of the `followers` comes in a wave after the checkpoints that it names.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Waves:
         hasher: Hasher,
         ledger: Ledger,
         ends_at: float | None,
+        followers: Mapping[str, tuple[str, ...]],
         *,
         is_mid_run: bool = False,
     ) -> None:
@@ -53,6 +57,9 @@ class Waves:
         self._ends_at, self._hasher, self._ledger = ends_at, hasher, ledger
         self._began_at, self._sent_bytes = time.monotonic(), 0
         self._text_left = 0
+        self._targets, self._followers = followers, [item for item in items if item.path in followers]
+        if self._followers:
+            items = [item for item in items if item.path not in followers]
         self._waiting = deque(
             by_hashing_time(items, hasher) if ends_at is None else self._by_urgency(manifest, items)
         )
@@ -61,12 +68,14 @@ class Waves:
         return self
 
     def has_more(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self._followers)
 
     def later(self) -> list[LocalFile]:
-        return [item for items in self._waiting for item in items]
+        return [*(item for items in self._waiting for item in items), *self._followers]
 
     def __next__(self) -> list[LocalFile]:
+        if due := self._due_followers():
+            return due
         if not self._waiting:
             raise StopIteration
         if self._ends_at is None:
@@ -85,9 +94,18 @@ class Waves:
         self._sent_bytes, self._text_left = self._sent_bytes + size, max(self._text_left - taken, 0)
         return wave
 
+    def _due_followers(self) -> list[LocalFile]:
+        if not self._followers:
+            return []
+        unsent = {item.path for items in self._waiting for item in items}
+        unsent |= with_ancestors(set(map(folder_of, unsent)))
+        parted = grouped(self._followers, lambda item: unsent.isdisjoint(self._targets[item.path]))
+        self._followers = parted.get(False, [])
+        return parted.get(True, [])
+
     def _by_urgency(self, manifest: Manifest, items: list[LocalFile]) -> list[list[LocalFile]]:
         artifacts = {item.file.path: item.artifact for item in items}
-        units = units_of(manifest, artifacts, with_each=self._is_mid_run)
+        units = (units_of if self._is_mid_run else checkpoints_of)(manifest, artifacts)
         unit_of = {path: unit for unit, paths in units.items() for path in paths}
 
         def is_small_text(item: LocalFile) -> bool:

@@ -1,0 +1,61 @@
+"""Finds the files of a round that a process may still write to, so that no last pass confirms them."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from uploader.disk.classify import ClassifiedTree
+from uploader.disk.open_files import OpenFiles
+from uploader.disk.own_output import OwnOutput
+from uploader.disk.roots import Roots, real_path
+from uploader.problems import ExitCode, Problem
+from uploader.processes import process
+from uploader.text import one_line
+
+
+class Writers(NamedTuple):
+    """`own_logs` are the `live` files that only our own output still feeds. Other open ones are problems."""
+
+    own_logs: set[str]
+    problems: dict[str, Problem]
+
+
+def writers_of(disk: ClassifiedTree, roots: Roots, seen: OpenFiles, idle: Collection[int] = ()) -> Writers:
+    """The `idle` processes are of a job that has ended, and may have inherited our output."""
+    files = [*(item.file for item in (*disk.declared, *disk.withheld)), *(file for file, _ in disk.in_git)]
+    writers = Writers(set(), {})
+    if not (paths := seen.among(files, roots)):
+        return writers
+    own = OwnOutput.look()
+    for_our_sake = own.processes().union(idle)
+    live = {item.path for item in (*disk.declared, *disk.withheld) if item.artifact.live}
+    for file in files:
+        if file.path not in paths:
+            continue
+        local = roots.local_path(file.path)
+        holders = seen.holders(local, file.inode)
+        if real_path(local) not in own.feeds:
+            writers.problems[file.path] = _still_open(file.path, holders)
+        elif holders - for_our_sake:
+            writers.problems[file.path] = _still_open(file.path, holders - for_our_sake)
+        elif file.path in live:
+            writers.own_logs.add(file.path)
+        else:
+            writers.problems[file.path] = not_live(file.path)
+    return writers
+
+
+def not_live(path: str) -> Problem:
+    message = (
+        "takes uploader's own output, so it is never closed. Give its artifact `live: true`, add it to "
+        "`ignore`, or send the output elsewhere."
+    )
+    return Problem("still-open", message, ExitCode.DISK, path)
+
+
+def _still_open(path: str, holders: Iterable[int]) -> Problem:
+    names = ", ".join(f"{one_line(each.name)} ({each.pid})" for each in map(process, sorted(holders)) if each)
+    message = (
+        f"is not confirmed, since {names or 'a process'} has it open for writing, and may hold more for it. "
+        "Close it, or wait for its writer; then run `uploader apply`."
+    )
+    return Problem("still-open", message, ExitCode.DISK, path)
