@@ -138,7 +138,7 @@ def train_with_lightning() -> None:
 
     checkpoints = lightning.pytorch.callbacks.ModelCheckpoint
     best = checkpoints(OUT, monitor="distance", filename="best-{step}")
-    last = checkpoints(OUT, save_top_k=0, save_last=True)
+    last = checkpoints(OUT, save_last=True)
     trainer = lightning.Trainer(
         max_epochs=STEPS // SAVE_EVERY, callbacks=[best, last], logger=False, enable_progress_bar=False
     )
@@ -283,6 +283,9 @@ def disturb(library: str, python: str, folder: Path, endings: list[str], chance:
         counts[ending or "no cause"] += 1
         counts["ranks signalled twice"] += sum(number > 1 for number in noted(pod, "signals"))
         last = ending, max(noted(pod, "step")), status
+    if endings and not noted(pod, "from")[0]:
+        print(f"{library} began from nothing on its last pod")
+        return False
     is_same = status == 0 and (pod / OUT / "weights.json").read_text() == expected
     print(f"{library}: {dict(+counts)}; {'the same' if is_same else 'OTHER'} weights", flush=True)
     return is_same

@@ -10,7 +10,7 @@ artifacts:
   - name: checkpoints
     files: ["checkpoint-*/**"]
     repo: models
-    # The Trainer writes trainer_state.json last, so a folder that has all of these is whole.
+    # The Trainer writes trainer_state.json last.
     each: {dir: "checkpoint-*", has: [model.safetensors, optimizer.pt, scheduler.pt, trainer_state.json]}
     keep_last: {dir: "checkpoint-*", count: 2}
   - name: model

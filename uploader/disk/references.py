@@ -26,9 +26,11 @@ _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 def may_refer(file: DiskFile) -> bool:
+    return is_an_index(file.path) or file.path.endswith(TRAINER_STATE) or may_be_a_pointer(file)
+
+
+def may_be_a_pointer(file: DiskFile) -> bool:
     name = name_of(file.path)
-    if name in (TRAINER_STATE, DCP_METADATA) or name.endswith(".index.json"):
-        return True
     # TensorFlow's pointer is called just that.
     is_pointer = name == "checkpoint" or says_best_or_last(name)
     return is_pointer and file.size <= _LONGEST_POINTER_BYTES and (is_text(name) or "." not in name)

@@ -243,7 +243,7 @@ class RoundTree:
                 here = [item.path for item in items if item.artifact is artifact]
                 own = (path for path in declared if self.elsewhere[path].artifact == artifact.name)
                 yield from mirrored(here, list(filter(self.removable, own)))
-        yield from vanished(self.rules, self.disk, list(self.vanished))
+        yield from vanished(self.rules, self.disk, self.vanished)
 
     def _holdings(self, declared: list[str]) -> Holdings:
         # Once its job has ended, what a pass holds back is torn for good.

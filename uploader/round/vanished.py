@@ -4,14 +4,16 @@ All of them go when the attempt finishes. Before that, a checkpoint stays until 
 preempted job would otherwise have nothing to go on from.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from uploader.disk.classify import ClassifiedTree
+from uploader.disk.trainer_names import TRAINER_STATE
 from uploader.filetypes import names_weights_or_archive
+from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
-from uploader.paths import folder_of
+from uploader.paths import folder_of, name_of
 from uploader.round.checkpoints import Units, kept_folders, natural_order, series_of, units_of
 from uploader.round.retention import Departure
 from uploader.round.wholeness import Wholeness, has_all_of
@@ -19,9 +21,9 @@ from uploader.round.wholeness import Wholeness, has_all_of
 REASON = "provisional: its job did not keep it"
 
 
-def vanished(rules: Rules, disk: ClassifiedTree, paths: list[str]) -> Iterator[Departure]:
-    """`paths` are an attempt's provisional files that no artifact takes on this disk."""
-    if not paths:
+def vanished(rules: Rules, disk: ClassifiedTree, entries: Mapping[str, Entry]) -> Iterator[Departure]:
+    """`entries` are an attempt's provisional files that no artifact takes on this disk, by their paths."""
+    if not (paths := list(entries)):
         return
     given_up = {file.path for file, _ in (*disk.discarded, *disk.ignored, *disk.in_git)}
     if by_a_rule := [path for path in paths if path in given_up]:
@@ -34,6 +36,12 @@ def vanished(rules: Rules, disk: ClassifiedTree, paths: list[str]) -> Iterator[D
     if mirrored := {path for path, artifact in recorded.items() if (artifact, folder_of(path)) in in_use}:
         yield Departure(REASON, sorted(mirrored), [], at_the_finish=True)
         absent = [path for path in absent if path not in mirrored]
+    # A job moves a link by deleting it and making it anew.
+    pointing = set(map(series_of, disk.contents.pointers))
+    pointers = (entries[path] for path in absent if _is_a_pointer(entries[path]))
+    if moving := {e.path for e in pointers if series_of((e.traits.link or e).path) not in pointing}:
+        yield Departure(REASON, sorted(moving), [], at_the_finish=True)
+        absent = [path for path in absent if path not in moving]
     if not absent:
         return
     holder_of = _holders(rules, recorded | here)
@@ -43,6 +51,12 @@ def vanished(rules: Rules, disk: ClassifiedTree, paths: list[str]) -> Iterator[D
         # An empty root may be a mount that was lost.
         after = successors.of(holder, gone) if here else None
         yield Departure(REASON, gone, after or [], at_the_finish=after is None)
+
+
+def _is_a_pointer(entry: Entry) -> bool:
+    return bool(entry.traits.names) and (
+        entry.traits.link is not None or name_of(entry.path) != TRAINER_STATE
+    )
 
 
 def _holders(rules: Rules, files: dict[str, Artifact]) -> dict[str, str]:

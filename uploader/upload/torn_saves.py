@@ -8,6 +8,7 @@ from itertools import chain
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.outputs import Outputs
+from uploader.disk.references import may_be_a_pointer
 from uploader.disk.trainer_names import holds_tensors, says_best_or_last
 from uploader.disk.walk import changed_at_ns, modified_at_ns
 from uploader.formats.record import Entry
@@ -88,12 +89,26 @@ class TornSaves:
                 yield from ((path, tear) for path in paths)
         if not self._may_be_in_a_save and not self.disk.contents.cut_short:
             return
+        if self._may_be_in_a_save:
+            yield from self._pointing_nowhere()
         is_result = results_of(self.outputs.rules.manifest)
         for unit, paths in units_of(self.outputs.rules.manifest, self.disk.artifacts()).items():
             if tear := self._cut_short(paths):
                 yield from ((path, tear) for path in paths if not is_result(path))
             elif self._may_be_in_a_save and (tear := self._of_a_unit(unit, paths)):
                 yield from ((path, tear) for path in paths)
+
+    def _pointing_nowhere(self) -> Iterator[tuple[str, _Tear]]:
+        """A pointer is empty for a moment, and some jobs write it ahead of its checkpoint."""
+        for path, item in self._items.items():
+            if path in self.disk.contents.pointers or not may_be_a_pointer(item.file):
+                continue
+            claim = self._claims.get(path)
+            has_named = (
+                claim and claim.traits.names and claim.modified_at_ns != modified_at_ns(item.file.stamp)
+            )
+            if has_named or (self.outputs.scope.settled and not item.file.size):
+                yield path, _Tear("it names no checkpoint that is here", _UNLESS_WHOLE)
 
     def _cut_short(self, paths: list[str]) -> _Tear | None:
         path = next(filter(self.disk.contents.cut_short.__contains__, paths), None)
