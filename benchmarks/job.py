@@ -2,10 +2,11 @@
 
     job       Two minutes of work with a 200 MB checkpoint every 15 s: alone and then `apply`, and under `run`
     nothing   A pass with nothing new, on 31,000 files
+    many      A pass with nothing new, on 2,200 checkpoints with and without `keep_last`
     deadline  `apply --deadline 10` with 5 GB waiting
     long      1,000 passes, each with something new, with no model of the link
 
-All but the last use a model of a pod's link.
+All but `many` and `long` use a model of a pod's link.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 from harness import run_python, run_uploader, workbench, write_json, write_small_files, write_tensor
@@ -182,6 +183,30 @@ def nothing() -> None:
     show("The same as `apply --settled`, from start to exit", f"{seconds:.2f} s; {commits} commits", target)
 
 
+def many() -> None:
+    """`count` is so high that all checkpoints stay. Processor time, as the median of three passes."""
+    for rules, steps in ((1, 2200), (300, 7)):
+        seconds = []
+        for is_kept in (False, True):
+            artifacts = [{"name": f"run_{n}", "files": f"run_{n}/"} for n in range(rules)]
+            if is_kept:
+                artifacts = [
+                    a | {"keep_last": {"dir": f"{a['name']}/step-*", "count": steps}} for a in artifacts
+                ]
+            with workbench(Link()) as (folder, hub):
+                pod = folder / "pod"
+                settled = ("apply", prepare(hub, pod, *artifacts), "--settled", "--settle", "0")
+                for rule, step in product(range(rules), range(steps)):
+                    (checkpoint := pod / f"out/run_{rule}/step-{step}").mkdir(parents=True)
+                    for name in ("model.pt", "optimizer.pt"):
+                        (checkpoint / name).write_text(f"{rule} {step}")
+                _, _, *passes = (run_uploader(hub, pod, *settled) for _ in range(5))
+            seconds.append(statistics.median(each.cpu_seconds for each in passes))
+        plain, kept = seconds
+        figure = f"{rules * steps:,} checkpoints under {rules} `keep_last`, against none"
+        show(figure, f"{kept:.1f} s / {plain:.1f} s = {kept / plain:.2f}", "linear")
+
+
 def deadline() -> None:
     with workbench() as (folder, hub):
         pod = folder / "pod"
@@ -229,7 +254,7 @@ def long() -> None:
 
 
 def main() -> None:
-    workloads = {workload.__name__: workload for workload in (job, nothing, deadline, long)}
+    workloads = {workload.__name__: workload for workload in (job, nothing, many, deadline, long)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

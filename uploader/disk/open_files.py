@@ -2,8 +2,7 @@
 
 Such a file may be half written, and a write through a mapping need not move any of its times. So its stamp
 says nothing about its bytes. The answer comes from /proc, at a cost that follows the number of processes and
-not of files. psutil is no help here: it looks each open file up, which hangs on a dead mount, and tells
-neither inodes nor whether a mapping is shared.
+not of files. psutil is no help here: it looks each open file up, which hangs on a dead mount.
 """
 
 import os

@@ -7,7 +7,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -96,16 +96,18 @@ class _Place(NamedTuple):
     folder: str
 
 
+@lru_cache(maxsize=1)
 def place_finder(rules: Rules) -> Callable[[str], _Place | None]:
     """It gives None for a file that `keep_last` never takes."""
     kept, is_result = kept_folders(rules.manifest), results_of(rules.manifest)
     globs = cache(lambda artifact: GlobSet([artifact.keep_last.dir]))
     holder = cache(lambda among, folder: outermost(among, f"{folder}/"))
+    declaring = cache(rules.declaring)
 
     def place_of(path: str) -> _Place | None:
         if not holder(kept, folder_of(path)) or is_result(path) or rules.must_upload(path):
             return None
-        artifact = rules.declaring(path)
+        artifact = declaring(path)
         if not artifact or not artifact.keep_last:
             return None
         folder = holder(globs(artifact), folder_of(path))
