@@ -1,9 +1,11 @@
 import os
 import signal
+import socket
 
 import pytest
 
 from tests.released.program import released  # noqa: F401
+from tests.search.shared_worker import end_all
 from tests.support import Pod
 from uploader.hub import retry
 from uploader.sandbox import Sandbox
@@ -15,7 +17,8 @@ def isolated(tmp_path_factory, monkeypatch):
     # A script that starts the suite with `&` or nohup has a signal ignored, which every child would inherit.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "TELEGRAM_", "UPLOADER_")):
@@ -27,10 +30,27 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 
 
+@pytest.fixture(scope="session")
+def port():
+    """Each test's Hub has the same address, so that a worker can serve one test after another."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def spare_workers():
+    workers = {}
+    yield workers
+    end_all(workers)
+
+
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(tmp_path, monkeypatch, request):
     """A Hub with the private dataset repo lab/data, on which listing a whole repo fails."""
-    with Sandbox(tmp_path / "hub") as sandbox:
+    port = request.getfixturevalue("port") if "one_worker" in request.fixturenames else 0
+    with Sandbox(tmp_path / "hub", port=port) as sandbox:
         monkeypatch.setenv("HF_ENDPOINT", sandbox.endpoint)
         monkeypatch.setenv("HF_TOKEN", "a-test-token")
         monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0.002)

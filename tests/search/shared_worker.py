@@ -45,7 +45,12 @@ class Lease:
                     event()
             self._calls += 1
         try:
-            return self._worker.call(name, *arguments)
+            if name in ("prepare", "transfer_unhashed"):
+                self._shared.uncommitted.append(name)
+            outcome = self._worker.call(name, *arguments)
+            if name == "send":
+                self._shared.uncommitted.pop()
+            return outcome
         finally:
             with self._changed:
                 self._calls -= 1
@@ -62,8 +67,10 @@ class Lease:
 class SharedWorker:
     """`before_first_commit` happens just before the next commit's `moment`: "prepare", or "send"."""
 
-    def __init__(self):
-        self.workers, self.before_first_commit, self.moment = {}, None, "send"
+    def __init__(self, workers):
+        self.workers, self.before_first_commit, self.moment = workers, None, "send"
+        # A worker remembers such transfers, which the next test's Hub would not have.
+        self.uncommitted = []
 
     def lease(self, environment, *arguments):
         """A worker reads its settings once, so each set of them has its own."""
@@ -74,11 +81,20 @@ class SharedWorker:
 
 
 @contextmanager
-def shared_worker(monkeypatch):
-    shared = SharedWorker()
+def shared_worker(monkeypatch, spare=None):
+    """It takes its worker from `spare`, and leaves it there if nothing of this test remains in it."""
+    shared = SharedWorker({} if spare is None else spare)
     monkeypatch.setattr(connection, "Worker", shared.lease)
     try:
         yield shared
     finally:
-        for worker in shared.workers.values():
-            worker.end(HubFailure(Kind.STOPPED, "the test is over"))
+        are_clean = all(worker.is_alive and worker.is_idle for worker in shared.workers.values())
+        has_used_xet = any("HF_HUB_DISABLE_XET" not in dict(settings) for settings in shared.workers)
+        if spare is None or shared.uncommitted or has_used_xet or not are_clean or len(shared.workers) > 1:
+            end_all(shared.workers)
+
+
+def end_all(workers):
+    while workers:
+        _, worker = workers.popitem()
+        worker.end(HubFailure(Kind.STOPPED, "the test is over"))

@@ -31,18 +31,21 @@ class Sandbox(Settings):
     """A Hub that stores in `directory`, and serves from threads of this process inside a `with` block.
 
     Its methods set up and inspect repos without HTTP, tokens or caps. What does not exist is a `KeyError`.
+    With no `port`, it takes any free one.
     """
 
-    def __init__(self, directory: Path, *, xet: bool = False, link: Link | None = None) -> None:
+    def __init__(
+        self, directory: Path, *, xet: bool = False, link: Link | None = None, port: int = 0
+    ) -> None:
         super().__init__(xet=xet, link=link)
         self._store = Store(directory.absolute())
-        self.directory = directory
+        self.directory, self._port = directory, port
         # In order of arrival, without bodies.
         self.requests: list[Request] = []
 
     def __enter__(self) -> Sandbox:
         pipe = Pipe(lambda: self.link or Link())
-        hub = Server(partial(self._serve, at_cdn=False), pipe)
+        hub = Server(partial(self._serve, at_cdn=False), pipe, self._port)
         cdn = Server(partial(self._serve, at_cdn=True), pipe)
         self.endpoint, self.cdn_endpoint = hub.endpoint, cdn.endpoint
         self._site = Site(hub.endpoint, cdn.endpoint)

@@ -28,12 +28,12 @@ class BrokenBody(ConnectionError):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
+    allow_reuse_address = daemon_threads = True
     block_on_close = False
     request_queue_size = 1024
 
-    def __init__(self, application: Application, pipe: Pipe) -> None:
-        super().__init__((_HOST, 0), _Connection)
+    def __init__(self, application: Application, pipe: Pipe, port: int = 0) -> None:
+        super().__init__((_HOST, port), _Connection)
         self.application = application
         self.pipe = pipe
         _, self._port = self.socket.getsockname()
