@@ -78,6 +78,7 @@ def test_whole_safetensors_of_any_size(is_cut, size):
         ("trainer_state.json", b"", True),
         ("trainer_state.json", b'{"global_step": ', True),
         ("trainer_state.json", b'\xef\xbb\xbf{"global_step": 1}', False),
+        ("params.npz", b"", True),
         ("tokens.bin", b"", False),
         ("__1_0.distcp", b"", False),
         ("train.pt", "Isto é português.".encode(), False),

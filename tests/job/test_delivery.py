@@ -47,6 +47,8 @@ LINES = {
         signal.SIGTERM,
     ),
     "under a shell that forwards it": (f"trap 'kill $!' TERM; {TRAIN} & wait", signal.SIGTERM),
+    "under a shell whose trap has to wait": (f"trap true EXIT INT TERM; {TRAIN}; true", signal.SIGTERM),
+    "behind a shell that only cleans up": (f"trap true EXIT; {TRAIN} & wait", signal.SIGTERM),
     "before tee": (f"{TRAIN} | tee log", signal.SIGTERM),
     "behind a pipe": (f"yes | {TRAIN}", signal.SIGTERM),
     "under a launcher": (f"exec {LAUNCH} waits {TRAIN}", signal.SIGTERM),

@@ -24,8 +24,8 @@ RANKS = {"rank0.pt": 0, "rank1.pt": 1}
         (RANKS, {"rank0.pt": 100, "rank1.pt": 1}, "rank1.pt"),
         (RANKS, {"rank0.pt": 200, "rank1.pt": 101}, "rank1.pt"),
         ({"__0_0.distcp": 0, ".metadata": 1}, {"__0_0.distcp": 100, ".metadata": 1}, ".metadata"),
-        ({"a.npy": 0, "needed.npy": 1}, {"a.npy": 100, "needed.npy": 1}, None),
-        ({"needed.npz": 0, "needed.npy": 1}, {"needed.npz": 100, "needed.npy": 1}, "needed.npy"),
+        ({"a.npy": 0, "needed.bin": 1}, {"a.npy": 100, "needed.bin": 1}, None),
+        ({"needed.npz": 0, "needed.bin": 1}, {"needed.npz": 100, "needed.bin": 1}, "needed.bin"),
     ],
 )
 def test_the_recorded_save_shows_what_is_written_together(recorded, now, behind):

@@ -9,9 +9,12 @@ from tests.support import tree
 
 
 @pytest.fixture(autouse=True)
-def one_worker(hub, monkeypatch):
+def one_worker(hub, monkeypatch, spare_workers, tmp_path_factory):
     """For modules whose tests run many commands each: starting the worker is most of a command's time."""
-    with shared_worker(monkeypatch):
+    home = tmp_path_factory.getbasetemp() / "hf"
+    shutil.rmtree(home, ignore_errors=True)
+    monkeypatch.setenv("HF_HOME", str(home))
+    with shared_worker(monkeypatch, spare_workers):
         yield
 
 

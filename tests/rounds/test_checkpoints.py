@@ -93,6 +93,7 @@ def test_an_earlier_best_leaves(hub, pod):
         ("best", None),
         ("best.txt", b"\xef\xbb\xbfcheckpoint-1\r\n"),
         ("best_checkpoint.json", b'{"path": "/mnt/other/checkpoint-1/model.safetensors", "step": 2}'),
+        ("best.json", b'{"best_step": 1, "accuracy": 2}'),
         ("latest_checkpointed_iteration.txt", b"1\n"),
     ],
 )
@@ -223,7 +224,52 @@ def test_a_save_over_the_last_that_stops_between_two_files_replaces_nothing(hub,
     assert in_the_round(pod, machine) == trainer(4, folder="last")
 
 
+def test_the_same_root_gets_the_last_whole_save_back(hub, pod):
+    machine = pod()
+    save(machine, trainer(1, folder="last") | {"last/progress.json": b"1"}, at=100)
+    settled(machine)
+    save(machine, first(trainer(2, folder="last"), 2) | {"last/progress.json": b"2"}, at=200)
+    run(machine, "exit(1)", expect=4, every=600)
+    assert in_the_round(pod, machine) == trainer(1, folder="last") | {"last/progress.json": b"1"}
+    assert run(machine, "exit(1)", expect=8, every=600, resume=True).resumed == ["last/model.safetensors"]
+    assert trainer(1, folder="last").items() <= tree(machine.root).items()
+
+
+@pytest.mark.parametrize("name", ["last.msgpack", "checkpoint", "params.npy"])
+def test_a_file_of_no_known_format_that_a_kill_has_cut_off_replaces_nothing(hub, pod, name):
+    machine = pod({name: tensor(1)})
+    settled(machine)
+    script = f"write({name!r}, bytes(9)); os.kill(os.getpid(), 9)"
+    assert named(run(machine, script, expect=4, every=600), "torn") == [name]
+    run(machine, "exit(1)", expect=8, every=600, resume=True, take_over=True)
+    assert tree(machine.root) == in_the_round(pod, machine) == {name: tensor(1)}
+
+
+def test_a_deleted_checkpoint_stays_whole_until_a_real_successor_is(hub, pod):
+    files = trainer(1) | {"checkpoint-1/params.json": b"1", "ckpt.pt": tensor(1), "embeddings.pt": tensor(2)}
+    machine = pod(files)
+    script = """
+        until(lambda: is_said("nothing would be lost"))
+        import shutil
+        shutil.rmtree("out/checkpoint-1")
+        os.remove("out/ckpt.pt")
+        write("checkpoint-2/model.safetensors", b"")
+        passes = open("said").read().count("a pass")
+        until(lambda: open("said").read().count("a pass") > passes + 1)
+        exit(1)
+    """
+    assert run(machine, script, expect=4).removed == []
+
+
 # Several pods
+
+
+def test_a_share_stays_until_the_next_step_has_all_of_them(hub, pod):
+    nodes = [pod({f"step_1/rank{rank}.pt": tensor(rank)}) for rank in (0, 1)]
+    for rank, node in enumerate(nodes):
+        settled(node, job=f"node{rank}")
+    (nodes[0].root / "step_1").rename(nodes[0].root / "step_2")
+    assert settled(nodes[0], job="node0").removed == []
 
 
 def test_each_pod_sends_its_share_and_the_round_judges_the_whole(hub, pod):
@@ -350,11 +396,30 @@ def test_parts_that_a_rule_gives_up_or_that_were_handed_over_are_not_lacking(hub
     assert machine.apply().state == "complete"
 
 
-def test_an_open_log_beside_a_model_holds_nothing_back(hub, pod):
-    machine = pod(trainer(1, folder="run") | {"run/train.log": b""})
-    with open(machine.root / "run/train.log", "ab"):
-        settled(machine)
-    assert in_the_round(pod, machine) == trainer(1, folder="run")
+BESIDE = {
+    "a log": (trainer(1, folder="run"), "run/train.log"),
+    "TensorBoard's events": (trainer(1, folder="run"), "run/events.out.tfevents.1.host"),
+    "the next step": ({"ck/model_1.pt": tensor(1), "ck/optimizer_1.pt": tensor(2)}, "ck/model_2.pt"),
+    "the next shard of data": ({"acts/shard_0.pt": tensor(1)}, "acts/shard_1.pt"),
+    "the next of a series of data": ({"e-00000-of-00050.pt": tensor(1)}, "e-00001-of-00050.pt"),
+}
+
+
+@pytest.mark.parametrize(("finished", "unfinished"), BESIDE.values(), ids=BESIDE)
+@pytest.mark.parametrize("repos", [OVERFLOWING, MODELS], ids=["dataset", "model"])
+def test_an_open_file_holds_back_no_other_checkpoint(hub, pod, finished, unfinished, repos):
+    machine = pod(finished | {unfinished: b""}, repos=repos)
+    with open(machine.root / unfinished, "ab"):
+        assert settled(machine).sent_files == len(finished)
+
+
+def test_a_failed_job_whose_outputs_are_whole_keeps_no_pod(hub, pod):
+    files = trainer(1) | {"checkpoint-1/rollouts.parquet": tensor(1), "last_step.txt": b"1"}
+    machine = pod(files)
+    settled(machine)
+    machine.write(trainer(2) | {"last_step.txt": b"3"})
+    assert run(machine, "exit(-1)", expect=8, every=600).command_exit == 255
+    assert tree(resumed(pod, machine, take_over=True).root) == tree(machine.root)
 
 
 def test_new_times_on_the_same_bytes_are_no_mixture(hub, pod):

@@ -177,10 +177,14 @@ def test_our_own_log_keeps_no_pod_and_loses_no_line_on_a_new_one(hub, pod, line)
     ] * 9999
 
 
-def test_our_own_log_has_to_be_live_and_nobody_elses(hub, pod):
-    machine = pod()
-    done = in_a_shell(machine, '"$@" > out/log', "run", "artifacts.yaml", "--", "touch", "started")
+@pytest.mark.parametrize("line", ['"$@" > out/not_live', '"$@" 2>&1 | grep -v x | tee out/train.log'])
+def test_a_log_that_would_keep_the_pod_keeps_the_command_from_starting(hub, pod, line):
+    machine = pod(**LOG)
+    done = in_a_shell(machine, line, "run", "artifacts.yaml", "--", "touch", "started")
     assert (done.returncode, (machine.folder / "started").exists()) == (4, False)
+
+
+def test_our_own_log_is_not_confirmed_while_another_process_has_it(hub, pod):
     machine = pod({"train.log": b""}, **LOG)
     with (
         open(machine.root / "train.log", "ab") as log,
@@ -198,5 +202,6 @@ def test_a_result_beside_the_root_keeps_the_pod(hub, pod, monkeypatch):
     result = run(machine, script, expect=4, every=600)
     assert named(result, "outside-root") == [str(machine.folder / "eval/raw_completions.json")]
     assert (result.released, data_files(hub)) == (False, ["r/raw_completions.json"])
+    assert not run(machine, "", expect=4, every=600, take_over=True).released
     machine.declare(always_upload=["!eval/raw_completions.json"])
-    assert run(machine, script, every=600).released
+    assert run(machine, "", every=600).released

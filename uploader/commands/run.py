@@ -25,8 +25,7 @@ from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
-from uploader.disk.own_output import OwnOutput
-from uploader.disk.writers import not_live
+from uploader.disk.writers import lagging_logs, not_live
 from uploader.errors import Interrupted, UploaderError, passed, usage_error
 from uploader.formats.attempts import Run
 from uploader.idle.alerts import notify
@@ -34,6 +33,7 @@ from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings
 from uploader.job.code import code_of, digest_of
 from uploader.job.process import JobProcess
+from uploader.job.restoring import own_logs
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope, listed
@@ -208,12 +208,17 @@ def _check_ahead(result: RunResult, passes: Passes, outputs: Outputs, voice: _Vo
     _warn(result, checked.warnings, voice)
     if blind_spot := OpenFiles.look().blind_spot:
         voice.say(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")
-    for path in filter(None, map(outputs.roots.path_of, OwnOutput.look().feeds)):
-        if (artifact := outputs.rules.declaring(path)) and not artifact.live:
-            # It would keep the pod, hours from now.
-            raise UploaderError.of(not_live(path))
+    _check_own_logs(outputs)
     # The client loads now, and not when the GPUs wait for it.
     passes.session(outputs)
+
+
+def _check_own_logs(outputs: Outputs) -> None:
+    """What is wrong with one would keep the pod, hours from now."""
+    logs = {path: artifact for path in own_logs(outputs) if (artifact := outputs.rules.declaring(path))}
+    problems = [not_live(path) for path, artifact in logs.items() if not artifact.live]
+    if logs and (problems := problems or lagging_logs(logs, outputs.roots)):
+        raise UploaderError.of(*problems)
 
 
 def _outlast(result: RunResult, orphan: JobProcess, supervisor: Supervisor, voice: _Voice) -> None:

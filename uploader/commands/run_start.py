@@ -43,6 +43,7 @@ from uploader.round.starting import Start
 from uploader.text import counted, one_line
 from uploader.threads import spawn
 from uploader.upload.run import ApplyOptions
+from uploader.upload.torn_saves import TornSaves
 
 # The GPUs wait meanwhile.
 _RECORDING_BUDGET_SECONDS, _LONGEST_RECORDING_SECONDS = 5.0, 20.0
@@ -125,9 +126,10 @@ class RunStart:
         if round.damage:
             raise UploaderError.of(*round.damage)
         own = attempt.attempt if attempt.has_begun else start.done_in or Attempt("")
+        ownership = Ownership(round.ledger, own, attempt.found.marks if attempt.found else {})
         plan = plan_resumption(
             outputs,
-            Ownership(round.ledger, own, attempt.found.marks if attempt.found else {}),
+            ownership,
             self._hashes,
             self._resume_only,
             is_one_job=bool(attempt.request.job),
@@ -139,7 +141,11 @@ class RunStart:
         differing = [entry for entry in plan.differing if entry.path not in logs]
         if in_the_way := remove_empty_folders(outputs, differing):
             with lock.yielded():
-                self._settle_differences(in_the_way)
+                self._settle_differences(in_the_way, may_store=attempt.request.take_over)
+        if attempt.has_begun and not attempt.living and (torn := self._torn(ownership, plan)):
+            with lock.yielded():
+                self._settle_differences(torn, may_store=True)
+            differing += torn
         session = self._passes.session(outputs)
         due = [entry for entry in (*plan.lacking, *plan.outdated, *differing) if entry.path not in logs]
         linking = plan_links(outputs, due, plan.available)
@@ -157,8 +163,30 @@ class RunStart:
         count = len(beginning.resumed)
         self._say(f"resumed {counted(count, 'file')}" if count else "nothing to resume")
 
-    def _settle_differences(self, differing: list[Entry]) -> None:
-        """With --take-over, the local versions are stored aside before the recorded ones take their place."""
+    def _torn(self, ownership: Ownership, plan: Resumption) -> list[Entry]:
+        """The recorded files over which an earlier run in this root has left half a save."""
+        settled = {entry.path for entry in (*plan.lacking, *plan.outdated, *plan.differing)}
+        if not plan.available.keys() - settled:
+            return []
+        outputs, _ = self._passes.outputs(Scope(partial=True, settled=True))
+        disk = outputs.of_disk(outputs.watchdog, self._passes.session(outputs).cache)
+        saves = TornSaves(
+            outputs=outputs,
+            disk=disk,
+            ownership=ownership,
+            hashes_of=lambda items: self._hashes([item.path for item in items]),
+            end=None,
+            is_a_share=self._attempt.request.is_partial,
+            open_now=set(),
+        )
+        return [
+            plan.available[path]
+            for path in saves.saved_over()
+            if path in plan.available and path not in settled
+        ]
+
+    def _settle_differences(self, differing: list[Entry], *, may_store: bool) -> None:
+        """The local versions are stored aside before the recorded ones take their place."""
         paths = [entry.path for entry in differing]
         examples = ", ".join(map(one_line, paths[:_PATHS_TO_NAME]))
         cause = (
@@ -168,7 +196,7 @@ class RunStart:
         hashes = self._hashes(paths)
         if unread := [path for path in paths if path not in hashes]:
             way = f"{one_line(unread[0])} is no file that can be read here. Make it one"
-        elif self._attempt.request.take_over:
+        elif may_store:
             terms = ApplyOptions(keep_going=True, aside=frozenset(paths))
             made = self._passes.make(lambda manifest: Scope(partial=True), terms, threading.Event())
             aside = {(entry.path, entry.sha256) for entry in self._read().ledger.aside}

@@ -6,7 +6,6 @@ which a pass waits for can keep a signal from the job.
 
 import gc
 import math
-import os
 import signal
 import socket
 import threading
@@ -25,10 +24,9 @@ from uploader.errors import UploaderError, usage_error
 from uploader.idle.alerts import notify
 from uploader.job.family import computing
 from uploader.job.process import JobProcess
-from uploader.job.strays import strays
+from uploader.job.strays import Strays
 from uploader.manifest.model import Manifest
 from uploader.manifest.scope import Scope
-from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.text import counted, human_duration, human_size, one_line, without_secrets
@@ -39,8 +37,6 @@ from uploader.upload.run import ApplyOptions
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 # Schedulers give notice with these. They mean what the job makes of them: if it ends, it was interrupted.
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
-# The times of files lag behind the clock by up to one of the kernel's ticks.
-_TICK_NS = 10**7
 _POLL_SECONDS = 0.02
 _CHILDREN_POLL_SECONDS = 0.2
 _LONGEST_INTERVAL_SECONDS = 3600.0
@@ -98,6 +94,7 @@ class Supervisor:
         self._passed_on: set[int] = set()
         self._last_hint = _Hint(0, -math.inf)
         self._are_children_computing = False
+        self._beside_the_roots: Strays | None = None
         self._announced: set[tuple[str, str | None]] = set()
         self._stop = threading.Event()
 
@@ -118,7 +115,8 @@ class Supervisor:
                         "Call `run` from the main thread."
                     )
                 stack.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
-            self._working_folder, self._began_at_ns = from_os(os.getcwd()), time.time_ns() - _TICK_NS
+            if self.schedule.releases:
+                self._beside_the_roots = Strays(self._passes.outputs(Scope())[0], self._say)
             self._job = stack.enter_context(closing(start()))
             try:
                 yield
@@ -212,8 +210,8 @@ class Supervisor:
         elif not self.signal:
             self._end = JobEnd()
         # What it had open at our signal says nothing of a kill that came in the middle of its last save.
-        died_of_our_signal = self._end.open_files and self.status - 128 == self.signal
-        is_killed = self.status > 128 and not died_of_our_signal
+        answers_our_signal = self._end.open_files and self.status - 128 in (*_SIGNALS, *_PASSED_ON)
+        is_killed = self.status - 128 in signal.valid_signals() and not answers_our_signal
         self._end = self._end._replace(
             killed_at_ns=time.time_ns() if is_killed else None, is_clean=not status
         )
@@ -348,11 +346,11 @@ class Supervisor:
         return [Problem("still-running", message, ExitCode.OK)]
 
     def _strays(self) -> list[Problem]:
-        if not self.schedule.releases:
+        if not self._beside_the_roots:
             return []
         try:
             outputs, _ = self._passes.outputs(Scope(partial=True))
-            return strays(outputs, self._working_folder, self._began_at_ns)
+            return self._beside_the_roots.problems(outputs)
         except UploaderError as error:
             return error.problems
 

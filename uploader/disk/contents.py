@@ -10,7 +10,7 @@ from uploader.disk.digest import FileChanged
 from uploader.disk.references import Targets, is_an_index, may_refer, words_of
 from uploader.disk.roots import Roots
 from uploader.disk.torn import Ending, ending_of, may_tell
-from uploader.disk.trainer_names import says_best_or_last
+from uploader.disk.trainer_names import names_a_step, says_best_or_last
 from uploader.disk.walk import DiskFile, Tree
 from uploader.disk.watchdog import Watchdog
 from uploader.lists import grouped
@@ -24,13 +24,15 @@ _FOLDERS_AT_ONCE = 50
 class Contents:
     """`proven` files are whole by their own format. `parts` has the files that each index needs.
 
-    `pointers` has, for each link or file that calls a checkpoint best or last, the paths that it names.
+    `pointers` has, for each link or file that calls a checkpoint best or last, the paths that it names. One
+    that is `dangling` has the name of a checkpoint that is not here.
     """
 
     cut_short: set[str] = field(default_factory=set)
     proven: set[str] = field(default_factory=set)
     parts: dict[str, list[str]] = field(default_factory=dict)
     pointers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    dangling: set[str] = field(default_factory=set)
 
 
 class _Finding(NamedTuple):
@@ -55,6 +57,8 @@ def look_into(
             contents.parts[file.path] = [join(folder_of(file.path), word) for word in finding.words]
         elif named := targets.named_by(file.path, finding.words):
             contents.pointers[file.path] = named
+        elif any(map(names_a_step, finding.words)):
+            contents.dangling.add(file.path)
     contents.pointers.update(
         (link.path, (link.target,)) for link in tree.links if says_best_or_last(link.path)
     )

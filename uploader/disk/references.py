@@ -22,6 +22,9 @@ from uploader.paths import folder_of, join, name_of
 
 _LONGEST_POINTER_BYTES = 4096
 _WORD = re.compile(r"""[^\s"',:{}\[\]]+""")
+_STEP_FIELD = re.compile(
+    r"""\b(?:best_|global_)?(?:step|epoch|iteration|checkpoint)["']?\s*[:=]\s*([0-9]{1,18})\b"""
+)
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
@@ -57,7 +60,8 @@ def words_of(local: str, size: int) -> list[str]:
     text = content.decode("utf-8-sig", "replace").strip()
     if _NUMBER.fullmatch(text):
         return [text]
-    return [word for word in (*text.splitlines(), *_WORD.findall(text)) if not word.isdigit()]
+    words = [word for word in (*text.splitlines(), *_WORD.findall(text)) if not word.isdigit()]
+    return [*words, *_STEP_FIELD.findall(text)]
 
 
 class Targets:
@@ -81,8 +85,10 @@ class Targets:
         home = folder_of(pointer)
         # A checkpoint's own state names one beside it.
         homes = (home, folder_of(home)) if name_of(pointer) == TRAINER_STATE else (home,)
-        found = set()
+        found: set[str] = set()
         for word in words:
+            if found and word.isdigit():
+                break  # A name says more than a number beside it.
             for candidates in self._candidates(word):
                 if nearest := _nearest(homes, word, candidates):
                     found.update(nearest)

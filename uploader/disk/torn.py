@@ -10,7 +10,7 @@ from enum import Enum
 from typing import BinaryIO
 
 from uploader.disk.digest import open_regular
-from uploader.disk.trainer_names import TRAINER_STATE, holds_tensors, may_hold_tensors
+from uploader.disk.trainer_names import TRAINER_STATE, holds_tensors, may_hold_tensors, names_one_save
 from uploader.formats.fields import MALFORMED
 from uploader.paths import folder_of, join
 
@@ -44,9 +44,7 @@ def ending_of(local: str) -> Ending:
         if local.endswith(".json"):
             return _of_json(file)
         if not start:
-            # A rank that has nothing to write leaves an empty file of its own.
-            is_needed = holds_tensors(local) and not local.endswith(".distcp")
-            return Ending.CUT_SHORT if is_needed else Ending.UNTOLD
+            return Ending.CUT_SHORT if _cannot_be_empty(local) else Ending.UNTOLD
         if start.startswith(_ZIP_START):
             return _of_joined_zips(file, status.st_size) if local.endswith(".distcp") else _of_zip(file)
         if start == _LEGACY_TORCH_START:
@@ -54,6 +52,13 @@ def ending_of(local: str) -> Ending:
         if local.endswith(".safetensors") and start[8:9] == b"{":
             return _of_safetensors(file, status.st_size)
         return Ending.UNTOLD
+
+
+def _cannot_be_empty(local: str) -> bool:
+    if local.endswith((".pkl", ".zip")):
+        return names_one_save(folder_of(local))
+    # A rank that has nothing to write leaves an empty file of its own.
+    return local.endswith(".npz") or (holds_tensors(local) and not local.endswith(".distcp"))
 
 
 def _of_json(file: BinaryIO) -> Ending:

@@ -18,20 +18,25 @@ _TENSOR_SUFFIXES = tuple(
     "." + suffix
     for suffix in "safetensors pt pth pth.tar ckpt distcp gguf h5 keras msgpack nemo".split()  # noqa: SIM905
 )
-_TENSORS_IN_BIN = re.compile(r"model|optimizer|scheduler|weights")
+_TENSORS_IN_BIN = re.compile(r"model|optimizer|scheduler|weights|ckpt|checkpoint")
 _TEXT_SUFFIXES = tuple(
     "." + suffix
     for suffix in """csv err html ini jinja json jsonl log md ndjson out py rst sh svg tex toml tsv txt xml
     yaml yml""".split()  # noqa: SIM905
 )
-_MEDIA_SUFFIXES = (".flac", ".gif", ".jpeg", ".jpg", ".mp3", ".mp4", ".pdf", ".png", ".wav", ".webp")
+_MEDIA_OR_TABLE_SUFFIXES = tuple(
+    "." + suffix
+    for suffix in "arrow feather flac gif jpeg jpg mp3 mp4 parquet pdf png wav webp".split()  # noqa: SIM905
+)
 _STATE_AS_TEXT = re.compile(
     r"((\w+_)?(state|config|metadata)|meta|(training_)?args|hparams|.+\.index|tokenizer|added_tokens"
     r"|special_tokens_map|vocab|scheduler|scaler|step)\.(json|ya?ml)"
     r"|(vocab|merges|step)\.txt|chat_template\.(jinja|json)|zero_to_fp32\.py|README\.md"
 )
-_RESULT = re.compile(r"eval|score|metric|result|predict|sample|judg|report|generations", re.IGNORECASE)
-_OPTIMIZER = re.compile(r"optim|scheduler|scaler|rng_state|random_states|(^|/|train_|trainer_)state\.")
+_RESULT = re.compile(r"eval|score|metric|result|predict|sample(?!r)|judg|report|generations", re.IGNORECASE)
+_OPTIMIZER = re.compile(
+    r"optim|sched|scaler|rng_state|random_states|(^|[/_-])opt[._-]|(^|/|train_|trainer_)state\."
+)
 _SAVED_NOW_AND_THEN = re.compile(r"best|final|(^|[/._-])(ema|base|ref)([/._-]|$)")
 _STEP = re.compile(
     r"\.?(tmp[._-])?(global_)?(checkpoint|ckpt|ck|step|iter|iteration|epoch|save|snapshot)[._=-]?[0-9]",
@@ -40,7 +45,13 @@ _STEP = re.compile(
 _LATEST = re.compile(r"(^|[._-])(best|last|latest|newest|current)([._-]|$)", re.IGNORECASE)
 _TEMPORARY = re.compile(r"^\.?tmp[._-]|^\.tmp|[._-]tmp([._-]?[0-9a-z]*)$|\.(temp|partial|incomplete)$")
 _PART = re.compile(r"(?P<start>.*-)(?P<number>[0-9]{5,6})(?P<end>-of-(?P<total>[0-9]{5,6})(\.[\w.]+)?)")
-_RANK = re.compile(r"(rank|shard)[._-]?[0-9]|\.distcp$")
+_RANK = re.compile(r"rank[._-]?[0-9]|\.distcp$")
+_WEIGHTS_IN_PARTS = re.compile(r"model|weights|adapter|consolidated|optim|ckpt|checkpoint|variables|\.gguf$")
+_NO_STEP = re.compile(
+    r"(rank|rng_state|random_states|fp|bf|int|\.v|_v)[._-]?[0-9]+|[0-9]+-of-[0-9]+|^__[0-9_]+"
+)
+_NUMBER = re.compile(r"[0-9]+")
+_OTHER_STATE = re.compile(r"\.(model|tiktoken|metadata|index|data-[0-9]+-of-[0-9]+)$")
 
 
 class Part(NamedTuple):
@@ -72,15 +83,30 @@ def part_of(path: str) -> Part | None:
 
 def is_a_share(path: str) -> bool:
     """Whether a file holds just some of a checkpoint's tensors, as that of one rank does."""
-    return part_of(path) is not None or (holds_tensors(path) and _RANK.search(name_of(path)) is not None)
+    if part_of(path):
+        return _WEIGHTS_IN_PARTS.search(name_of(path)) is not None
+    return holds_tensors(path) and _RANK.search(name_of(path)) is not None
+
+
+def may_be_state(path: str) -> bool:
+    """In a folder that holds other things too."""
+    return may_hold_tensors(path) or is_state_as_text(path) or _OTHER_STATE.search(path) is not None
+
+
+def step_in(path: str) -> str | None:
+    """The 100 of model_100.pt."""
+    if not may_hold_tensors(path) or part_of(path):
+        return None
+    found = _NUMBER.search(_NO_STEP.sub("", name_of(path)))
+    return found and found[0]
 
 
 def is_text(path: str) -> bool:
     return path.lower().endswith(_TEXT_SUFFIXES)
 
 
-def is_media(path: str) -> bool:
-    return path.lower().endswith(_MEDIA_SUFFIXES)
+def is_media_or_table(path: str) -> bool:
+    return path.lower().endswith(_MEDIA_OR_TABLE_SUFFIXES)
 
 
 def is_state_as_text(path: str) -> bool:
@@ -88,7 +114,7 @@ def is_state_as_text(path: str) -> bool:
 
 
 def looks_like_a_result(path: str) -> bool:
-    return _RESULT.search(name_of(path)) is not None
+    return "tfevents" in path or (_RESULT.search(name_of(path)) is not None and not holds_tensors(path))
 
 
 def is_optimizer_state(name: str) -> bool:
@@ -106,6 +132,11 @@ def names_a_step(path: str) -> bool:
 
 def says_best_or_last(path: str) -> bool:
     return _LATEST.search(name_of(path)) is not None
+
+
+def names_one_save(folder: str) -> bool:
+    """Whether a folder is there for a single checkpoint, and for nothing else."""
+    return names_a_step(folder) or says_best_or_last(folder) or name_of(folder) in ("ckpt", "checkpoint")
 
 
 def is_temporary(path: str) -> bool:

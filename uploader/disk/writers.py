@@ -44,6 +44,19 @@ def writers_of(disk: ClassifiedTree, roots: Roots, seen: OpenFiles, idle: Collec
     return writers
 
 
+def lagging_logs(paths: Iterable[str], roots: Roots) -> list[Problem]:
+    """Wait until our own logs have all that was written to them. Those that may not are problems."""
+    own, by_local = OwnOutput.look(), {real_path(roots.local_path(path)): path for path in paths}
+    own.drain()
+    message = (
+        "takes uploader's own output through a filter that holds lines back or drops ours, so its end may be "
+        "lost. Put `tee` with this file ahead of that filter."
+    )
+    return [
+        Problem("still-open", message, ExitCode.DISK, by_local[local]) for local in own.held_back(by_local)
+    ]
+
+
 def not_live(path: str) -> Problem:
     message = (
         "takes uploader's own output, so it is never closed. Give its artifact `live: true`, add it to "

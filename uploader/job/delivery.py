@@ -50,15 +50,16 @@ class Delivery:
 
     def _tell(self, member: Process, members: list[Process]) -> None:
         handled, is_shell = _handled_by(member), _is_a_shell(member)
-        self._told.add(member.identity)
-        send(member.pid, self._number)
-        # A shell answers SIGINT by waiting for its child, which it expects the terminal to have told.
-        if self._number in handled and not (is_shell and self._number == signal.SIGINT):
+        children = [child for child in members if child.parent == member.pid]
+        if self._number in handled:
             self._in_the_care_of[member] = {each.identity for each in _descendants(member, members)}
             if is_shell and signal.SIGSEGV in handled:
                 self._only_cleaning_up.add(member)
-        else:
-            self._tell_all([child for child in members if child.parent == member.pid], members)
+            # A shell runs no trap until its foreground has ended, so it cannot pass the signal on to that.
+            children = [child for child in children if is_shell and _is_in_the_foreground(child)]
+        self._told.add(member.identity)
+        send(member.pid, self._number)
+        self._tell_all(children, members)
 
     def _tell_all(self, chosen: list[Process], members: list[Process]) -> None:
         pipes = {stream_of(member.pid, descriptor) for member in members for descriptor in (1, 2)}
@@ -85,16 +86,30 @@ def _is_a_shell(member: Process) -> bool:
         return False  # It has ended, or is another user's.
 
 
+def _is_in_the_foreground(child: Process) -> bool:
+    """A shell has what it starts with `&` ignore SIGQUIT, or else gives it a process group of its own."""
+    try:
+        has_own_group = os.getpgid(child.pid) != os.getpgid(child.parent)
+    except ProcessLookupError:
+        return False
+    return not has_own_group and signal.SIGQUIT not in _signals_of(child, "Ign")
+
+
 def _handled_by(member: Process) -> set[int]:
-    """The signals that it catches, ignores or waits for. psutil does not tell them."""
+    """The signals that it catches, ignores or waits for."""
+    # A shell passes on no signal that it ignores, and blocks them only for moments.
+    return _signals_of(member, "Cgt") if _is_a_shell(member) else _signals_of(member, "Cgt", "Ign", "Blk")
+
+
+def _signals_of(member: Process, *kinds: str) -> set[int]:
+    """psutil does not tell them."""
     try:
         status = Path(f"/proc/{member.pid}/status").read_text(errors="replace")
     except OSError:
         return set()  # It has ended.
     mask = 0
     for found in _MASK.finditer(status):
-        # A shell passes on no signal that it ignores, and blocks them only for moments.
-        if found["kind"] == "Cgt" or not _is_a_shell(member):
+        if found["kind"] in kinds:
             mask |= int(found["bits"], 16)
     return {number for number in range(1, signal.NSIG) if mask >> (number - 1) & 1}
 

@@ -8,20 +8,38 @@ from collections.abc import Iterator
 from uploader.disk.cache import state_folder
 from uploader.disk.outputs import Outputs
 from uploader.disk.roots import real_path
+from uploader.job.code import digest_of
 from uploader.manifest.globs import escape
 from uploader.paths import from_os, join, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.progress import Say
 from uploader.text import one_line, yaml_string
 
 _LONGEST_SEARCH_SECONDS = 60.0
+# The times of files lag behind the clock by up to one of the kernel's ticks.
+_TICK_NS = 10**7
 _NO_RESULTS = (".git", ".cache", "__pycache__", "node_modules", "site-packages")
 _NO_FILES = ("/proc", "/sys", "/dev")
 
 
-def strays(outputs: Outputs, working_folder: str, since_ns: int) -> list[Problem]:
-    """The files below the working folder that `always_upload` matches, and that have changed `since_ns`."""
-    search = _Search(outputs, real_path(working_folder), since_ns)
-    return outputs.watchdog.run("the working folder was listed", lambda: list(search.problems()))
+class Strays:
+    """Made before the command starts. What an earlier run in these roots has written counts too."""
+
+    def __init__(self, outputs: Outputs, say: Say) -> None:
+        self._top, self._since_ns = real_path(from_os(os.getcwd())), time.time_ns() - _TICK_NS
+        stem = digest_of([outputs.rules.manifest.round, str(outputs.roots)])
+        mark = state_folder(outputs.roots) / "jobs" / f"{stem}.began"
+        try:
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            with open(mark, "ab") as file:
+                self._since_ns = min(self._since_ns, os.fstat(file.fileno()).st_mtime_ns)
+        except OSError as error:
+            say(f"cannot note when this run began ({error}), so a later one will not see its stray results")
+
+    def problems(self, outputs: Outputs) -> list[Problem]:
+        """For each new file below the working folder that `always_upload` matches."""
+        search = _Search(outputs, self._top, self._since_ns)
+        return outputs.watchdog.run("the working folder was listed", lambda: list(search.problems()))
 
 
 class _Search:

@@ -1,4 +1,4 @@
-"""Finds the checkpoints among a round's files: folders whose files are of use only together.
+"""Finds the checkpoints among a round's files: files that are of use only together.
 
 A *unit* is a checkpoint, or any other folder that `each` names. In mid-run it is sent only once all of it is
 written, and in one commit; and `run --resume` restores it only if it is whole.
@@ -13,10 +13,10 @@ from uploader.disk import trainer_names as names
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact, Manifest
-from uploader.paths import ancestors, folder_of, name_of
+from uploader.paths import ancestors, folder_of, join, name_of
 from uploader.remote.consolidate import folders_with_a_model
 
-# The paths in each unit, by its folder.
+# The paths in each unit, by its folder; or by what `step_of` gives.
 Units = dict[str, list[str]]
 
 _DIGITS = re.compile(r"([0-9]+)")
@@ -32,28 +32,45 @@ def units_of(manifest: Manifest, files: Mapping[str, Artifact]) -> Units:
 
 def _units(manifest: Manifest, files: Mapping[str, Artifact], cells: GlobSet) -> Units:
     """A `live` file grows until its job ends, and so belongs to none. A result is no part of a checkpoint."""
-    kept, is_result = kept_folders(manifest), results_of(manifest)
+    kept, is_result, needed = kept_folders(manifest), results_of(manifest), named_files(manifest)
     steps, models = _by_their_files(files)
 
     @cache
-    def unit_of(folder: str, is_in_model_repo: bool) -> tuple[str | None, str | None]:
-        """That of the folder's state, and that of its results."""
-        cell = outermost(cells, f"{folder}/")
-        # A checkpoint must not wait for the end of the cell that it lies in.
+    def around(folder: str) -> tuple[str | None, str | None]:
+        """The checkpoint of one step, and the cell, that a folder is or lies in."""
         step = outermost(kept, f"{folder}/") or next((f for f in ancestors(f"{folder}/") if f in steps), None)
-        if step:
-            return step, None if cell == step else cell
-        return cell or (folder if is_in_model_repo or folder in models else None), cell
+        return step, outermost(cells, f"{folder}/")
+
+    def unit_of(path: str, artifact: Artifact) -> str | None:
+        step, cell = around(folder := folder_of(path))
+        # A checkpoint must not wait for the end of the cell that it lies in.
+        if step and (needed.matches(path) or not is_result(path)):
+            return step
+        if step or cell:
+            return None if cell == step else cell
+        if folder not in models and artifact.chain.type != "model":
+            return None
+        if is_result(path) or not names.may_be_state(path):
+            return folder if needed.matches(path) else None
+        if folder not in models and names.part_of(path):
+            return None  # A shard of data is of use by itself.
+        return step_of(path) or folder
 
     units: Units = defaultdict(list)
     for path, artifact in files.items():
-        of_state, of_results = unit_of(folder_of(path), artifact.chain.type == "model")
-        if of_state is None or artifact.live:
-            continue
-        unit = of_results if of_state != of_results and is_result(path) else of_state
-        if unit is not None:
+        if not artifact.live and (unit := unit_of(path, artifact)) is not None:
             units[unit].append(path)
     return dict(units)
+
+
+def step_of(path: str) -> str | None:
+    """Where the saves of several steps share a folder: "run/*100" for run/model_100.pt and its like."""
+    step = names.step_in(path)
+    return step and join(folder_of(path), f"*{step}")
+
+
+def is_a_step_in_a_folder(checkpoint: str) -> bool:
+    return name_of(checkpoint).startswith("*")
 
 
 def _by_their_files(files: Mapping[str, Artifact]) -> tuple[set[str], set[str]]:
@@ -74,16 +91,35 @@ def _by_their_files(files: Mapping[str, Artifact]) -> tuple[set[str], set[str]]:
 
 @lru_cache(maxsize=4)
 def results_of(manifest: Manifest) -> Callable[[str], bool]:
-    """Tells the text in a checkpoint that is no part of the trainer's state, such as its scores."""
-    each = (each for artifact in manifest.artifacts for each in artifact.each)
-    needed = GlobSet(f"{one.dir}/{name}" for one in each for name in one.has if "*" not in name)
+    """Tells the files in a checkpoint that are no part of the trainer's state, such as its scores."""
+    needed = named_files(manifest)
 
     def is_result(path: str) -> bool:
-        if not names.is_text(path):
-            return False
-        return names.looks_like_a_result(path) or not (names.is_state_as_text(path) or needed.matches(path))
+        if names.looks_like_a_result(path):
+            return True
+        return names.is_text(path) and not (names.is_state_as_text(path) or needed.matches(path))
 
     return is_result
+
+
+@lru_cache(maxsize=4)
+def named_files(manifest: Manifest) -> GlobSet:
+    """Those that an `each.has` spells out."""
+    each = (each for artifact in manifest.artifacts for each in artifact.each)
+    return GlobSet(f"{one.dir}/{name}" for one in each for name in one.has if "*" not in name)
+
+
+def results_in(manifest: Manifest, checkpoints: Iterable[str], paths: Iterable[str]) -> dict[str, str]:
+    """Those that have to wait with these checkpoints, each with its own. Some may be state after all."""
+    if not (folders := {folder for folder in checkpoints if is_one_save(manifest, folder)}):
+        return {}
+    results = filter(results_of(manifest), paths)
+    return {path: folder for path in results for folder in ancestors(path) if folder in folders}
+
+
+def is_one_save(manifest: Manifest, folder: str) -> bool:
+    """Whether all in a checkpoint's folder is of one moment, its results too."""
+    return kept_folders(manifest).matches(folder) or names.names_one_save(folder)
 
 
 @lru_cache(maxsize=4)

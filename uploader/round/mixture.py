@@ -64,14 +64,17 @@ def _by_role(times: Times) -> dict[str, tuple[int, str]]:
     return latest
 
 
+def _is_rewritten(name: str) -> bool:
+    """Not so a tokenizer, or the arguments of the run."""
+    return names.may_hold_tensors(name) and "args" not in name
+
+
 def _among_shares(now: Times, recorded: Times, is_needed: Callable[[str], bool]) -> str | None:
     def is_a_share(name: str) -> bool:
         if names.is_saved_now_and_then(name):
             return False
         return (
-            names.is_a_share(name)
-            or name == names.DCP_METADATA
-            or (is_needed(name) and not names.is_text(name))
+            names.is_a_share(name) or name == names.DCP_METADATA or (is_needed(name) and _is_rewritten(name))
         )
 
     shares = sorted(filter(is_a_share, now.keys() & recorded.keys()), key=recorded.__getitem__)

@@ -243,7 +243,9 @@ class RoundTree:
                 here = [item.path for item in items if item.artifact is artifact]
                 own = (path for path in declared if self.elsewhere[path].artifact == artifact.name)
                 yield from mirrored(here, list(filter(self.removable, own)))
-        yield from vanished(self.rules, self.disk, self.vanished)
+        if self.vanished:
+            staying = [path for path in declared if path not in self.vanished]
+            yield from vanished(self.rules, self.disk, self.vanished, staying)
 
     def _holdings(self, declared: list[str]) -> Holdings:
         # Once its job has ended, what a pass holds back is torn for good.

@@ -7,24 +7,28 @@ preempted job would otherwise have nothing to go on from.
 from collections.abc import Iterator, Mapping
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.trainer_names import TRAINER_STATE
+from uploader.disk.trainer_names import TRAINER_STATE, is_temporary
 from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
 from uploader.paths import folder_of, name_of
-from uploader.round.checkpoints import Units, kept_folders, natural_order, series_of, units_of
+from uploader.round.checkpoints import Units, kept_folders, natural_order, results_in, series_of, units_of
 from uploader.round.retention import Departure
 from uploader.round.wholeness import Wholeness, has_all_of
 
 REASON = "provisional: its job did not keep it"
 
 
-def vanished(rules: Rules, disk: ClassifiedTree, entries: Mapping[str, Entry]) -> Iterator[Departure]:
-    """`entries` are an attempt's provisional files that no artifact takes on this disk, by their paths."""
-    if not (paths := list(entries)):
-        return
+def vanished(
+    rules: Rules, disk: ClassifiedTree, entries: Mapping[str, Entry], staying: list[str]
+) -> Iterator[Departure]:
+    """`entries` are an attempt's provisional files that no artifact takes on this disk, by their paths.
+
+    The `staying` files are the round's others that are not on this disk, such as another pod's share.
+    """
+    paths = list(entries)
     given_up = {file.path for file, _ in (*disk.discarded, *disk.ignored, *disk.in_git)}
     if by_a_rule := [path for path in paths if path in given_up]:
         yield Departure(REASON, by_a_rule, [], must_be_absent=False, at_the_finish=True)
@@ -46,7 +50,10 @@ def vanished(rules: Rules, disk: ClassifiedTree, entries: Mapping[str, Entry]) -
         return
     holder_of = _holders(rules, recorded | here)
     on_disk = grouped((path for path in here if path in holder_of), holder_of.__getitem__)
-    successors = _Successors(rules, on_disk, Wholeness(rules, here, disk.contents), Wholeness(rules, absent))
+    deleted = {holder_of[path] for path in absent if path in holder_of}.difference(on_disk)
+    holder_of = results_in(rules.manifest, deleted, absent) | holder_of
+    now, before = Wholeness(rules, (*here, *staying), disk.contents), Wholeness(rules, (*absent, *staying))
+    successors = _Successors(rules, on_disk, now, before)
     for holder, gone in grouped(absent, holder_of.get).items():
         # An empty root may be a mount that was lost.
         after = successors.of(holder, gone) if here else None
@@ -96,7 +103,9 @@ class _Successors:
         if not has_weights and not self._kept.matches(holder):
             return []
         needed = self._before.makeup(holder)
-        for other in same_series or self._in_folder.get(folder_of(holder), []):
+        # What had a temporary name has been given its real one.
+        renamed = self._in_folder.get(folder_of(holder), []) if is_temporary(holder) else []
+        for other in same_series or renamed:
             has_all = self._now.is_described(other) or has_all_of(self._now.makeup(other), needed)
             if has_all and is_sound(other):
                 return self._on_disk[other]

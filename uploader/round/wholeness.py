@@ -9,10 +9,18 @@ from itertools import pairwise
 
 from uploader.disk import trainer_names as names
 from uploader.disk.contents import Contents
+from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.rules import Rules
 from uploader.paths import ancestors
-from uploader.round.checkpoints import in_series, kept_folders, results_of, without_numbers
+from uploader.round.checkpoints import (
+    in_series,
+    is_a_step_in_a_folder,
+    kept_folders,
+    results_of,
+    step_of,
+    without_numbers,
+)
 from uploader.round.missing import lacking
 from uploader.round.series import absent_parts
 from uploader.text import one_line
@@ -35,6 +43,8 @@ class Wholeness:
         """Its `live` files, its results and the checkpoints inside it too. A single file is its own."""
         if checkpoint in self._paths:
             return [checkpoint]
+        if checkpoint in self._steps_in_folders:
+            return self._steps_in_folders[checkpoint]
         # "0" follows "/".
         first, end = (bisect_left(self._ordered, checkpoint + ending) for ending in "/0")
         return self._ordered[first:end]
@@ -74,7 +84,7 @@ class Wholeness:
             return frozenset()
         is_result, counts = results_of(self._rules.manifest), Counter[str]()
         for path in self.below(checkpoint):
-            if is_result(path) or names.is_media(path) or names.is_temporary(path):
+            if is_result(path) or names.is_media_or_table(path) or names.is_temporary(path):
                 continue
             name, random_names = _RANDOM_NAME.subn("0", path.removeprefix(checkpoint))
             shape = without_numbers(name)
@@ -84,7 +94,11 @@ class Wholeness:
     def predecessors(self, checkpoints: Iterable[str]) -> dict[str, str]:
         """For each of a training run's steps, the last one before it that has no flaw."""
         kept, found = kept_folders(self._rules.manifest), {}
-        steps = (each for each in checkpoints if kept.matches(each) or names.names_a_step(each))
+        steps = (
+            each
+            for each in checkpoints
+            if kept.matches(each) or names.names_a_step(each) or is_a_step_in_a_folder(each)
+        )
         for series in in_series(steps):
             for earlier, later in pairwise(series):
                 if not self.flaw(earlier):
@@ -98,8 +112,13 @@ class Wholeness:
         return sorted(self._paths)
 
     @cached_property
+    def _steps_in_folders(self) -> dict[str | None, list[str]]:
+        return grouped(sorted(filter(step_of, self._paths)), step_of)
+
+    @cached_property
     def _cut_short(self) -> dict[str, str]:
-        return _at_and_above({path: path for path in sorted(self._contents.cut_short & self._paths)})
+        paths = sorted(self._contents.cut_short & self._paths)
+        return _at_and_above({path: path for path in paths}) | {step_of(path) or path: path for path in paths}
 
     @cached_property
     def _absent_parts(self) -> dict[str, str]:

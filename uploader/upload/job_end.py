@@ -6,6 +6,7 @@ from typing import NamedTuple
 from uploader.disk.contents import Contents
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.roots import Roots
+from uploader.disk.trainer_names import is_text
 from uploader.disk.walk import DiskFile, changed_at_ns
 from uploader.lists import grouped
 from uploader.round.checkpoints import without_numbers
@@ -53,8 +54,14 @@ class LastSave:
         if not self._end.killed_at_ns:
             return False
         since = self._end.killed_at_ns - _LAST_MOMENTS_NS
-        recent = [file.path for file in files if changed_at_ns(file.stamp) > since]
-        return bool(recent) and not (has_all_files and self._proven.issuperset(recent))
+        recent = [file for file in files if changed_at_ns(file.stamp) > since]
+        latest = max(changed_at_ns(file.stamp) for file in files)
+
+        def is_finished(file: DiskFile) -> bool:
+            # Text is written in a moment, so its writer has gone on from it.
+            return file.path in self._proven or (is_text(file.path) and changed_at_ns(file.stamp) < latest)
+
+        return bool(recent) and not (has_all_files and all(map(is_finished, recent)))
 
     def _has_the_usual_size(self, file: DiskFile) -> bool:
         sizes = [size for _, size in self._alike.get(without_numbers(file.path), ())]

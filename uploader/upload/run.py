@@ -14,11 +14,10 @@ from uploader.disk.cache import state_folder
 from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
-from uploader.disk.own_output import OwnOutput
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
 from uploader.disk.watchdog import Watchdog
-from uploader.disk.writers import Writers, writers_of
+from uploader.disk.writers import Writers, lagging_logs, writers_of
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.identity import Why
 from uploader.formats.record import Record
@@ -275,7 +274,9 @@ class Pass:
             )
         elif self._writers.own_logs:
             streams.drain_stderr()
-            self._watchdog.run("our own log was written", lambda: OwnOutput.look().drain())
+            waiting = partial(lagging_logs, self._writers.own_logs, self._outputs.roots)
+            lagging = self._watchdog.run("our own log was written", waiting)
+            self._writers.problems.update((problem.path or "", problem) for problem in lagging)
             snapshot_own_logs(self._writers.own_logs, self._hasher, self._scratch, self._fates)
 
     def _writer(self, outcome: Outcome, tree: RoundTree) -> Writer:
@@ -392,7 +393,9 @@ class Pass:
         if admission.role is Role.OUSTED and self._attempt.has_begun:
             self._outcome().give_way()
         if options.aside:
-            items = [item for item in fates.disk.declared if item.path in options.aside]
+            items = [
+                item for item in (*fates.disk.declared, *fates.disk.withheld) if item.path in options.aside
+            ]
         elif admission.role is Role.OUSTED and (options.keep_going or self._has_deadline):
             attempt = self._attempt.attempt if self._attempt.has_begun else self._attempt.former_attempt
             items = unrecorded(Ownership(self._remote.ledger, attempt), fates, hashing.hashes_of)

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
+from uploader.disk.trainer_names import may_be_state
 from uploader.disk.walk import changed_at_ns
 from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.paths import folder_of, with_ancestors
-from uploader.round.checkpoints import checkpoints_of, results_of, units_of
+from uploader.round.checkpoints import checkpoints_of, results_in, results_of, units_of
 from uploader.round.fates import Fates
 
 
@@ -25,12 +26,14 @@ def unsettled(manifest: Manifest, disk: ClassifiedTree, hasher: Hasher, settle: 
     # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
     unsent, is_result = busy - artifacts.keys(), results_of(manifest)
     writing = with_ancestors({folder_of(path) for path in unsent})
-    saving = {folder_of(path) for path in unsent if not is_result(path)}
+    saving = {folder_of(path) for path in unsent if may_be_state(path) and not is_result(path)}
     saving |= with_ancestors(saving)
-    checkpoints = checkpoints_of(manifest, artifacts)
+    checkpoints, waiting = checkpoints_of(manifest, artifacts), set()
     for unit, paths in units_of(manifest, artifacts).items():
         if unit in (saving if unit in checkpoints else writing) or not busy.isdisjoint(paths):
             busy.update(paths)
+            waiting.add(unit)
+    busy.update(results_in(manifest, waiting.intersection(checkpoints), artifacts))
     return busy.intersection(artifacts)
 
 

@@ -1,6 +1,7 @@
 """The stage that keeps half a save out of the round, so that it replaces, evicts and completes nothing."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +10,13 @@ from itertools import chain
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.outputs import Outputs
 from uploader.disk.references import may_be_a_pointer
-from uploader.disk.trainer_names import holds_tensors, says_best_or_last
-from uploader.disk.walk import changed_at_ns, modified_at_ns
+from uploader.disk.trainer_names import holds_tensors, is_text
+from uploader.disk.walk import DiskFile, changed_at_ns, modified_at_ns
 from uploader.formats.record import Entry
 from uploader.manifest.globs import GlobSet
 from uploader.paths import folder_of, join
 from uploader.problems import ExitCode, Problem
-from uploader.round.checkpoints import Units, checkpoints_of, results_of, units_of
+from uploader.round.checkpoints import Units, checkpoints_of, is_one_save, results_in, results_of, units_of
 from uploader.round.mixture import left_behind
 from uploader.round.ownership import Ownership
 from uploader.round.pointers import followers
@@ -38,9 +39,16 @@ class _Tear:
     fix: str
     is_passing: bool = True
 
+    @property
+    def is_certain(self) -> bool:
+        return self.fix == _DELETE or not self.is_passing
+
     def of(self, path: str, exit_code: ExitCode = ExitCode.DISK) -> Problem:
         message = f"is kept out of the round, and replaces nothing, since {self.cause}. {self.fix}."
         return Problem("torn", message, exit_code, path)
+
+
+_FOUND_TORN = _Tear("an earlier run has found it torn", _UNLESS_WHOLE, is_passing=False)
 
 
 def cut_short(disk: ClassifiedTree) -> list[Problem]:
@@ -69,7 +77,14 @@ class TornSaves:
         tears = dict(self._tears())
         if not tears:
             return self.disk
-        for path, targets in followers(self.outputs.rules.manifest, self.disk).items():
+        manifest = self.outputs.rules.manifest
+        torn_folders = {
+            each: tears[paths[0]] for each, paths in self._checkpoints.items() if paths[0] in tears
+        }
+        for path, folder in results_in(manifest, torn_folders, self._items).items():
+            if path in self._claims and not self._items[path].artifact.live:
+                tears.setdefault(path, torn_folders[folder])
+        for path, targets in followers(manifest, self.disk).items():
             below = (p for target in targets for p in self._wholeness.below(target))
             if torn := next(filter(tears.__contains__, below), None):
                 tears.setdefault(
@@ -83,6 +98,12 @@ class TornSaves:
                 problems.append(tear.of(path, ExitCode.OK))
         return replace(withholding(self.disk, set(tears)), problems=[*self.disk.problems, *problems])
 
+    def saved_over(self) -> list[str]:
+        """The recorded files of each checkpoint that is torn for sure, where this disk has other bytes."""
+        paths = [path for path, tear in self._tears() if tear.is_certain and path in self._claims]
+        hashes = self.hashes_of([self._items[path] for path in paths])
+        return sorted(path for path, sha256 in hashes.items() if sha256 != self._claims[path].sha256)
+
     def _tears(self) -> Iterator[tuple[str, _Tear]]:
         for checkpoint, paths in self._checkpoints.items():
             if tear := self._by_its_files(checkpoint, paths) or self._by_its_job(checkpoint, paths):
@@ -90,7 +111,7 @@ class TornSaves:
         if not self._may_be_in_a_save and not self.disk.contents.cut_short:
             return
         if self._may_be_in_a_save:
-            yield from self._pointing_nowhere()
+            yield from self._among_other_files()
         is_result = results_of(self.outputs.rules.manifest)
         for unit, paths in units_of(self.outputs.rules.manifest, self.disk.artifacts()).items():
             if tear := self._cut_short(paths):
@@ -98,17 +119,27 @@ class TornSaves:
             elif self._may_be_in_a_save and (tear := self._of_a_unit(unit, paths)):
                 yield from ((path, tear) for path in paths)
 
-    def _pointing_nowhere(self) -> Iterator[tuple[str, _Tear]]:
-        """A pointer is empty for a moment, and some jobs write it ahead of its checkpoint."""
+    def _among_other_files(self) -> Iterator[tuple[str, _Tear]]:
+        """Pointers, and files of no known format, that would take the place of a better version."""
+        is_mid_run = self.outputs.scope.settled
         for path, item in self._items.items():
-            if path in self.disk.contents.pointers or not may_be_a_pointer(item.file):
+            claim, size = self._claims.get(path), item.file.size
+            if may_be_a_pointer(item.file) and not size and (is_mid_run or (claim and claim.traits.names)):
+                yield path, _Tear("it is empty", _UNLESS_WHOLE)
+            if not claim or claim.modified_at_ns == modified_at_ns(item.file.stamp) or item.artifact.live:
                 continue
-            claim = self._claims.get(path)
-            has_named = (
-                claim and claim.traits.names and claim.modified_at_ns != modified_at_ns(item.file.stamp)
-            )
-            if has_named or (self.outputs.scope.settled and not item.file.size):
+            if claim.traits.names and path in self.disk.contents.dangling and may_be_a_pointer(item.file):
                 yield path, _Tear("it names no checkpoint that is here", _UNLESS_WHOLE)
+            elif size < claim.size and not is_text(path) and self._was_stored_aside(item):
+                yield path, _FOUND_TORN
+            elif size < claim.size and not is_text(path) and self._was_cut_off(item.file):
+                yield path, _Tear("the job was ended while it wrote this file anew", _UNLESS_WHOLE)
+
+    def _was_cut_off(self, file: DiskFile) -> bool:
+        if not self.end or file.path in self.disk.contents.proven:
+            return False
+        last = self._last_save
+        return not file.size or last.was_left_open([file]) or last.was_killed_in([file], has_all_files=False)
 
     def _cut_short(self, paths: list[str]) -> _Tear | None:
         path = next(filter(self.disk.contents.cut_short.__contains__, paths), None)
@@ -135,6 +166,8 @@ class TornSaves:
         is_recent = max(changed_at_ns(f.stamp) for f in files) > time.time_ns() - _LONGEST_PAUSE_IN_A_SAVE_NS
         if has_less and is_recent and not (self.end and self.end.is_clean):
             return _Tear(f"its checkpoint has less than {one_line(earlier or '')}", _UNLESS_WHOLE)
+        if any(self._was_stored_aside(self._items[path]) for path in paths):
+            return _FOUND_TORN
         if not self.end:
             return None
         is_known = paths == [checkpoint] or wholeness.is_described(checkpoint) or earlier is not None
@@ -143,6 +176,17 @@ class TornSaves:
         if last.was_left_open(files) or last.was_killed_in(files, has_all_files=has_all_files):
             return _Tear("the job was ended while it wrote this checkpoint", _UNLESS_WHOLE)
         return None
+
+    def _was_stored_aside(self, item: LocalFile) -> bool:
+        hashes = self._aside.get((item.path, item.file.size))
+        return bool(hashes) and self.hashes_of([item]).get(item.path) in (hashes or ())
+
+    @cached_property
+    def _aside(self) -> dict[tuple[str, int], set[str]]:
+        found = defaultdict(set)
+        for entry in self.ownership.ledger.rivals_aside():
+            found[entry.path, entry.size].add(entry.sha256)
+        return found
 
     def _of_a_unit(self, unit: str, paths: list[str]) -> _Tear | None:
         is_checkpoint, scope = unit in self._checkpoints, self.outputs.scope
@@ -179,7 +223,7 @@ class TornSaves:
         return behind if any(claims[path].sha256 != sha256 for path, sha256 in hashes.items()) else None
 
     def _is_saved_as_one(self, unit: str) -> bool:
-        return unit in self._checkpoints or says_best_or_last(unit)
+        return unit in self._checkpoints or is_one_save(self.outputs.rules.manifest, unit)
 
     @property
     def _may_be_in_a_save(self) -> bool:
