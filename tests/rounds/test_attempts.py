@@ -194,7 +194,8 @@ def test_weights_that_the_job_deletes_stay_until_their_successor_is_verified(hub
     machine = pod({"epoch=1.ckpt": tensor(1), "a.json": b"1"})
     machine.apply(settled=True, settle=0)
     (machine.root / "epoch=1.ckpt").unlink()
-    with open(machine.root / "epoch=2.ckpt", "wb"):
+    with open(machine.root / "epoch=2.ckpt", "wb") as weights:
+        weights.write(tensor(2))
         assert machine.apply(settled=True, settle=0).removed == []
     assert machine.apply(settled=True, settle=0).removed == ["epoch=1.ckpt"]
 
