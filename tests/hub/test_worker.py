@@ -13,32 +13,13 @@ from uploader.sandbox import Access, Reply, refusals
 
 pytestmark = [pytest.mark.hub, pytest.mark.client]
 
-# Stand-ins for a later client, which commits by `post`.
-LATER_CLIENT = """
-import concurrent.futures, json, types, urllib.request
-import huggingface_hub as client
-
-def create_commit(self, repo_id, operations, **options):
-    lines = [{{"key": "header", "value": {{"summary": "later"}}}}] + [
-        {{"key": "file", "value": {{"path": o.path_in_repo, "encoding": "base64", "content": "MQ=="}}}}
-        for o in operations
-    ]
-    body = "\\n".join(map(json.dumps, lines)).encode()
-    url = f"{{self.endpoint}}/api/datasets/{{repo_id}}/commit/"
-    headers = self._build_hf_headers() | {{"Content-Type": "application/x-ndjson"}}
-    by_session = lambda url: client.get_session().post(url, data=body, headers=headers).json()
-    return types.SimpleNamespace(oid=({post})["commitOid"])
-
-client.HfApi.create_commit = create_commit
-"""
-
 
 @pytest.fixture(autouse=True)
 def with_tokens(hub):
     hub.tokens = {"a-test-token": Access("ada", {"lab": "write"})}
 
 
-def test_a_prepared_commit_is_encoded_and_waits_to_be_sent_or_dropped(hub, connect):
+def test_a_prepared_commit_waits_to_be_sent_or_dropped(hub, connect):
     client = connect()
     kept = client.prepare(in_memory({"README.md": b"# kept\n", "w.bin": tensor(1)}))
     dropped = client.prepare(in_memory({"dropped": b"2"}))
@@ -48,31 +29,7 @@ def test_a_prepared_commit_is_encoded_and_waits_to_be_sent_or_dropped(hub, conne
     hub.requests.clear()
     assert client.send(kept) == hub.commits("lab/data")[-1].oid
     assert [request.kind for request in hub.requests] == ["commit"]
-    assert "x-uploader-hold" not in hub.requests[0].headers
     assert sorted(hub.files("lab/data")) == [".gitattributes", "README.md", "w.bin"]
-
-
-@pytest.mark.parametrize(
-    "post",
-    [
-        'by_session(url + "%6Dain")',
-        'concurrent.futures.ThreadPoolExecutor().submit(by_session, url + "main").result()',
-    ],
-    ids=["another-url", "another-thread"],
-)
-def test_a_commit_waits_however_a_later_client_spells_it(hub, connect, post):
-    client = connect(startup=LATER_CLIENT.format(post=post))
-    prepared = client.prepare(in_memory({"a": b"1"}))
-    assert not requests(hub, "commit")
-    client.send(prepared)
-    assert hub.commits("lab/data")[-1].message == "later"
-
-
-def test_a_commit_that_goes_round_the_session_is_refused(hub, connect):
-    post = 'json.load(urllib.request.urlopen(urllib.request.Request(url + "main", body, headers)))'
-    failure_of(connect(startup=LATER_CLIENT.format(post=post)).prepare, in_memory({"a": b"1"}))
-    assert [request.status for request in requests(hub, "commit")] == [401]
-    assert "a" not in hub.files("lab/data")
 
 
 def test_the_client_retries_nothing_by_itself(hub, connect, tmp_path):
@@ -141,42 +98,13 @@ def texts_of_awkward_sizes():
 
 @pytest.mark.parametrize("is_redirected", [False, True])
 def test_regular_files_are_encoded_on_their_way_and_arrive_whole(hub, connect, is_redirected):
-    never_encodes = "import huggingface_hub; del huggingface_hub.CommitOperationAdd.b64content"
-    client, files = connect(startup=never_encodes), texts_of_awkward_sizes() | {"w.bin": tensor(1)}
+    client, files = connect(), texts_of_awkward_sizes() | {"w.bin": tensor(1)}
     prepared, repo = client.prepare(in_memory(files)), "lab/data"
     if is_redirected:
         hub.rename("lab/data", repo := "lab/moved")
     client.send(prepared)
     assert {path: hub.read(repo, path) for path in files} == files
     assert [request.status for request in requests(hub, "commit")] == [307] * is_redirected + [200]
-
-
-# Stand-ins for a later client, in whose request the files' stand-ins cannot be found.
-HIDING_CLIENT = """
-import json, types
-import huggingface_hub as client
-
-def create_commit(self, repo_id, operations, **options):
-    def lines():
-        yield b'{{"key": "header", "value": {{"summary": "later"}}}}\\n'
-        for o in operations:
-            content = "".join(f"\\\\u{{byte:04x}}" for byte in o.b64content())
-            value = f'"path": "{{o.path_in_repo}}", "encoding": "base64", "content": "{{content}}"'
-            yield ('{{"key": "file", "value": {{%s}}}}\\n' % value).encode()
-
-    url = f"{{self.endpoint}}/api/datasets/{{repo_id}}/commit/main"
-    reply = client.get_session().post(url, data={body}, headers=self._build_hf_headers())
-    return types.SimpleNamespace(oid=reply.json()["commitOid"])
-
-client.HfApi.create_commit = create_commit
-"""
-
-
-@pytest.mark.parametrize("body", ['b"".join(lines())', "lines()"], ids=["recoded", "streamed"])
-def test_no_stand_in_is_committed_by_a_client_that_hides_them(hub, connect, body):
-    commit(connect(startup=HIDING_CLIENT.format(body=body)), in_memory({"a": b"one", "b": b"two"}))
-    assert [hub.read("lab/data", path) for path in "ab"] == [b"one", b"two"]
-    assert len(requests(hub, "commit")) == 1
 
 
 def test_an_empty_file_is_committed_although_the_hub_wants_it_by_lfs(hub, connect):
@@ -188,3 +116,11 @@ def test_an_empty_file_is_committed_although_the_hub_wants_it_by_lfs(hub, connec
     on(hub, "preupload", wanting_lfs, None)
     commit(connect(), in_memory({"empty.bin": b""}))
     assert hub.read("lab/data", "empty.bin") == b""
+
+
+def test_a_file_that_is_there_already_is_committed_all_the_same(hub, connect):
+    client = connect()
+    commits = on(hub, "commit", lambda request, proceed: proceed(), None)
+    for _ in range(2):
+        commit(client, in_memory({"w.bin": tensor(1)}))
+    assert [b'"lfsFile"' in request.body for request in commits] == [True, True]

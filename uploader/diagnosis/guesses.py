@@ -145,6 +145,13 @@ def _ranges(bench: _Bench) -> None:
         _require(bench.hub.read(bench.repo, bench.second, path, (1, 3)) == content[1:4], "other bytes came")
 
 
+def _stored_objects(bench: _Bench) -> None:
+    blobs = [Blob.of(path, content) for path, content in bench.files.items() if b"\0" in content]
+    offered = bench.hub.storage.offers(bench.repo, blobs)
+    _require(offered, "it gave no answer, or offered an object that cannot exist")
+    _require(all(offered.get(blob.sha256) for blob in blobs), "it did not offer an object that it has")
+
+
 def _gitattributes(bench: _Bench) -> None:
     lines = bench.hub.read(bench.repo, bench.second, ".gitattributes")
     _require(b"uncovered.odd" in lines, "it has no line for an LFS file that no pattern covers")
@@ -217,6 +224,12 @@ _EXPERIMENTS = (
     ),
     _Experiment(
         "ranges", "A range of a file can be read", "Packed files cannot be restored", _ranges, is_needed=True
+    ),
+    _Experiment(
+        "stored-objects",
+        "The LFS server offers the objects that it has, and no others",
+        "Proving LFS files takes one request for each",
+        _stored_objects,
     ),
     _Experiment(
         "gitattributes",

@@ -29,6 +29,7 @@ from uploader.hub.messages import (
 )
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
+from uploader.hub.storage import Storage
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
@@ -77,6 +78,7 @@ class Hub:
     def __init__(self, connection: Connection, endpoint: str) -> None:
         self.connection = connection
         self.endpoint = endpoint
+        self.storage = Storage(connection)
         self.has_git_tree_ids: dict[Repo, bool] = {}
         self._warnings: dict[tuple[str, Repo], Problem] = {}
         self._identity: Identity | None = None
@@ -332,10 +334,13 @@ class Hub:
             worker.end(HubFailure(Kind.TRANSIENT, "a transfer was no longer needed"))
 
     def prepare(self, request: CommitRequest) -> Prepared:
-        """Transfer the LFS files and encode the commit. Nothing in the repo changes until `send`."""
+        """Transfer the LFS files. Nothing in the repo changes until `send`."""
         for upload in request.uploads:
             if transfer := self._transfers.get((request.repo, upload.blob.path)):
                 transfer.finish()
+        is_resend = any(self.storage.was_lost(request.repo, upload.blob) for upload in request.uploads)
+        if is_resend and self.connection.uses_xet(self.connection.worker()):
+            self.connection.pause_xet()  # Xet trusts its cache of what it has sent.
         worker, ticket = self.connection.worker(), next(_tickets)
         worker.tickets.add(ticket)
         try:

@@ -72,6 +72,7 @@ class RecordStore:
 
     def read(self, repo: Repo, revision: str) -> None:
         blobs = list_records(self._hub, repo, revision, self._round)
+        self._hub.storage.lost(repo, revision, blobs)  # One request for all that a repo keeps in LFS.
         files = in_parallel(lambda blob: self._load(repo, revision, blob), blobs)
         self.files[repo] = {file.blob.path: file for file in files if file}
         self._read_at[repo] = revision
@@ -140,6 +141,9 @@ class RecordStore:
         ]
 
     def _load(self, repo: Repo, revision: str, blob: Blob) -> RecordFile | None:
+        if self._hub.storage.lost(repo, revision, [blob]):
+            self.damaged[repo, blob.path] = DamagedRecord("its content was deleted from the Hub's storage")
+            return None
         known = self.files[repo].get(blob.path)
         if known and blob.same_bytes(known.blob):
             return known

@@ -155,8 +155,9 @@ class RemoteRound:
 
     @contextmanager
     def looking_anew(self) -> Iterator[None]:
-        """Ask the Hub itself about every path: before a deletion, no remembered listing may stand in."""
+        """Ask the Hub itself about every path: before a deletion, no remembered answer may stand in."""
         self._snapshots, self._listings = {}, Cache(None, lambda line: None)
+        self.hub.storage.forget()
         try:
             yield
         finally:
@@ -205,10 +206,15 @@ class RemoteRound:
         for repo, entries in by_repo.items():
             if not (snapshot := self.snapshot(repo)):
                 self.hub.require_sight(repo)
-            else:
-                snapshot.look([path for entry in entries for path in paths_of(entry)])
-                snapshot.compare_ahead(blob for entry in entries if not entry.span for blob in entry.blobs)
-            yield from ((entry, snapshot.holding(entry) if snapshot else None) for entry in entries)
+                yield from ((entry, None) for entry in entries)
+                continue
+            paths = [path for entry in entries for path in paths_of(entry)]
+            snapshot.look(paths)
+            snapshot.compare_ahead(blob for entry in entries if not entry.span for blob in entry.blobs)
+            snapshot.ask_storage_ahead(paths)
+            for entry in entries:
+                held = snapshot.holding(entry)
+                yield entry, None if held and snapshot.is_lost(held) else held
 
     def with_hashes(self, held: Entry) -> Entry:
         """Fill the gaps in what is known of a file that was found, from the Hub's own account of it."""

@@ -49,7 +49,7 @@ class RepoSnapshot:
         self.repo, self.revision = repo, revision
         self.lookup = Lookup(hub, repo, revision, listings or cache)
         self.packs = Packs(hub, repo, revision, cache, packed)
-        self._comparer = Comparer(hub)
+        self._comparer, self._storage = Comparer(hub), hub.storage
 
     def look(self, paths: Sequence[str]) -> None:
         self.lookup.look(paths)
@@ -76,7 +76,7 @@ class RepoSnapshot:
         return None
 
     def holding(self, entry: Entry) -> Entry | None:
-        """Where a recorded file's bytes are now, if this commit has them."""
+        """Where this commit lists a recorded file. That is no proof until `is_lost` has denied a loss."""
         if len(entry.blobs) > 1:
             return entry.at(self.repo, self.revision) if all(map(self.has, entry.blobs)) else None
         if self.lookup.file(entry.target):
@@ -85,6 +85,20 @@ class RepoSnapshot:
             return entry.at(self.repo, self.revision) if self.has(entry.blobs[0]) else None
         copy = self.copy(entry)
         return copy.place if copy else None
+
+    def is_lost(self, place: Entry) -> bool:
+        """Whether storage lacks the content of what `holding` or `copy` has found."""
+        listed = [blob for stored in place.blobs if (blob := self._listed(stored.path)) and blob.sha256]
+        return bool(listed and self._storage.lost(self.repo, self.revision, listed))
+
+    def ask_storage_ahead(self, paths: Iterable[str]) -> None:
+        """Ask in few requests what `is_lost` will need for these paths, and for packed files."""
+        listed = [*filter(None, map(self.lookup.file, paths)), *(s.blob for s in self.packs.shards.values())]
+        self._storage.lost(self.repo, self.revision, listed)
+
+    def _listed(self, path: str) -> Blob | None:
+        shard = self.packs.shards.get(path)
+        return shard.blob if shard else self.lookup.file(path)
 
     def compare_ahead(self, blobs: Iterable[Blob]) -> None:
         """Do in parallel the comparisons that take a download."""

@@ -90,6 +90,8 @@ def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates)
         fates.fail(claim.path, race(claim.path, tied))
     elif held:
         fates.verified(held)
+    elif (snapshot := remote.snapshot(claim.repo)) and snapshot.holding(claim):
+        fates.fail(claim.path, _content_lost(claim))
     else:
         message = (
             f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
@@ -97,6 +99,15 @@ def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates)
             "To give it up, run `uploader remove --only PATH`, or take it out of its artifact with `except`."
         )
         fates.fail(claim.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+
+
+def _content_lost(place: Entry) -> Problem:
+    message = (
+        f"{place.repo.id} lists it at {place.path_in_repo}, but its content was deleted from the Hub's "
+        "storage. Keep every copy, and run `uploader apply` where it is on disk, which sends it again. "
+        "To give it up, run `uploader remove --only PATH`."
+    )
+    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
 
 
 def _find_unrecorded(
@@ -111,6 +122,7 @@ def _find_unrecorded(
     snapshots, first = remote.snapshots(chain), Repo(chain.repos[0].id, chain.type)
     for snapshot in snapshots:
         snapshot.look([item.target for item in items])
+        snapshot.ask_storage_ahead(item.target for item in items)
         if not hasher:
             snapshot.compare_ahead(known[item.path] for item in items)
     for item in items:
@@ -120,7 +132,10 @@ def _find_unrecorded(
         )
         copies = [copy for snapshot in snapshots if (copy := snapshot.copy(entry, source))]
         if place := next((copy.place for copy in copies if copy.place), None):
-            fates.verified(remote.with_hashes(place))
+            if any(snapshot.repo == place.repo and snapshot.is_lost(place) for snapshot in snapshots):
+                fates.fail(item.path, _content_lost(place))
+            else:
+                fates.verified(remote.with_hashes(place))
             continue
         cause = (
             f"{copies[0].repo.id} holds other bytes at" if copies else f"no repo of {first.id}'s chain holds"

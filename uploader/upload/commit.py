@@ -31,7 +31,7 @@ from uploader.upload.queue import Batch
 
 
 class CommitAttempt:
-    """Starts to transfer and encode its batch at once. `absorbed` records are merged into the new one."""
+    """Starts to transfer its batch at once. `absorbed` records are merged into the new one."""
 
     def __init__(
         self,
@@ -70,9 +70,7 @@ class CommitAttempt:
         return change.upload and self._downloaded.get(change.upload.blob, change.upload.source)
 
     def may_have_landed(self, failure: HubFailure) -> bool:
-        # Where the client finds nothing to change, it makes a call that times out on a large repo.
-        changes_nothing = failure.kind is Kind.SLOW and self._record is not None and not self.batch.has_lfs
-        return changes_nothing or (self.was_sent and failure.kind in (Kind.TRANSIENT, Kind.SLOW))
+        return self.was_sent and failure.kind in (Kind.TRANSIENT, Kind.SLOW)
 
     def transferred(self) -> set[str]:
         """The files that have reached LFS storage. Waits for the transfer, and raises its failure."""
@@ -116,6 +114,9 @@ class CommitAttempt:
         return self._hub.send(self.prepared.result())
 
     def find_landed(self) -> str | None:
+        """The pointers of content that is sent again were there all along, so they show nothing."""
+        if any(self._hub.storage.was_lost(self.repo, upload.blob) for upload in self.uploads):
+            return None
         return self._comparer.find_landed(self.repo, self.uploads, self.deletes)
 
     def await_landing(self, wait: Callable[[], None]) -> str | None:
@@ -176,6 +177,8 @@ class CommitAttempt:
             for path, upload in wanted.items()
             if not self._comparer.finds(self.repo, commit, lookup.found, upload)
         }
+        listed = filter(None, map(lookup.file, wanted))
+        absent.update(blob.path for blob in self._hub.storage.lost(self.repo, commit, listed, anew=True))
         record = [self._record.blob] if self._record else []
         unproven = {}
         for change in self.batch.changes if absent else ():

@@ -154,6 +154,7 @@ class _ChainDiff:
     def work(self, items: list[LocalFile]) -> Work:
         paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
         in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
+        in_parallel(lambda snapshot: snapshot.ask_storage_ahead(paths), self._snapshots, threads=4)
         for item in items:
             if self._is_as_recorded(item):
                 continue
@@ -210,9 +211,14 @@ class _ChainDiff:
             return False
         snapshot = self._snapshot_of.get(own.repo)
         is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
-        if held := snapshot.holding(own) if snapshot and is_in_place else None:
-            self._fates.verified(held)
-        return bool(held)
+        held = snapshot.holding(own) if snapshot and is_in_place else None
+        if not held or self._is_lost(held):
+            return False
+        self._fates.verified(held)
+        return True
+
+    def _is_lost(self, place: Entry) -> bool:
+        return self._snapshot_of[place.repo].is_lost(place)
 
     def _is_new(self, item: LocalFile) -> bool:
         """Whether neither the records nor any repo know its path, and it is read from where it lies."""
@@ -289,6 +295,8 @@ class _ChainDiff:
         holders = self._holding_the_path(copies, replaceable, own or newest)
         may_replace = overwrite or (holders is not None and (may_change or is_new_or_same))
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
+        if need is not Need.CONFLICT and copy and copy.place and self._is_lost(copy.place):
+            need = Need.SEND
         if need is Need.NOTHING and not self._is_claimed(item):
             # It gets a new version, so that a race with a replacement shows.
             need = Need.RECORD

@@ -133,6 +133,8 @@ class Pass:
         )
         with self._lock.held(), _scratch_folder(self._outputs.roots) as self._scratch, ExitStack() as stack:
             stack.callback(self._session.hub.end_transfers)
+            if not self._scope.settled:
+                self._session.hub.storage.forget()
             self._read_records()
             with ExitStack() as assumptions:
                 admission, tree = self._admit(hashing, assumptions)

@@ -185,7 +185,8 @@ class Splitter:
             change = Change([], upload, is_forced=whole.is_forced, overwrites_in=present)
             if whole.may_replace:
                 change.replaced = files_at(self._snapshots, upload.blob.path)
-            if at_home and upload is not uploads[-1] and at_home.has(upload.blob, upload.source):
+            is_listed = at_home and upload is not uploads[-1] and at_home.has(upload.blob, upload.source)
+            if at_home and is_listed and not at_home.is_lost(entry._replace(blobs=(upload.blob,))):
                 change.landed_in = home
             (group.settled if change.landed_in else group.waiting).append(change)
         last = group.waiting[-1]

@@ -25,7 +25,9 @@ _RANGE_BYTES = 2**32
 
 
 def head(repo: Repo) -> Head:
-    info = _json(session().get(_api(repo), params={"expand": ["sha", "private"]}, headers=headers()), dict)
+    info = json_of(
+        session().get(api_url(repo), params={"expand": ["sha", "private"]}, headers=headers()), dict
+    )
     if not info.get("sha") or info.get("private") is None:
         raise _not_a_hub("names no commit or no visibility")
     return Head(info["sha"], info["private"], info.get("id") or repo.id)
@@ -40,11 +42,35 @@ def last_commits(repo: Repo, revision: str, paths: list[str], timeout: float) ->
     return {row["path"]: row["lastCommit"]["id"] for row in rows if row.get("lastCommit")}
 
 
+def offered_objects(repo: Repo, blobs: list[Blob]) -> dict[str, bool]:
+    """By hash. An object with any other answer than a download or "not found" is left out."""
+    offered = {}
+    for row in json_of(lfs_batch(repo, "download", blobs), dict).get("objects", ()):
+        if "download" in (row.get("actions") or ()):
+            offered[row["oid"]] = True
+        elif (row.get("error") or {}).get("code") in (404, 410):
+            offered[row["oid"]] = False
+    return offered
+
+
+def lfs_batch(repo: Repo, operation: str, blobs: list[Blob]) -> Any:
+    query = {
+        "operation": operation,
+        "transfers": ["basic", "multipart"],
+        "objects": [{"oid": blob.sha256, "size": blob.size} for blob in blobs],
+        "hash_algo": "sha256",
+        "ref": {"name": "main"},
+    }
+    media_type = dict.fromkeys(("Accept", "Content-Type"), "application/vnd.git-lfs+json")
+    url = f"{ENDPOINT}/{repo.url_path}.git/info/lfs/objects/batch"
+    return session().post(url, headers=headers() | media_type, json=query)
+
+
 def page(repo: Repo, revision: str, folder: str, recursive: bool, cursor: str | None) -> Page:
     folder_path = f"/{quote(folder, safe='')}" if folder else ""
-    first = f"{_api(repo)}/tree/{revision}{folder_path}?recursive={recursive}&expand=False"
+    first = f"{api_url(repo)}/tree/{revision}{folder_path}?recursive={recursive}&expand=False"
     response = session().get(ENDPOINT + cursor if cursor else first, headers=headers())
-    entries = [_entry(row) for row in _json(response, list)]
+    entries = [_entry(row) for row in json_of(response, list)]
     following = urlsplit(response.links.get("next", {}).get("url", ""))
     # Without its host, the cursor can lead the token nowhere else.
     path = following.path[following.path.find("/api/") :]
@@ -139,14 +165,14 @@ def client_setup() -> ClientSetup:
 def reach() -> None:
     """Prove that a Hub answers, whatever the state of the token."""
     try:
-        _json(session().get(f"{ENDPOINT}/api/whoami-v2"), dict)
+        json_of(session().get(f"{ENDPOINT}/api/whoami-v2"), dict)
     except HubFailure as failure:
         if failure.status != 401:
             raise
 
 
 def identity() -> Identity:
-    found = _json(session().get(f"{ENDPOINT}/api/whoami-v2", headers=headers()), dict)
+    found = json_of(session().get(f"{ENDPOINT}/api/whoami-v2", headers=headers()), dict)
     if "name" not in found:
         raise _not_a_hub("names no user")
     orgs = {org["name"].lower(): org for org in found.get("orgs") or ()}
@@ -177,7 +203,7 @@ def _scoped(token: dict[str, Any], permission: str) -> set[str]:
 
 def check_write_access(repo: Repo) -> None:
     """What `auth_check(write=True)` asks, which the 0.36 client lacks."""
-    session().get(f"{_api(repo)}/auth-check/write", headers=headers())
+    session().get(f"{api_url(repo)}/auth-check/write", headers=headers())
 
 
 def create_repo(repo: Repo, private: bool) -> None:
@@ -196,18 +222,18 @@ def _naming(repo: Repo) -> dict[str, object]:
     return {"name": name, "organization": organization or None, "type": repo.type}
 
 
-def _api(repo: Repo) -> str:
+def api_url(repo: Repo) -> str:
     return f"{ENDPOINT}/api/{repo.type}s/{repo.id}"
 
 
 def _paths_info(
     repo: Repo, revision: str, paths: list[str], *, expand: bool, timeout: float | None = None
 ) -> Any:
-    url, form = f"{_api(repo)}/paths-info/{revision}", {"paths": paths, "expand": expand}
-    return _json(session().post(url, data=form, headers=headers(), timeout=timeout), list)
+    url, form = f"{api_url(repo)}/paths-info/{revision}", {"paths": paths, "expand": expand}
+    return json_of(session().post(url, data=form, headers=headers(), timeout=timeout), list)
 
 
-def _json(response: Any, shape: type) -> Any:
+def json_of(response: Any, shape: type) -> Any:
     try:
         document = response.json()
     except ValueError as error:

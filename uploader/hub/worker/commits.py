@@ -1,49 +1,60 @@
-"""Makes a commit in two steps: `prepare` transfers and encodes it, and `send` lets it go.
+"""Makes a commit in two steps: `prepare` transfers its large files, and `send` posts it.
 
-Between them the parent takes a last look for another writer's files, and may `drop` the commit. The pause
-also lets one commit be prepared while the Hub works on the one before.
+Between them the parent takes a last look for another writer's files, and may `drop` the commit. The client's
+`create_commit` has no such pause, and it drops a file whose pointer is there, even if the content is lost.
 """
 
-import threading
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from pybase64 import b64encode
 
 from uploader import limits
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Repo
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
-from uploader.hub.worker.payload import Body, Payload
-from uploader.hub.worker.transfers import (
-    Addition,
-    InMemoryAdd,
-    additions_for,
-    forget,
-    require_unchanged,
-    transfer,
-)
-from uploader.hub.worker.transport import (
-    HOLD_HEADER,
-    NO_TOKEN_YET,
-    holds,
-)
-from uploader.threads import spawn
+from uploader.hub.worker.calls import api_url, json_of
+from uploader.hub.worker.transfers import additions_for, forget, transfer
+from uploader.hub.worker.transport import ENDPOINT, headers, post_stream, session
+
+# A multiple of three, so that the slices' base64 joins up with no padding between.
+_SLICE_BYTES = 3 * 2**16
 
 
-@dataclass
-class _Paused:
-    """A `create_commit` on a thread of its own, which stands still at its request until `released`."""
+class Body:
+    """A commit's JSON Lines. Files are encoded as they are sent, and a redirect may send them twice."""
 
-    repo: Repo
-    blobs: list[Blob]
-    reached: threading.Event = field(default_factory=threading.Event)
-    released: threading.Event = field(default_factory=threading.Event)
-    is_dropped: bool = False
-    commit: Future[str] = field(default_factory=Future)
+    def __init__(self, request: CommitRequest, regular: dict[str, bytes]) -> None:
+        header = {"summary": request.message, "description": ""}
+        if request.parent:
+            header["parentCommit"] = request.parent
+        self._pieces: list[tuple[bytes, bytes]] = [(_line("header", header), b"")]
+        for blob in (upload.blob for upload in request.uploads):
+            if blob.path in regular:
+                line = _line("file", {"path": blob.path, "encoding": "base64", "content": ""})
+                closing = line.rindex(b'"')
+                self._pieces += [(line[:closing], regular[blob.path]), (line[closing:], b"")]
+            else:
+                pointer = {"path": blob.path, "algo": "sha256", "oid": blob.sha256, "size": blob.size}
+                self._pieces.append((_line("lfsFile", pointer), b""))
+        self._pieces += [(_line("deletedFile", {"path": path}), b"") for path in request.deletes]
+
+    def __len__(self) -> int:
+        return sum(len(text) + (len(content) + 2) // 3 * 4 for text, content in self._pieces)
+
+    def __iter__(self) -> Iterator[bytes]:
+        waiting = bytearray()
+        for text, content in self._pieces:
+            waiting += text
+            for start in range(0, len(content), _SLICE_BYTES):
+                waiting += b64encode(memoryview(content)[start : start + _SLICE_BYTES])
+                if len(waiting) >= _SLICE_BYTES:
+                    yield bytes(waiting)
+                    waiting.clear()
+        yield bytes(waiting)
 
 
-_paused: dict[int, _Paused] = {}
+_prepared: dict[int, tuple[CommitRequest, Body]] = {}
 
 
 def load() -> None:
@@ -51,83 +62,57 @@ def load() -> None:
 
 
 def prepare(ticket: int, request: CommitRequest) -> frozenset[str]:
-    """Transfer the LFS files and encode the commit. Returns the paths that go by LFS."""
+    """Returns the paths that go by LFS."""
     additions = additions_for(request.repo, request.uploads)
     lfs_paths = {addition.upload.blob.path for addition in additions if addition.was_transferred}
     try:
         transfer(request.repo, additions, lfs_paths)
-        regular = sum(upload.blob.size for upload in request.uploads if upload.blob.path not in lfs_paths)
-        if regular > limits.COMMIT_REGULAR_BYTES:
+        # The client transfers no empty file, whichever way the Hub wants it.
+        lfs_paths -= {upload.blob.path for upload in request.uploads if not upload.blob.size}
+        regular = [addition for addition in additions if addition.upload.blob.path not in lfs_paths]
+        if sum(addition.upload.blob.size for addition in regular) > limits.COMMIT_REGULAR_BYTES:
             raise HubFailure(Kind.TOO_LARGE, "the Hub takes these as regular files, too many for one commit")
-        _encode(ticket, request, additions, lfs_paths)
+        contents = {addition.upload.blob.path: addition.content() for addition in regular}
+        if "README.md" in contents:
+            _check_card(request.repo, contents["README.md"])
     except HubFailure as failure:
         failure.lfs_paths = frozenset(lfs_paths)
         raise
+    _prepared[ticket] = request, Body(request, contents)
     return frozenset(lfs_paths)
 
 
 def send(ticket: int) -> str:
-    paused = _paused.pop(ticket)
-    paused.released.set()
-    error = paused.commit.exception()
-    if error is None or (isinstance(error, HubFailure) and error.kind is Kind.CONTENT_MISSING):
-        forget(paused.repo, paused.blobs)
-    return paused.commit.result()
+    request, body = _prepared.pop(ticket)
+    blobs = [upload.blob for upload in request.uploads]
+    content_headers = {"Content-Type": "application/x-ndjson", "Content-Length": str(len(body))}
+    try:
+        reply = post_stream(f"{api_url(request.repo)}/commit/main", headers() | content_headers, body)
+    except HubFailure as failure:
+        if failure.kind is Kind.CONTENT_MISSING:
+            forget(request.repo, blobs)
+        raise
+    forget(request.repo, blobs)
+    try:
+        return str(json_of(reply, dict)["commitOid"])
+    except (HubFailure, KeyError) as error:
+        raise HubFailure(Kind.TRANSIENT, "the reply to a commit names no commit") from error
 
 
 def drop(ticket: int) -> None:
-    if paused := _paused.pop(ticket, None):
-        paused.is_dropped = True
-        paused.released.set()
+    _prepared.pop(ticket, None)
 
 
-def _encode(ticket: int, request: CommitRequest, additions: list[Addition], lfs_paths: set[str]) -> None:
-    paused = _Paused(request.repo, [upload.blob for upload in request.uploads])
-    in_memory = [each.operation for each in additions if isinstance(each.operation, InMemoryAdd)]
-    payload = Payload()
-    for operation in in_memory:
-        operation.payload = payload
+def _line(key: str, value: object) -> bytes:
+    return json.dumps({"key": key, "value": value}).encode() + b"\n"
 
-    def pause(written: bytes) -> Body | None:
-        body = payload.body_for(written)
-        paused.reached.set()
-        paused.released.wait()
-        if paused.is_dropped:
-            raise HubFailure(Kind.STOPPED, "the commit was dropped")
-        return body
 
-    def commit() -> str:
-        held = HfApi(library_name="uploader", token=NO_TOKEN_YET, headers={HOLD_HEADER: str(ticket)})
-        operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            *(a.operation for a in additions),
-            *(CommitOperationDelete(path, is_folder=False) for path in request.deletes),
-        ]
-        try:
-            return held.create_commit(
-                request.repo.id,
-                operations,
-                repo_type=request.repo.type,
-                commit_message=request.message,
-                parent_commit=request.parent,
-            ).oid
-        except UnicodeDecodeError as error:
-            raise HubFailure(Kind.BAD_FILE, "a root README.md has to be UTF-8") from error
-        finally:
-            del holds[str(ticket)]
-
-    holds[str(ticket)] = pause
-    paused.commit = spawn(commit)
-    paused.commit.add_done_callback(lambda _: paused.reached.set())
-    paused.reached.wait()
-    _paused[ticket] = paused
+def _check_card(repo: Repo, content: bytes) -> None:
+    """The Hub reads the front matter of a root README.md. Its refusal of a commit would name no file."""
     try:
-        require_unchanged(additions, with_hashes=False)
-        if paused.commit.done():
-            paused.commit.result()
-    except BaseException:
-        drop(ticket)
-        raise
-    for operation in in_memory:
-        # The client encodes an empty file, whichever way the Hub wants it.
-        if operation.path_in_repo in lfs_paths and operation.upload_info.size:
-            del operation.path_or_fileobj
+        text = content.decode()
+    except UnicodeDecodeError as error:
+        raise HubFailure(Kind.BAD_FILE, "a root README.md has to be UTF-8") from error
+    session().post(
+        f"{ENDPOINT}/api/validate-yaml", json={"content": text, "repoType": repo.type}, headers=headers()
+    )

@@ -3,10 +3,8 @@
 import os
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import cast
 
 from huggingface_hub import CommitOperationAdd, HfApi, constants
-from huggingface_hub.lfs import LFS_HEADERS
 
 from uploader import limits
 from uploader.allocator import reusing_large_buffers
@@ -16,24 +14,13 @@ from uploader.disk.walk import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
 from uploader.hub.messages import Unhashed
+from uploader.hub.worker.calls import lfs_batch
 from uploader.hub.worker.machine import describe
-from uploader.hub.worker.payload import Payload
-from uploader.hub.worker.transport import ENDPOINT, as_failure, headers, session, this_thread
+from uploader.hub.worker.transport import as_failure, headers, this_thread
 
 # Without this, a .gitignore on the Hub makes the client drop files in silence.
 _IGNORE_NOTHING = "# none\n"
 _MOST_TRANSFERS_REMEMBERED = 4 * limits.COMMIT_OPERATIONS
-
-
-class InMemoryAdd(CommitOperationAdd):
-    """Hands its bytes over to `payload`. A second use fails, and so cannot send an empty file."""
-
-    payload: Payload
-
-    def b64content(self) -> bytes:
-        content = cast(bytes, self.path_or_fileobj)
-        del self.path_or_fileobj
-        return self.payload.encoded(content)
 
 
 @dataclass
@@ -44,6 +31,18 @@ class Addition:
     operation: CommitOperationAdd
     stamp: bytes | None = None
     was_transferred: bool = False
+
+    def content(self) -> bytes:
+        """For a file that goes in the commit itself."""
+        if isinstance(self.operation.path_or_fileobj, bytes):
+            return self.operation.path_or_fileobj
+        try:
+            content = content_of(self.upload)
+            if not self.upload.blob.describes(content):
+                raise changes_behind(self.upload)
+        except SourceChanged as changed:
+            raise _local_failure(changed.errors) from changed
+        return content
 
 
 # An operation remembers its transfer, which spares a later try on the same repo reading a checkpoint again.
@@ -84,7 +83,7 @@ def additions_for(repo: Repo, uploads: list[Upload]) -> list[Addition]:
 def transfer(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> None:
     """`lfs_paths` gains those that the Hub wants by LFS."""
     _preupload(repo, additions, lfs_paths)
-    require_unchanged(additions, with_hashes=True)
+    _require_unchanged(additions, with_hashes=True)
     _remember(repo, additions, lfs_paths)
 
 
@@ -93,7 +92,7 @@ def forget(repo: Repo, blobs: list[Blob]) -> None:
         _transferred.pop((repo, blob), None)
 
 
-def require_unchanged(additions: list[Addition], *, with_hashes: bool) -> None:
+def _require_unchanged(additions: list[Addition], *, with_hashes: bool) -> None:
     if errors := _changes(additions, with_hashes=with_hashes):
         raise _local_failure(errors)
 
@@ -124,7 +123,7 @@ def _preupload(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> No
                 repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
             )
     except Exception as error:
-        require_unchanged(additions, with_hashes=False)
+        _require_unchanged(additions, with_hashes=False)
         blobs = [addition.upload.blob for addition in additions if addition.upload.blob.path in lfs_paths]
         raise _transfer_failure(repo, error, blobs) from error
 
@@ -154,7 +153,7 @@ def _opened(unhashed: Unhashed, descriptors: ExitStack) -> Addition | None:
 def _addition(upload: Upload) -> Addition:
     blob, source = upload.blob, upload.source
     if not (upload.is_lfs and isinstance(source, WholeFile)):
-        operation = InMemoryAdd(blob.path, content_of(upload))
+        operation = CommitOperationAdd(blob.path, content_of(upload))
         if operation.upload_info.sha256.hex() != blob.sha256:
             raise changes_behind(upload)
         return Addition(upload, operation)
@@ -180,16 +179,8 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
 
 def _refusal_of(repo: Repo, blobs: list[Blob]) -> HubFailure | None:
     """Xet loses the server's text. The LFS batch call gives it, if its failure was a refusal."""
-    objects = [{"oid": blob.sha256, "size": blob.size} for blob in blobs[:256]]
-    query = {
-        "operation": "upload",
-        "transfers": ["basic", "multipart"],
-        "objects": objects,
-        "hash_algo": "sha256",
-    }
-    url = f"{ENDPOINT}/{repo.url_path}.git/info/lfs/objects/batch"
     try:
-        session().post(url, headers=headers() | LFS_HEADERS, json=query | {"ref": {"name": "main"}})
+        lfs_batch(repo, "upload", blobs[:256])
     except HubFailure as refusal:
         if refusal.kind is Kind.RATE_LIMITED or refusal.kind not in RETRYABLE:
             return refusal

@@ -2,7 +2,6 @@
 
 Every request is reported to the parent. A failure is raised at once as a `HubFailure`, so that the client
 never retries or sleeps; only a part of a large file is sent again here, to save the parts before it.
-A request that belongs to a prepared commit waits here until the parent releases it.
 """
 
 import io
@@ -12,7 +11,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,26 +24,17 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify, rate_window
 from uploader.hub.messages import Exchange, Frame
 from uploader.hub.worker import machine
-from uploader.hub.worker.payload import Body
 from uploader.text import redact
 
 ENDPOINT: str = constants.ENDPOINT.rstrip("/")
 CLIENT_VERSION: str = huggingface_hub.__version__
-# The requests of a prepared commit carry its ticket in this header, and this stand-in for the token.
-HOLD_HEADER = "x-uploader-hold"
-NO_TOKEN_YET = "held-until-released"
 
 _HUB_PATH = re.compile(r"/api/|(/datasets)?(/[^/]+){1,2}/resolve/|.*\.git/info/lfs/objects/batch$")
 _PART_WAITS_SECONDS = (0.2, 1.0, 3.0, 6.0)
-_HARMLESS_POST = re.compile(r"/preupload/main$|/api/validate-yaml$")
 _LONGEST_TEXT = 200_000
 
 
 Tell = Callable[[Frame], None]
-
-# By ticket: takes the body of that commit, and gives what is to replace it once the parent has released it.
-# It raises if the commit was dropped.
-holds: dict[str, Callable[[bytes], Body | None]] = {}
 
 
 class _ThisThread(threading.local):
@@ -84,7 +74,6 @@ def _wrap(http: Any, tell: Tell) -> Any:
     def watched_send(request: Any, **options: Any) -> Any:
         if this_thread.is_sending:
             return send(request, **options)  # requests follows a redirect by calling `send` again.
-        request = _held(request)
         began, this_thread.is_sending = time.monotonic(), True
         try:
             response = send(request, **options)
@@ -133,40 +122,6 @@ def _last_url(error: Exception, request: Any) -> str:
     return str((failed or request).url)
 
 
-def _held(request: Any) -> Any:
-    """Keep back a prepared commit's request, unless it is known to change nothing.
-
-    Only here does it get the real token, so the Hub refuses one that finds another way out.
-    """
-    if (ticket := request.headers.pop(HOLD_HEADER, None)) is None:
-        return request
-    is_harmless = request.method in ("GET", "HEAD") or _HARMLESS_POST.search(urlsplit(str(request.url)).path)
-    if not is_harmless and (body := holds[ticket](_body_of(request))):
-        request = _with_body(request, body)
-    if request.headers.get("authorization") == f"Bearer {NO_TOKEN_YET}":
-        del request.headers["authorization"]
-        if authorization := headers().get("authorization"):
-            request.headers["authorization"] = authorization
-    return request
-
-
-def _body_of(request: Any) -> bytes:
-    """With either HTTP library. It is empty where the client streams a body of its own."""
-    if hasattr(request, "body"):
-        return request.body if isinstance(request.body, bytes) else b""
-    return bytes(request.read()) if "content-length" in request.headers else b""
-
-
-def _with_body(request: Any, body: Body) -> Any:
-    request.headers["content-length"] = str(len(body))
-    if hasattr(request, "body"):
-        request.body = body
-        return request
-    return type(request)(
-        request.method, request.url, headers=request.headers, content=body, extensions=request.extensions
-    )
-
-
 def _exchange(request: Any, status: int | None, began: float) -> Exchange:
     url = str(request.url)
     path = without_tokens(urlsplit(url).path)
@@ -208,6 +163,12 @@ def streamed(url: str, headers: dict[str, str]) -> Iterator[tuple[int, Iterator[
     else:
         with session().stream("GET", url, headers=headers) as response:
             yield response.status_code, response.iter_bytes()
+
+
+def post_stream(url: str, headers: dict[str, str], body: Iterable[bytes]) -> Any:
+    if hasattr(session(), "adapters"):
+        return session().post(url, headers=headers, data=body)
+    return session().post(url, headers=headers, content=body)
 
 
 def as_failure(error: BaseException) -> HubFailure | None:

@@ -52,11 +52,16 @@ def _stored_gitignore(call: Call, repo: Repo, number: int) -> str:
 
 
 def batch(call: Call) -> Reply:
-    repo = call.repo_with_storage()
     with parsing():
         asked = json.loads(call.request.body)
         objects = [_object(item) for item in asked["objects"]]
         transfers = list(asked.get("transfers", []))
+    if asked.get("operation") == "download":
+        repo = call.readable_repo()
+        return Reply.json(
+            {"transfer": "basic", "objects": [_download(call, repo, *each) for each in objects]}
+        )
+    repo = call.repo_with_storage()
     if call.settings.xet and "xet" in transfers:
         return Reply.json(
             {"transfer": "xet", "objects": [{"oid": oid, "size": size} for oid, size in objects]}
@@ -113,6 +118,13 @@ def _sha256(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{64}", text):
         raise ValueError("not a SHA-256 in hex")
     return text
+
+
+def _download(call: Call, repo: Repo, oid: str, size: int) -> dict[str, object]:
+    if call.store.object_size(repo, oid) != size:
+        return {"oid": oid, "size": size, "error": {"code": 404, "message": "Object does not exist"}}
+    href = call.storage_url(repo, oid, at_cdn=True)
+    return {"oid": oid, "size": size, "actions": {"download": {"href": href}}}
 
 
 def _offer(call: Call, repo: Repo, oid: str, size: int, takes_parts: bool) -> dict[str, object]:
