@@ -6,7 +6,7 @@ import random
 import time
 from pydoc_data.topics import topics
 
-from uploader.disk.secrets import SecretScanner
+from uploader.credentials.scanner import SecretScanner
 
 CHUNK = 1 << 20
 STREAMED_CHUNKS = 16

@@ -71,7 +71,10 @@ def push(work_tree: Path, remote: Path) -> None:
 
     git("init", "--quiet", "--bare", "--initial-branch=main", remote.absolute())
     git("init", "--quiet", "--initial-branch=main")
-    git("config", "remote.origin.url", remote.absolute())
+    # A path on this machine would be no proof. So the remote has a host, and a shell stands in for ssh.
+    git("config", "remote.origin.url", f"git.example.com:{remote.absolute()}")
+    git("config", "core.sshCommand", """sh -c 'eval "$2"' ssh""")
+    git("config", "ssh.variant", "simple")
     git("add", ".")
     git("commit", "--quiet", "--allow-empty", "--message", "Add the figures")
     git("push", "--quiet", "origin", "main")

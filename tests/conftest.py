@@ -27,6 +27,9 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(home / "hf"))
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
+    # Stands in for ssh: git's command runs here, whatever the host.
+    monkeypatch.setenv("GIT_SSH_COMMAND", """sh -c 'for last; do :; done; eval "$last"' ssh""")
+    monkeypatch.setenv("GIT_SSH_VARIANT", "ssh")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 
 

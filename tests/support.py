@@ -45,6 +45,11 @@ def fake_token():
     )
 
 
+def hosted(folder):
+    """The address of a bare repository, as if it were on another machine."""
+    return f"git.test:{folder}"
+
+
 def outcome(command, *arguments, **options):
     try:
         return command(*arguments, **options)

@@ -160,5 +160,5 @@ def test_a_callback_that_raises_is_mentioned_once_and_still_called(hub, pod, tmp
     assert len(lines) > 1
     assert capsys.readouterr().err == "uploader: `say` raised RuntimeError('no widget'); the work goes on\n"
     (tmp_path / "run.log").write_text("[phase=done]\n")
-    assert uploader.watch(tmp_path / "run.log", say=say).verdict == "PASS"
+    assert uploader.watch(tmp_path / "run.log", say=say).verdict == "OK"
     assert lines[-1] == "uploader: the phase is done"

@@ -20,7 +20,15 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        return "FAIL" if self.problems else "PASS"
+        if self.exit_code >= 128:
+            return "INTERRUPTED"
+        if self.problems:
+            return "FAIL"
+        return "PASS" if self._is_a_proof() else "OK"
+
+    def _is_a_proof(self) -> bool:
+        """Whether a result with no problem has proved what its command is for."""
+        return False
 
     def add(self, *findings: Problem) -> None:
         for finding in findings:
@@ -73,7 +81,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class RoundWarning(UserWarning):
-    """What is read may not be the whole round, as when that is `open` or `failed`."""
+    """What is read is of a round that is not whole, or lacks the files whose home is git."""
 
 
 def usage_error(message: str) -> UploaderError:

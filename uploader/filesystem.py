@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple, NoReturn
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
@@ -156,7 +157,8 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """Reads a round by its name, wherever its files lie: in an overflow repo, in a pack or in parts.
 
     The Hub is asked again about a round after `max_age` seconds. Without `keep`, no file's content is added
-    to the cache. `params` are for those that the round's name does not give.
+    to the cache. `params` are for those that the round's name does not give. A folder is listed only in a
+    round that is whole, unless `unfinished` accepts it as it is.
     """
 
     protocol = "uploader"
@@ -166,6 +168,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
         *,
         max_age: float = MAX_AGE_SECONDS,
         keep: bool = True,
+        unfinished: bool = False,
         params: Params | None = None,
         sandbox: StrPath | None = None,
         retry_budget: float = RETRY_BUDGET,
@@ -173,7 +176,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._max_age = max_age
+        self._max_age, self._accepts_unfinished = max_age, unfinished
         with _as_os_errors():
             hub = HubOptions(sandbox, retry_budget, stall_timeout)
             self._options = _Options(hub, tuple(sorted(as_text(params).items())), keep)
@@ -195,9 +198,13 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
             self.invalidate_cache(path)
         with _as_os_errors():
             round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
-        for refused, problem in round.index.refused.items():
-            if round.index.position(refused) is None:
-                round.warn_once(f"not listed: {problem}")
+            if round.index.findings and round.index.position(inner) is None and not self._accepts_unfinished:
+                _link(self._options).round(round.manifest.round, _MAX_AGE_OF_ABSENCE_SECONDS)
+                round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
+                round.require_whole()
+            for refused, problem in round.index.refused.items():
+                if round.index.position(refused) is None and refused.startswith(join(inner, "")):
+                    raise UploaderError.of(problem)
         position = round.index.position(inner)
         children = round.index.children(inner) if position is None else [(inner, position)]
         infos = [_info(round, child, position) for child, position in children]
@@ -223,6 +230,15 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> Iterator[Any]:
         yield from super().walk(path, maxdepth, topdown, on_error or _raise_unless_absent, **options)
 
+    def modified(self, path: str) -> datetime:
+        """DuckDB keeps what it has read of a file for as long as this stays the same."""
+        with _as_os_errors():
+            round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
+        position = round.index.position(inner)
+        positions = round.index.below(inner) if position is None else [position]
+        microseconds = max((round.index.times[each] for each in positions), default=0)
+        return datetime.fromtimestamp(0, timezone.utc) + timedelta(microseconds=microseconds)
+
     def ukey(self, path: str) -> str:
         return str(self.info(path).get("sha256") or super().ukey(path))
 
@@ -240,7 +256,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
             if round.index.position(inner) is None:
                 message = f"{one_line(path)} is a folder. Name one of its files, or use `uploader.fetch_dir`."
                 raise IsADirectoryError(errno.EISDIR, message)
-            entry = round.file(inner)
+            entry = round.file(inner, warns=not self._accepts_unfinished)
             ranges = Ranges(lambda: _link(self._options).reader(), round, entry)
         return RoundFile(self, _info(round, inner, round.index.position(inner)), ranges, **options)
 

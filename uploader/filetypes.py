@@ -16,6 +16,9 @@ _WEIGHTS_OR_ARCHIVE = re.compile(
     r"|(model|optimizer|weights)[^/]*\.bin)\Z",
     re.IGNORECASE,
 )
+_FOR_CREDENTIALS = re.compile(
+    r"\.env(rc|\.(?!.*(example|sample|template|dist)).+)?|[._]netrc|\.(git-credentials|pgpass|pypirc)"
+)
 _NEVER_IN_TEXT = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f\xff]")
 BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -27,6 +30,10 @@ BYTE_ORDER_MARKS = (
 
 def has_binary_name(path: str) -> bool:
     return path.lower().endswith(_BINARY_SUFFIXES)
+
+
+def is_for_credentials(path: str) -> bool:
+    return _FOR_CREDENTIALS.fullmatch(path.rpartition("/")[2]) is not None
 
 
 def names_weights_or_archive(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,3 +63,12 @@ def process_table() -> str:
         return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return ""
+
+
+def environments_of_descendants() -> list[dict[str, str]]:
+    """Of those that can be seen."""
+    environments = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error, OSError):
+            environments.append(child.environ())
+    return environments

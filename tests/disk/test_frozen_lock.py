@@ -1,15 +1,14 @@
 import fcntl
 import threading
 
-import filelock  # noqa: F401 - it tries locks as it is imported
 import pytest
 
-from uploader.disk.lock import RoundLock
+from uploader.disk.turns import Turn
 
 
 @pytest.mark.parametrize("frozen", ["acquire", "release"])
 def test_a_frozen_volume_holds_up_no_work_and_leaves_no_lock(tmp_path, monkeypatch, frozen):
-    monkeypatch.setattr("uploader.disk.lock._LONGEST_STALL", 0.6)
+    monkeypatch.setattr("uploader.disk.turns._LONGEST_STALL", 0.6)
     monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.6)
     thawed, released, flock = threading.Event(), threading.Event(), fcntl.flock
 
@@ -23,7 +22,7 @@ def test_a_frozen_volume_holds_up_no_work_and_leaves_no_lock(tmp_path, monkeypat
 
     monkeypatch.setattr("fcntl.flock", freezing_flock)
     said = []
-    with RoundLock(tmp_path, "r", 0, said.append).held():
+    with Turn(tmp_path, "r", said.append).held():
         pass
     assert ["gives no answer" in line for line in said] == [True]
     thawed.set()

@@ -3,11 +3,15 @@
 import re
 import shutil
 import subprocess
+import threading
+from base64 import b64encode
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
 from tests.disk.helpers import Pass, kinds
-from tests.support import fake_token, tree
+from tests.support import fake_token, hosted, tree
 from uploader.disk.git_proof import prove_in_git
 
 FIGURE = "figures/a.svg"
@@ -34,7 +38,7 @@ class Clone:
         self.machine, self.top, self.remote = machine, machine.root, machine.folder / "remote.git"
         git(machine.folder, "init", "--bare", "-b", "main", self.remote)
         git(self.top, "init", "-b", "main")
-        git(self.top, "remote", "add", "origin", self.remote.as_uri())
+        git(self.top, "remote", "add", "origin", hosted(self.remote))
         self.first = commit(self.top)
         git(self.top, "push", "-u", "origin", "main")
 
@@ -75,7 +79,7 @@ class Clone:
 
     def clone_anew(self, *options):
         shutil.rmtree(self.top)
-        git(self.machine.folder, "clone", *options, self.remote.as_uri(), self.top)
+        git(self.machine.folder, "clone", *options, hosted(self.remote), self.top)
 
 
 @pytest.fixture
@@ -192,7 +196,7 @@ def test_a_repository_with_no_commit_or_no_remote_or_none_at_all(clone):
     git(clone.top, "init", "-b", "fresh")
     git(clone.top, "remote", "add", "itself", ".")
     advice = re.search("`(.*)`", clone.prove().problems[0].message)[1]
-    subprocess.run(advice.replace("NAME URL", f"backup {clone.remote}"), shell=True, check=True)
+    subprocess.run(advice.replace("NAME URL", f"backup {hosted(clone.remote)}"), shell=True, check=True)
     clone.machine.write({FIGURE: b"two\n"})
     clone.follow_advice("is not committed")
 
@@ -201,18 +205,17 @@ def test_a_remote_that_cannot_be_reached_is_no_proof_but_another_one_is(clone):
     git(clone.top, "remote", "set-url", "origin", f"http://me:{fake_token()[3:]}@127.0.0.1:9/x")
     [problem] = clone.prove().problems
     assert ("cannot be asked" in problem.message, fake_token()[3:] in problem.message) == (True, False)
-    git(clone.top, "remote", "add", "backup", clone.remote)
+    git(clone.top, "remote", "add", "backup", hosted(clone.remote))
     assert clone.assert_safe() == {clone.first}
 
 
 def test_a_remote_that_hangs_ends_in_time_with_no_way_to_prompt(clone, tmp_path, monkeypatch):
     (tmp_path / "ssh").write_text(f"#!/bin/sh\n(env; tty) > {tmp_path}/seen\nexec sleep 60\n")
     (tmp_path / "ssh").chmod(0o755)
-    monkeypatch.setenv("GIT_SSH", str(tmp_path / "ssh"))
-    monkeypatch.setenv("GIT_ASKPASS", "a-dialog")
+    monkeypatch.setenv("GIT_SSH_COMMAND", str(tmp_path / "ssh"))
     git(clone.top, "remote", "set-url", "origin", "host.invalid:x")
     assert "no answer within" in clone.prove(timeout=2).problems[0].message
-    assert {"GIT_ASKPASS=", "GIT_TERMINAL_PROMPT=0", "not a tty"} <= set(
+    assert {"SSH_ASKPASS_REQUIRE=never", "GIT_TERMINAL_PROMPT=0", "not a tty"} <= set(
         (tmp_path / "seen").read_text().split("\n")
     )
 
@@ -232,3 +235,33 @@ def test_many_files_cost_no_more_processes_than_few(clone, monkeypatch):
         assert len(clone.prove().problems) == number
         counts.append(len(started))
     assert counts[0] == counts[1] < 20
+
+
+@pytest.mark.parametrize("spelling", ["{}", "file://{}", "../remote.git", "../a:b/../remote.git"])
+def test_a_remote_that_is_a_path_on_this_machine_is_no_proof(clone, spelling):
+    (clone.machine.folder / "a:b").mkdir()
+    git(clone.top, "remote", "set-url", "origin", spelling.format(clone.remote))
+    assert git(clone.top, "ls-remote", "origin")
+    assert "no remote on another machine" in clone.prove().problems[0].message
+
+
+def test_git_logs_in_through_askpass(clone, tmp_path, monkeypatch):
+    class Guarded(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] == "Basic " + b64encode(b"open:open").decode():
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            return self.end_headers()
+
+    git(clone.remote, "update-server-info")
+    (tmp_path / "askpass").write_text("#!/bin/sh\necho open\n")
+    (tmp_path / "askpass").chmod(0o755)
+    with HTTPServer(("127.0.0.1", 0), partial(Guarded, directory=clone.remote)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        git(clone.top, "remote", "set-url", "origin", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert "cannot be asked" in clone.prove().problems[0].message
+        monkeypatch.setenv("GIT_ASKPASS", str(tmp_path / "askpass"))
+        assert clone.assert_safe() == {clone.first}
+        server.shutdown()

@@ -3,13 +3,13 @@ import errno
 import pytest
 
 from uploader import UploaderError
-from uploader.disk.lock import RoundLock
+from uploader.disk.turns import Turn
 
 
 def test_the_wait_for_a_frozen_process_ends(tmp_path, monkeypatch):
     monkeypatch.setattr("uploader.disk.lock._PULSE_SECONDS", 3600)
-    monkeypatch.setattr("uploader.disk.lock._SHORTEST_PATIENCE", 0.1)
-    holder, waiter = RoundLock(tmp_path, "r", 0, print), RoundLock(tmp_path, "r", 0, print)
+    monkeypatch.setattr("uploader.disk.lock.SHORTEST_PATIENCE", 0.1)
+    holder, waiter = Turn(tmp_path, "r", print), Turn(tmp_path, "r", print)
     with holder.held(), pytest.raises(UploaderError, match="shown no life"), waiter.held():
         pytest.fail("two held the turn")
 
@@ -21,5 +21,5 @@ def test_work_goes_on_where_the_file_system_has_no_locks(tmp_path, monkeypatch, 
 
     monkeypatch.setattr("fcntl.flock", flock)
     said = []
-    with RoundLock(tmp_path, "r", 0, said.append).held():
+    with Turn(tmp_path, "r", said.append).held():
         assert ["No locks here" in line for line in said] == [True]

@@ -65,9 +65,9 @@ def test_a_replaced_worker_stays_until_its_commit_is_sent(hub, xet, connect):
 CENSUS = """
 import sys
 sys.path[:0] = [{project!r}]
-from uploader.hub.worker import calls, commits, transfers, transport
+from uploader.hub.worker import calls, commits, transfers
 transfers._MOST_TRANSFERS_REMEMBERED = 2
-calls.held = lambda: (len(commits._paused), len(transport.holds), len(transfers._transferred))
+calls.held = lambda: (len(commits._prepared), len(transfers._transferred))
 """
 
 
@@ -75,10 +75,10 @@ def test_commits_that_are_never_sent_leave_nothing_to_pile_up(hub, connect, tmp_
     client = connect(startup=CENSUS.format(project=str(PROJECT)))
     forgotten = [client.prepare(from_disk(tmp_path, f"{seed}.bin", tensor(seed))) for seed in range(4)]
     worker = client.connection.worker()
-    assert worker.call("held") == (4, 4, 2)
+    assert worker.call("held") == (4, 2)
     forgotten.clear()
     gc.collect()
     deadline = time.monotonic() + 30
-    while (held := worker.call("held")) != (0, 0, 2) and time.monotonic() < deadline:
+    while (held := worker.call("held")) != (0, 2) and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert (held, worker.is_idle, requests(hub, "commit")) == ((0, 0, 2), True, [])
+    assert (held, worker.is_idle, requests(hub, "commit")) == ((0, 2), True, [])

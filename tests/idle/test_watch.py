@@ -47,7 +47,7 @@ def test_without_nvidia_smi_it_warns_and_passes(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "run.log").write_text("[phase=done]")
     result = watch(tmp_path / "run.log")
-    assert (result.verdict, [warning.kind for warning in result.warnings]) == ("PASS", ["no-gpu"])
+    assert (result.verdict, [warning.kind for warning in result.warnings]) == ("OK", ["no-gpu"])
     assert "nvidia-smi is not on PATH" in capsys.readouterr().err
 
 

@@ -109,7 +109,7 @@ def test_malformed_settings_are_wrong_usage(settings):
     ("name", "fits"),
     [
         ("software_engineer_seed7_t", [("software_engineer", "7", "t")]),
-        ("villain_seed7_a_b", [("villain", "7", "a_b"), ("villain", "7_a", "b")]),
+        ("villain_seed7_a_b", [("villain", "7_a", "b"), ("villain", "7", "a_b")]),
         ("hero_seed7_t", []),
         ("villain_seed7_", []),
         ("villain_seed7_..", []),

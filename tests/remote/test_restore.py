@@ -42,7 +42,7 @@ def test_no_file_is_called_lost_that_could_not_be_looked_at(hub, pod, uploaded):
     assert kinds_after(refusals.repo_not_found(), 7) == ["not-on-hub"]
     hub.set_private("lab/data", False)
     hub.tokens = {"a-test-token": Access("a-stranger")}
-    assert kinds_after(refusals.repo_not_found(), 6) == ["token"]
+    assert kinds_after(refusals.repo_not_found(), 6) == ["token", "visibility"]
 
 
 def test_an_expired_token_gives_up_no_file(hub, uploaded):

@@ -25,7 +25,7 @@ def ledger_of(rules, *records):
 
 def round_of(*records, **keys):
     rules = rules_of(**keys)
-    return Round(rules, ledger_of(rules, *records))
+    return Round(ledger_of(rules, *records), rules)
 
 
 def by(attempt, path, content=None, provisional=False):

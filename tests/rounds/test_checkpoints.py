@@ -49,7 +49,7 @@ def first(files, count):
 def in_the_round(pod, machine):
     reader = pod()
     shutil.copy(machine.manifest, reader.manifest)
-    return reader.fetched()
+    return reader.fetched(unfinished=True)
 
 
 def resumed(pod, machine, **options):

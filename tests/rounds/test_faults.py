@@ -98,14 +98,14 @@ def test_a_body_limit_halves_the_batch_and_names_a_file_that_fails_alone(hub, po
     machine = pod(files | {"huge": b"x" * 2000})
     assert named(machine.apply(expect=6), "refused") == ["huge"]
     assert_true_record(hub, machine, files)
-    assert pod().fetched() == files
+    assert pod().fetched(unfinished=True) == files
 
 
 def test_content_that_the_hub_says_it_lacks_is_offered_again(hub, pod):
     refuse(hub, "commit", refusals.missing_lfs_object("r/a/w.safetensors"))
     machine = pod(MIXED)
     machine.apply()
-    assert len(requests(hub, "lfs-batch")) == 2
+    assert len(requests(hub, "lfs-batch")) == 3
     assert_true_record(hub, machine, MIXED)
 
 
@@ -136,7 +136,7 @@ def test_a_signed_url_that_is_refused_once_is_renewed_and_never_shown(hub, pod):
     refuse(hub, "create-repo", refusals.creation_rate(), None)
     machine = pod(MIXED)
     machine.apply()
-    assert len(requests(hub, "lfs-batch")) == 3
+    assert len(requests(hub, "lfs-batch")) == 4
     assert not requests(hub, "create-repo")
     said = "\n".join(machine.said)
     assert "token" not in said

@@ -330,7 +330,9 @@ def test_a_long_process_sees_the_round_change_and_is_warned_once(hub, pod, analy
             pickle.loads(pickle.dumps(earlier))
         apply({"a": b"newer", ".env": b"1"}, keep_going=True, expect=4)
         assert fsspec.filesystem("uploader", retry_budget=5, max_age=0).cat_file("r/a") == b"newer"
-        assert fs.ls("r", detail=False, refresh=True) == ["r/a", "r/b"]
+        with pytest.raises(OSError, match="has failed"):
+            fs.ls("r", refresh=True)
+        assert fs.cat_file("r/b") == b"2"
     told = [str(each.message) for each in caught if each.category is uploader.RoundWarning]
     assert [message.split(":")[1] for message in told] == [" the round is open", " the round has failed"]
     with pytest.raises(FileNotFoundError, match=r"was discarded.*too large"):
@@ -427,13 +429,13 @@ def test_no_record_leads_a_reader_out_of_its_folder_or_past_a_conflict(hub, anal
         "tie": "conflict",
     }.items():
         with pytest.raises(uploader.UploaderError) as raised:
-            uploader.fetch_dir("r", folder)
+            uploader.fetch_dir("r", folder, unfinished=True)
         assert raised.value.problems[0].kind == kind
-    with pytest.warns(uploader.RoundWarning, match="not listed"):
-        assert fs.ls("r", detail=False) == ["r/both", "r/fine", "r/tie"]
+    with pytest.raises(OSError, match="not safe"):
+        fsspec.filesystem("uploader", unfinished=True).ls("r")
     with pytest.raises(OSError, match="not safe"):
         fs.open("r/hash/x")
-    assert tree(uploader.fetch_dir("r", "fine")) == {"x": b"x"}
+    assert tree(uploader.fetch_dir("r", "fine", unfinished=True)) == {"x": b"x"}
     assert [path.parent.name for path in machine.folder.rglob("x")] == ["fine"]
     assert not (tmp_path / "x").exists()
 

@@ -92,7 +92,7 @@ def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, b
     )
     machine.apply()
     assert ["r/m/w.safetensors" in commit.added for commit in hub.commits("lab/data")[1:]] == [False, True]
-    assert (begun, len(requests(hub, "lfs-batch"))) == (["r/m/w.safetensors"], 1)
+    assert (begun, len(requests(hub, "lfs-put"))) == (["r/m/w.safetensors"], 1)
     assert_true_record(hub, machine, WEIGHTS | text)
 
 
@@ -147,10 +147,10 @@ def test_a_write_through_a_mapping_is_caught(hub, pod, begun, monkeypatch):
 def test_a_file_that_is_longer_than_its_size_says_gets_no_digest(tmp_path, monkeypatch):
     (file := tmp_path / "w.pt").write_bytes(tensor(1, SIZE))
     status = file.stat()
-    assert digest.digest_unsearched(str(file), stamp_of(status), "its hash").sha256 == "its hash"
+    assert digest.digest_of_weights(str(file), stamp_of(status), "its hash", frozenset()).sha256 == "its hash"
     file.write_bytes(tensor(1, SIZE + 1))
     monkeypatch.setattr(digest.os, "fstat", lambda descriptor: status)
-    assert digest.digest_unsearched(str(file), stamp_of(status), "its hash") is None
+    assert digest.digest_of_weights(str(file), stamp_of(status), "its hash", frozenset()) is None
 
 
 @pytest.mark.parametrize(("kind", "by_xet"), [("lfs-put", False), ("preupload", False), ("xet-token", True)])
@@ -256,7 +256,7 @@ def test_a_second_wave_goes_where_the_first_found_room(hub, pod, begun, monkeypa
     monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
     leave_room(hub, 0)
     pod(WEIGHTS | texts(2)).apply()
-    assert [request.repo for request in requests(hub, "lfs-batch")] == ["lab/data-2"]
+    assert [request.repo for request in requests(hub, "lfs-put")] == ["lab/data-2"]
 
 
 def test_a_second_wave_sends_nothing_to_a_repo_that_was_made_public(hub, pod, begun, monkeypatch):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.search.shared_worker import shared_worker
-from tests.support import everything, leave_room, refuse, tensor, texts
+from tests.support import OVERFLOWING, everything, leave_room, refuse, tensor, texts
 from uploader.sandbox import Reply, refusals
 
 pytestmark = pytest.mark.hub
@@ -68,7 +68,7 @@ def test_a_token_that_expires_at_any_request_calls_no_file_lost(hub, pod, monkey
 
 def test_a_public_round_is_read_with_no_token(hub, pod, monkeypatch):
     hub.set_private("lab/data", False)
-    pod(texts(1)).apply()
+    pod(texts(1), repos={"data": OVERFLOWING["data"] | {"private": False}}).apply()
     hub.tokens = {}
     monkeypatch.delenv("HF_TOKEN")
     assert pod().fetched() == texts(1)

@@ -53,7 +53,7 @@ def test_forgotten_shards_stop_the_run_and_the_printed_rule_brings_them(hub, exa
     verified = machine.cli("verify", "--outroot-listing", "-", stdin=listing)
     assert (verified.returncode, verified.stdout.splitlines()[-1]) == (
         0,
-        "verdict: PASS disk=10 matched=10 scope=names",
+        "verdict: OK disk=10 matched=10 scope=names",
     )
 
 

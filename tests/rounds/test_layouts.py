@@ -8,7 +8,7 @@ import yaml
 
 import uploader
 from tests.rounds.reader import one_worker  # noqa: F401
-from tests.support import data_files, everything, named, record_files, requests, texts
+from tests.support import data_files, everything, hosted, named, record_files, requests, texts
 
 pytestmark = pytest.mark.hub
 
@@ -25,7 +25,7 @@ def in_git(hub, pod, tmp_path):
     machine = pod(texts(1) | {"figures/loss.svg": b"<svg/>"}, **keys)
     git(tmp_path, "init", "--bare", "remote.git")
     git(machine.root, "init", "-b", "main")
-    git(machine.root, "remote", "add", "origin", tmp_path / "remote.git")
+    git(machine.root, "remote", "add", "origin", hosted(tmp_path / "remote.git"))
     git(machine.root, "add", "figures")
     git(machine.root, "commit", "-m", "figure")
     return machine, pod(**keys)

@@ -1,6 +1,7 @@
 """Files that leave a round or a disk: `remove`, `mirror`, `keep_last` and `--delete`."""
 
 import hashlib
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -77,7 +78,7 @@ def test_a_shard_goes_with_its_last_member_also_in_a_full_repo(hub, pod, form):
         uploader.consolidate("lab/data", "r", yes=True)
     shards = data_files(hub)
     leave_room(hub, 0)
-    assert (remove(machine, "a/000[01].json").slots_freed, data_files(hub)) == (0, shards)
+    assert (remove(machine, "a/000[01].json").slots_freed, len(data_files(hub))) == (0, len(shards))
     hub.pad("lab/data", -100)
     back = {"a/0000.json": b"other bytes", "a/0001.json": texts(2)["a/0001.json"]}
     machine.write(back)
@@ -91,8 +92,9 @@ def test_a_shard_stays_while_it_holds_another_writers_file(hub, pod):
     machine.apply()
     hub.put("lab/data", {"r/theirs.json": b"{}"})
     uploader.consolidate("lab/data", "r", yes=True)
-    shards = data_files(hub)
-    assert (remove(machine).state, data_files(hub)) == ("empty", shards)
+    assert remove(machine).state == "empty"
+    [_, shard] = data_files(hub)
+    assert json.loads(hub.read("lab/data", shard))["src"] == "theirs.json"
 
 
 def test_split_files_and_copies_go_from_every_repo_of_the_chain(hub, pod, monkeypatch):

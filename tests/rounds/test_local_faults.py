@@ -60,7 +60,7 @@ def test_a_file_that_changes_is_named_and_the_record_stays_true(hub, xet, pod, m
     before(hub, moment, lambda: [CHANGES[how](machine.root / path) for path, (_, how) in changing.items()])
     assert named(machine.apply(expect=4, delete=True), "changed") == sorted(changing)
     assert len(tree(machine.root)) == 6
-    fetched = pod(artifacts=artifacts).fetched()
+    fetched = pod(artifacts=artifacts).fetched(unfinished=True)
     assert steady.items() <= fetched.items()
     assert all(fetched[path] == changing[path][0] for path in fetched.keys() - steady.keys())
 
@@ -178,7 +178,7 @@ def test_a_signal_records_progress_and_leaves_no_process(hub, xet, pod, number):
     assert workers
     assert not any(map(is_running, workers))
     if number != signal.SIGKILL:
-        assert (process.returncode, json.loads(stdout)["verdict"]) == (128 + number, "FAIL")
+        assert (process.returncode, json.loads(stdout)["verdict"]) == (128 + number, "INTERRUPTED")
         assert Counter(machine.statuses().values()) == {"uploaded": 999, "pending": 1}
     hub.intercept = None
     assert machine.apply().sent_files == 1

@@ -115,7 +115,7 @@ def test_a_live_file_goes_as_a_snapshot_and_has_to_hold_still_in_any_other_pass(
     with open(machine.root / "metrics.jsonl", "ab", buffering=0) as log:
         before(hub, "preupload", lambda: log.write(b"3\n4"))
         settled(machine, settle=600)
-        assert pod(**keys).fetched() == {"metrics.jsonl": b"1\n2\n", "events": tensor(1)}
+        assert pod(**keys).fetched(unfinished=True) == {"metrics.jsonl": b"1\n2\n", "events": tensor(1)}
         settled(machine, settle=600)
         assert (hub.read("lab/data", "r/metrics.jsonl"), settled(machine).commits) == (b"1\n2\n33\n", 0)
         before(hub, "preupload", lambda: log.write(b"4"))

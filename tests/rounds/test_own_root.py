@@ -31,7 +31,7 @@ def test_the_state_folder_stands_in_where_the_root_cannot_be_written(hub, pod):
     machine.apply(only="a", delete=True)
     machine.write({"a": b"2"})
     machine.apply(only="a")
-    assert pod().fetched() == {"a": b"2"}
+    assert pod().fetched(unfinished=True) == {"a": b"2"}
 
 
 @pytest.mark.parametrize("harm", ["cut short", "emptied", "altered", "stale"])

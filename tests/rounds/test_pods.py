@@ -261,7 +261,7 @@ def test_a_deleted_file_is_not_replaced_by_a_mutable_rival(hub, pod):
     machine.apply(artifact="a", delete=True)
     machine.write({"b/x": b"second"})
     assert named(machine.apply(expect=4), "collision") == ["a/x", "b/x"]
-    assert machine.fetched() == {"a/x": b"first"}
+    assert machine.fetched(unfinished=True) == {"a/x": b"first"}
 
 
 @pytest.mark.parametrize("at_first", [b"first", b"other"])
@@ -277,3 +277,13 @@ def test_a_mutable_file_replaces_no_file_of_another_round(hub, pod, at_first):
     second.write({"x": b"second"})
     assert named(second.apply(expect=6), "conflict") == ["x"]
     first.verify()
+
+
+@pytest.mark.sweep
+def test_sixteen_pods_that_fill_repo_after_repo_make_few_commits_in_vain(hub, pod):
+    hub.max_files = lambda repo_type, repo_id: 20
+    processes = [pod(texts(4, f"w{n}")).start("apply", "--partial") for n in range(16)]
+    outputs = [process.communicate(timeout=200) for process in processes]
+    assert [process.returncode for process in processes] == [0] * 16, outputs
+    assert len(requests(hub, "commit")) <= 48
+    assert pod().verify().matched == 64

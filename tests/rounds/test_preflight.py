@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support import ONE_REPO, everything, on, refuse, requests, texts
+from tests.support import ONE_REPO, everything, hosted, on, refuse, requests, texts
 from uploader.sandbox import Access, Reply, refusals
 
 pytestmark = pytest.mark.hub
@@ -146,7 +146,7 @@ def test_a_rename_and_a_hub_that_cannot_tell_access_are_warnings(hub, pod):
 def test_an_organizations_policy_is_named(hub, pod, repo):
     hub.create_repo("lab/public")
     hub.tokens = {"a-test-token": Access("me", {"lab": "write"}, restrictions={"lab": ["sso"]})}
-    result = pod(repos={"data": {"id": repo}}).run("preflight", expect=6)
+    result = pod(repos={"data": {"id": repo, "private": False}}).run("preflight", expect=6)
     assert "(sso)" in result.problems[0].message
 
 
@@ -186,7 +186,7 @@ def test_a_remote_of_git_that_cannot_be_asked_fails_before_the_job(hub, pod):
     assert kinds(machine.run("preflight").warnings) == {"git-remote"}
     git("init", "work")
     assert "git remote add" in machine.run("preflight", expect=4).problems[0].message
-    git("-C", "work", "remote", "add", "origin", machine.folder / "remote.git")
+    git("-C", "work", "remote", "add", "origin", hosted(machine.folder / "remote.git"))
     assert "git ls-remote -- origin" in machine.run("doctor", expect=4).problems[0].message
     git("init", "--bare", "remote.git")
     assert not kinds(machine.run("preflight").warnings)

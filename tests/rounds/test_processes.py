@@ -69,7 +69,7 @@ def test_a_save_that_the_job_finishes_after_the_signal_is_sent_and_so_is_all_of_
         sys.exit(143)
     """
     signalled(start(machine, script))
-    assert pod().fetched() == checkpoint(2) | {"train.log": b"1%\r2%"}
+    assert pod().fetched(unfinished=True) == checkpoint(2) | {"train.log": b"1%\r2%"}
 
 
 def test_a_job_that_ends_on_a_schedulers_hint_is_resumed(hub, pod):

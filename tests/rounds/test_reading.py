@@ -12,6 +12,7 @@ from tests.rounds.test_layouts import git
 from tests.support import (
     data_files,
     everything,
+    hosted,
     leave_room,
     named,
     on,
@@ -124,7 +125,7 @@ def test_fetch_writes_nothing_outside_its_folder(hub, pod, tmp_path):
     reader = pod()
     (reader.folder / "fetched").mkdir()
     (reader.folder / "fetched/linked").symlink_to(reader.folder)
-    assert len(reader.run("fetch", reader.folder / "fetched", expect=7).problems) == 4
+    assert len(reader.run("fetch", reader.folder / "fetched", expect=7, unfinished=True).problems) == 4
     assert [str(path.relative_to(reader.folder)) for path in reader.folder.rglob("x")] == ["fetched/fine/x"]
     assert not (tmp_path / "x").exists()
 
@@ -179,7 +180,7 @@ def test_the_report_tells_the_round_and_names_cannot_break_it(hub, pod, monkeypa
     machine.write({"late/.env": b"1"})
     machine.apply(expect=4)
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
-    offline = machine.run("report")
+    offline = machine.run("report", expect=5)
     assert (offline.complete, offline.warnings[0].kind) == (False, "offline")
     assert "Verdict: FAIL" in offline.markdown
 
@@ -214,7 +215,7 @@ def test_files_in_git_are_shown_with_their_commit(hub, pod, tmp_path):
     machine, reader = pod(texts(1) | {"a/loss.svg": b"<svg/>"}, **keys), pod(**keys)
     git(tmp_path, "init", "--bare", "remote.git")
     git(machine.root, "init", "-b", "main")
-    git(machine.root, "remote", "add", "origin", tmp_path / "remote.git")
+    git(machine.root, "remote", "add", "origin", hosted(tmp_path / "remote.git"))
     git(machine.root, "add", "a/loss.svg")
     git(machine.root, "commit", "-m", "figure")
     git(machine.root, "push", "origin", "main")
@@ -233,18 +234,6 @@ def test_files_in_git_are_shown_with_their_commit(hub, pod, tmp_path):
         uploader.read_file(reader.manifest, "a/loss.svg")
     with pytest.warns(uploader.RoundWarning, match="a/loss.svg is in git"):
         assert tree(uploader.fetch_dir(reader.manifest, "a")) == {"0000.json": texts(1)["a/0000.json"]}
-
-
-def test_unpack_warns_of_a_divided_artifact_in_either_repo(hub, pod, tmp_path):
-    def warnings_of(repo):
-        return [
-            w.message for w in uploader.unpack(repo, "r/a", tmp_path / repo).warnings if w.kind == "divided"
-        ]
-
-    leave_room(hub, 4)
-    pod(texts(3, "a/x") | texts(3, "a/y")).apply()
-    assert "a pass was to record 6 files, of which lab/data has 3" in warnings_of("lab/data")[0]
-    assert "between lab/data-2 and lab/data" in warnings_of("lab/data-2")[0]
 
 
 @pytest.mark.parametrize("prefix", ["r", "shared/cells"])

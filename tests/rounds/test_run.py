@@ -387,7 +387,7 @@ def test_half_a_save_does_not_mix_with_the_recorded_version_of_its_folder(hub, p
     assert named(run(machine, script, expect=4, every=600), "torn") == ["checkpoint-1/w.bin"]
     machine.declare(artifacts=[{key: value for key, value in CHECKPOINTS.items() if key != "keep_last"}])
     assert machine.cli("run", "--partial", "--", "sh", "-c", "kill $PPID; sleep 20").returncode == 143
-    assert pod(artifacts=[CHECKPOINTS]).fetched() == checkpoint(1)
+    assert pod(artifacts=[CHECKPOINTS]).fetched(unfinished=True) == checkpoint(1)
 
 
 @pytest.mark.parametrize("status", [1, 0])
@@ -397,7 +397,7 @@ def test_a_checkpoint_that_is_cut_short_is_kept_out_of_the_round(hub, pod, statu
     result = run(machine, f"sys.exit({status})", expect=4, every=600, release_on_failure=True)
     assert (named(result, "torn"), result.released) == (sorted(checkpoint(2)), False)
     assert sum("/conflicts/" in path for path in data_files(hub)) == 2
-    assert pod(**keys).fetched() == checkpoint(1)
+    assert pod(**keys).fetched(unfinished=True) == checkpoint(1)
     machine.write(checkpoint(3))
     assert (run(machine, "", every=600, take_over=True).released, pod(**keys).fetched()) == (
         True,
@@ -409,7 +409,7 @@ def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_take
     artifacts = [{key: value for key, value in CHECKPOINTS.items() if key != "each"}]
     machine = pod(checkpoint(1) | {"checkpoint-2/w.bin": tensor(2)}, artifacts=artifacts)
     result = run(machine, "until(lambda: is_said('a pass sent')); sys.exit(1)", expect=4)
-    assert (named(result, "torn"), pod(artifacts=artifacts).fetched()) == (
+    assert (named(result, "torn"), pod(artifacts=artifacts).fetched(unfinished=True)) == (
         ["checkpoint-2/w.bin"],
         checkpoint(1),
     )
@@ -555,7 +555,10 @@ def test_on_a_terminal_the_job_reads_it_stops_for_ctrl_z_and_gets_ctrl_c_once(hu
     wait_until(lambda: not any(map(is_stopped, pids)))
     os.write(controller, b"\x03")
     process.communicate(timeout=100)
-    assert (process.returncode, pod().fetched()) == (130, {"typed": b"hello 1", "signals": b"1"})
+    assert (process.returncode, pod().fetched(unfinished=True)) == (
+        130,
+        {"typed": b"hello 1", "signals": b"1"},
+    )
     assert not (machine.folder / "released").exists()
     os.close(controller)
     os.close(terminal)

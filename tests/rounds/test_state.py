@@ -13,6 +13,7 @@ from tests.support import (
     before,
     data_files,
     everything,
+    hosted,
     leave_room,
     named,
     on,
@@ -46,9 +47,9 @@ def test_files_left_behind_fail_the_round_everywhere_until_a_copy_of_the_root_se
     (problem,) = reader.verify(expect=7).problems
     assert (problem.kind, "left 1 file behind" in problem.message) == ("unfinished", True)
     reader.verify(only="a/0000.json")
-    report = reader.run("report").to_json()
+    report = reader.run("report", expect=7).to_json()
     assert (report["complete"], report["state"], "FAIL" in report["markdown"]) == (False, "failed", True)
-    fetched = reader.run("fetch", reader.folder / "to")
+    fetched = reader.run("fetch", reader.folder / "to", unfinished=True)
     assert (fetched.state, len(fetched.written), warned(fetched, "unfinished")) == ("failed", 2, [""])
 
     other = pod(texts(1, "b")).apply(partial=True)
@@ -97,9 +98,9 @@ def test_another_pods_checkout_hides_no_unpushed_change(hub, pod, tmp_path):
     machine, other = pod(texts(1) | {"loss.svg": b"old"}, **keys), pod(**keys)
     git(tmp_path, "init", "--bare", "-b", "main", "remote.git")
     git(machine.root, "init", "-b", "main")
-    git(machine.root, "remote", "add", "origin", tmp_path / "remote.git")
+    git(machine.root, "remote", "add", "origin", hosted(tmp_path / "remote.git"))
     push(machine)
-    git(tmp_path, "clone", "remote.git", other.root)
+    git(tmp_path, "clone", hosted(tmp_path / "remote.git"), other.root)
     machine.write({"loss.svg": b"new"})
     machine.apply(expect=4)
     assert other.apply(partial=True).state == "failed"
@@ -210,7 +211,7 @@ def test_a_report_and_a_fetch_look_at_the_head(hub, pod):
     machine = pod(texts(2))
     machine.apply(delete=True)
     hub.put("lab/data", {"r/a/0000.json": b"other"})
-    assert machine.run("report").complete is False
+    assert machine.run("report", expect=7).complete is False
     assert named(machine.verify(expect=7), "not-on-hub") == ["a/0000.json"]
     assert warned(machine.run("fetch", machine.root), "differs") == ["a/0000.json"]
     machine.apply(overwrite=True)

@@ -547,7 +547,7 @@ class JobsWorld:
             return
         self._seen_at, reader = self._commits(), self._machine(f"reader{next(self._clock)}")
         self._become(reader)
-        result = outcome(uploader.fetch, reader.folder, reader.root, say=lambda line: None)
+        result = outcome(uploader.fetch, reader.folder, reader.root, unfinished=True, say=lambda line: None)
         self.commands += 1
         self._fetched, self.model.state = reader.files(), result.state or "empty"
         self._ever.update(self._fetched.items())

@@ -111,7 +111,7 @@ class Training:
 
     def _fetched(self):
         reader = self._machine()
-        result = outcome(uploader.fetch, reader, reader / "out", say=lambda line: None)
+        result = outcome(uploader.fetch, reader, reader / "out", unfinished=True, say=lambda line: None)
         assert not result.exit_code, result.problems
         return self._kind(reader / "out", LAST_STEP)
 

@@ -65,7 +65,7 @@ class Disk:
         if not (self.folder / ".git").exists():
             self.git("init", "--template=", "--bare", "../remote-" + self.folder.name)
             self.git("init", "--template=", "-b", "main")
-            self.git("remote", "add", "origin", f"{self.folder.parent}/remote-{self.folder.name}")
+            self.git("remote", "add", "origin", f"git.test:{self.folder.parent}/remote-{self.folder.name}")
 
     def is_pushed(self, data):
         remote = "--git-dir=../remote-" + self.folder.name
@@ -290,7 +290,7 @@ class World:
     def _fetch(self):
         if (situation := (self._commits(), self.layout)) != self._looked_at and self.hub.repos():
             machine = self._new_machine()
-            self.fetched = self._run(machine, "fetch", None, machine.folder / "fetched")
+            self.fetched = self._run(machine, "fetch", None, machine.folder / "fetched", unfinished=True)
             self._looked_at, self.restored = situation, _files_in(machine.folder / "fetched")
             # A file and a folder of one name can only be restored apart.
             for path in self._colliding() - self.restored.keys():

@@ -131,6 +131,7 @@ attempts = _together(
 destination = _together(
     click.option("--to", required=True, type=FILE, metavar="DIR", help="Where to restore the files."),
     click.option("--overwrite", is_flag=True, help="Replace local files that have other bytes."),
+    click.option("--unfinished", is_flag=True, help="Accept a round that is not whole."),
 )
 reason = click.option(
     "--reason", type=NAME, required=True, metavar="TEXT", help="Why. It goes into the records on the Hub."

@@ -18,6 +18,6 @@ from uploader.commands.unpack import unpack
 def command(as_json: bool, **given: Any) -> None:
     """Restore a prefix, packed or not, with no manifest.
 
-    It reads one repo, and warns where the records show that the round has files in others. `fetch` reads all.
+    It reads one repo, and fails where the records show that the round has files in others. `fetch` reads all.
     """
     show_and_exit([lambda: unpack(**given)], show_restored, as_json)

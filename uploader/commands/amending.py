@@ -19,7 +19,7 @@ from uploader.remote.session import HubOptions, open_session
 from uploader.round.judge import judge
 from uploader.round.model import round_of
 from uploader.round.tree import RoundTree
-from uploader.text import redact
+from uploader.text import without_secrets
 
 _LONGEST_REASON = 1000
 
@@ -27,7 +27,7 @@ _LONGEST_REASON = 1000
 def checked_reason(reason: str) -> str:
     if not reason.strip() or len(reason) > _LONGEST_REASON or not is_utf8(reason):
         raise usage_error(f"--reason has to say why, in at most {_LONGEST_REASON:,} characters of UTF-8.")
-    return redact(reason.strip())
+    return without_secrets(reason.strip())
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """A round's records, each pinned to its commit: what `locate`, `report` and `fetch` work from."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
 from urllib.parse import quote
 
 from uploader.commands.common import RoundResult, resolved_file_of
@@ -9,16 +12,17 @@ from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
-from uploader.formats.record import Reroute
+from uploader.formats.record import Entry, Reroute
 from uploader.formats.resolved import DISCARDED, IN_GIT, FileRow, Resolved
 from uploader.hub.failures import HubFailure
+from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.remote.round import RemoteRound
+from uploader.remote.round import COMMITS_TO_SAMPLE, RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.round.judge import RoundState, judge
 from uploader.round.model import round_of
@@ -63,6 +67,33 @@ class Catalog:
         """The last row of each path that has no entry, in the order of the paths."""
         by_path = {row.path: row for row in rows}
         return [by_path[path] for path in sorted(by_path.keys() - self.entries.keys())]
+
+    def rivals_aside(self) -> list[Entry]:
+        return list(self.ledger.rivals_aside()) if self.ledger else []
+
+    def at_living_commits(self, entries: list[Entry]) -> list[Entry]:
+        """The head stands in for a commit that is gone, and for a file that was packed anew."""
+        if not self.remote or not entries:
+            return entries
+        at_head = {}
+        for entry, held in self.remote.check(entries):
+            if held and (entry.repo in self._rewritten or held.path_in_repo != entry.path_in_repo):
+                at_head[entry] = held
+        return [at_head.get(entry, entry) for entry in entries]
+
+    @cached_property
+    def _rewritten(self) -> set[Repo]:
+        """A rewrite takes all earlier commits, so the first that each attempt names will tell."""
+        assert self.remote
+        named = (entry for record in self.remote.recorded() for entry in record.entries if entry.revision)
+        unrecorded = (entry for path, entry in self.entries.items() if not self.remote.ledger.knows(path))
+        samples: dict[Repo, dict[str, str]] = defaultdict(dict)
+        for (repo, _), entries in grouped(
+            chain(named, unrecorded), lambda e: (e.repo, e.origin.attempt)
+        ).items():
+            commits = {e.revision: e.path_in_repo for e in sorted(entries, key=lambda e: e.origin.number)}
+            samples[repo].update(islice(commits.items(), COMMITS_TO_SAMPLE))
+        return self.remote.rewritten(samples)
 
     def reroutes(self) -> list[Reroute]:
         return sorted(
@@ -115,8 +146,13 @@ def with_catalog(
     options: HubOptions,
     progress: Progress,
     use: Callable[[Catalog], None],
+    *,
+    needs_the_hub: bool = False,
 ) -> None:
-    """Call `use` with the Hub's records, or with the local resolved manifest if they cannot be had."""
+    """Call `use` with the Hub's records, or with the local resolved manifest if they cannot be had.
+
+    That is an error all the same for a command that `needs_the_hub`.
+    """
     local = local_resolved(result, manifest, resolved, options)
     if local:
         budget = min(options.retry_budget, _BRIEF_BUDGET_SECONDS)
@@ -131,3 +167,5 @@ def with_catalog(
         cause = str(error).partition(". ")[0]
         result.add(Problem("offline", f"only the local resolved manifest was read: {cause}.", ExitCode.OK))
         use(Catalog(Rules(manifest), local.endpoint, local))
+        if needs_the_hub:
+            raise

@@ -27,6 +27,9 @@ class CheckResult(Result):
     manifests: list[str] = field(default_factory=list)
     defaults: list[str] = field(default_factory=list)
 
+    def _is_a_proof(self) -> bool:
+        return True
+
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"manifests": self.manifests, "defaults": self.defaults}
 

@@ -14,9 +14,10 @@ from uploader.manifest.params import Params
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
-from uploader.remote.bookkeeping import commit_note
+from uploader.remote.bookkeeping import commit_note, tell_of_division
+from uploader.remote.division import unseen_repos
 from uploader.remote.session import HubOptions
-from uploader.round.judge import RoundState, judge
+from uploader.round.judge import RoundState, describe_unseen, judge
 from uploader.round.model import round_of
 from uploader.round.tree import NO_RECORDS
 
@@ -27,6 +28,9 @@ class CloseResult(RoundResult):
 
     accepted: list[Problem] = field(default_factory=list)
     commits: int = 0
+
+    def _is_a_proof(self) -> bool:
+        return True
 
     def to_json(self) -> dict[str, Any]:
         accepted = [problem.to_json() for problem in self.accepted]
@@ -61,7 +65,11 @@ def close(
                 record = Record(closings=[Closing(reason, passes, len(round.ledger.current))])
                 commit_note(remote, loaded, record, "close", progress.say)
                 result.accepted, result.commits = accepted, 1
-        if result.state != RoundState.CLOSED:
+                remote.refresh()
+            result.commits += len(tell_of_division(remote, gives_up_unseen=True))
+            if unseen := unseen_repos(remote):
+                result.add(Problem("unfinished", describe_unseen(unseen), ExitCode.HUB_MISMATCH))
+        if result.state != RoundState.CLOSED and not result.problems:
             message = (
                 "the round was written to while it was being closed. Look at it anew, and run this again."
             )

@@ -13,7 +13,7 @@ from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
 from uploader.errors import Interrupted, Result, UploaderError, usage_error
 from uploader.hub.failures import HubFailure
-from uploader.manifest.model import Manifest
+from uploader.manifest.model import Manifest, resolved_name
 from uploader.manifest.variables import RootOverride, path_argument, resolve_roots
 from uploader.paths import StrPath, from_os, to_os
 from uploader.problems import ExitCode, Problem
@@ -61,6 +61,9 @@ class Verdict(RoundResult):
     disk: int = 0
     matched: int = 0
     suggested_rule: str | None = None
+
+    def _is_a_proof(self) -> bool:
+        return True
 
     def to_json(self) -> dict[str, Any]:
         counts = {"verdict": self.verdict, "disk": self.disk, "matched": self.matched, "scope": self.scope}
@@ -179,7 +182,7 @@ def resolved_path(manifest: Manifest, override: StrPath | None, sandbox: Path | 
     if override is None and not manifest.path:
         return None
     if override is None:
-        return sandbox / to_os(f"{manifest.round}.resolved.json") if sandbox else manifest.resolved_path
+        return sandbox / resolved_name(manifest.round) if sandbox else manifest.resolved_path
     path = path_argument("--resolved", override)
     is_file = _mode_of("--resolved", path) in (None, stat.S_IFREG)
     if sandbox and not path.resolve().is_relative_to(sandbox.resolve()):

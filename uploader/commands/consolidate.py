@@ -25,6 +25,9 @@ class ConsolidateResult(HubResult):
     left: dict[str, int] = field(default_factory=dict)
     estimated_seconds: float = 0.0
 
+    def _is_a_proof(self) -> bool:
+        return not self.dry_run
+
     @property
     def files_won(self) -> int:
         return self.packed - 2 * self.shards

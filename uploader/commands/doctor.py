@@ -54,6 +54,9 @@ class DoctorResult(Result):
     guesses: list[Guess] = field(default_factory=list)
     scratch_repo: str | None = None
 
+    def _is_a_proof(self) -> bool:
+        return True
+
     def note(self, *checks: Check) -> None:
         self.checks += checks
         self.add(*(new for new in findings_of(checks) if new not in self.problems + self.warnings))

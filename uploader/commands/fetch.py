@@ -1,7 +1,7 @@
 """`fetch`: get a round's files back: all of them, one folder or one file."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,6 +29,8 @@ from uploader.round.judge import judge
 from uploader.round.model import round_of
 from uploader.text import one_line
 
+_OF_A_PART = ("unfinished", "divided")
+
 
 @dataclass(kw_only=True)
 class RestoreResult(HubResult):
@@ -38,6 +40,9 @@ class RestoreResult(HubResult):
     written: list[str] = field(default_factory=list, repr=False)
     present: list[str] = field(default_factory=list, repr=False)
     written_bytes: int = 0
+
+    def _is_a_proof(self) -> bool:
+        return not any(warning.kind in _OF_A_PART for warning in self.warnings)
 
     def note(self, restored: Restored) -> None:
         self.written = sorted(entry.path for entry in restored.written)
@@ -59,6 +64,17 @@ def destination_at(to: StrPath, overwrite: bool) -> Destination:
     return Destination(folder_argument("--to", to), overwrite=overwrite)
 
 
+def of_a_part(findings: Iterable[Problem], *, is_accepted: bool) -> Iterator[Problem]:
+    """What says that a round is not whole: errors that name the way round them, or else warnings."""
+    for finding in findings:
+        if is_accepted or finding.is_warning:
+            yield replace(finding, exit_code=ExitCode.OK)
+        else:
+            yield replace(
+                finding, message=f"{finding.message} What there is, is restored: --unfinished accepts that."
+            )
+
+
 def fetch(
     manifest: ManifestSource,
     to: StrPath,
@@ -67,13 +83,17 @@ def fetch(
     only: Names = (),
     artifact: Names = (),
     overwrite: bool = False,
+    unfinished: bool = False,
     resolved: StrPath | None = None,
     sandbox: StrPath | None = None,
     retry_budget: float = RETRY_BUDGET,
     stall_timeout: float = STALL_TIMEOUT,
     say: Say | None = None,
 ) -> FetchResult:
-    """Restore a round's layout under `to`, from the commits that its records name."""
+    """Restore a round's layout under `to`, from the commits that its records name.
+
+    Of a round that is not whole it restores what there is, and then fails, unless `unfinished` accepts that.
+    """
     result = FetchResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result):
         destination = destination_at(to, overwrite)
@@ -87,7 +107,7 @@ def fetch(
             open_session(options, progress, result, loaded, state_folder()) as session,
         ):
             catalog = read_catalog(result, session, loaded, local_resolved(result, loaded, resolved, options))
-            _restore(result, session, catalog, scope, destination)
+            _restore(result, session, catalog, scope, destination, unfinished)
     return passed(result)
 
 
@@ -96,6 +116,7 @@ def fetch_dir(
     folder: StrPath,
     *,
     params: Params | None = None,
+    unfinished: bool = False,
     sandbox: StrPath | None = None,
     retry_budget: float = RETRY_BUDGET,
     stall_timeout: float = STALL_TIMEOUT,
@@ -103,13 +124,16 @@ def fetch_dir(
 ) -> Path:
     """A local folder with all files of one folder of a round, checked by hash, as `from_pretrained` wants it.
 
-    It lies in the cache, and is for reading. "." is the whole round.
+    It lies in the cache, and is for reading. "." is the whole round. The round has to be whole, unless
+    `unfinished` accepts it as it is.
     """
     path = _path_in_round(folder)
     options = partial(HubOptions, sandbox, retry_budget, stall_timeout)
     with _reading(manifest, params, options, say) as (reader, round):
         if round.index.position(path) is not None:
             raise usage_error(f"{one_line(path)} is a file. Name its folder, or use `fetch_file`.")
+        if not unfinished:
+            round.require_whole()
         return reader.lay_out(round, round.folder(path)) / to_os(path)
 
 
@@ -182,14 +206,18 @@ def _one_file(round: Round, given: StrPath) -> Entry:
     return round.file(path)
 
 
-def _restore(result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: Destination) -> None:
+def _restore(
+    result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: Destination, unfinished: bool
+) -> None:
     """The problems of a file that no artifact declares any more are warnings."""
     remote, tree = session.round(catalog.rules.manifest), catalog.tree(scope)
     judgement = judge(round_of(remote, catalog.rules))
     in_git = [row for row in catalog.in_git() if tree.scope.has(row.path, None)]
     unmatched = tree.scope.unmatched(lambda: [*tree.recorded, *(row.path for row in in_git)])
     result.add(*catalog.damage, *tree.aside_warnings(), *unmatched, *tree.races())
-    result.add(*tree.undeclared_warnings(), *judgement.findings(failed=ExitCode.OK, open=ExitCode.OK))
+    is_by_name = tree.scope.is_one_of(tree.recorded)
+    findings = judgement.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
+    result.add(*tree.undeclared_warnings(), *of_a_part(findings, is_accepted=unfinished or is_by_name))
     result.add(*(Problem("in-git", git_note(row), ExitCode.OK, row.path) for row in in_git))
     incomplete = [
         fault

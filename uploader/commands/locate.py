@@ -141,11 +141,15 @@ def _find(catalog: Catalog, glob: str) -> _Found:
     files = [
         Location(name, row, None) for row in rows if is_named(row.path) or (sha256 and row.sha256 == sha256)
     ]
+    matches = []
     for entry, status in versions:
         has_hash = sha256 and sha256 in (entry.sha256, *(blob.sha256 for blob in entry.blobs))
         if has_hash or any(map(is_named, _names(entry))):
-            url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
-            files.append(Location(name, FileRow.uploaded(entry)._replace(status=status), url))
+            matches.append((entry, status))
+    living = catalog.at_living_commits([entry for entry, _ in matches])
+    for entry, (_, status) in zip(living, matches, strict=True):
+        url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
+        files.append(Location(name, FileRow.uploaded(entry)._replace(status=status), url))
     files.sort(key=lambda location: location.file.path)
     tied = {location.file.path for location in files}.intersection(catalog.ties)
     races = [race for race in catalog.tree().races() if race.path in tied] if tied else []
@@ -171,5 +175,4 @@ def _versions(catalog: Catalog) -> Iterator[tuple[Entry, str]]:
     yield from ((entry, UPLOADED) for path, entry in catalog.entries.items() if path not in catalog.ties)
     for path, tied in catalog.ties.items():
         yield from ((entry, CONFLICTING) for entry in tied if entry.path == path)
-    if catalog.ledger:
-        yield from ((entry, CONFLICTING) for entry in catalog.ledger.rivals_aside())
+    yield from ((entry, CONFLICTING) for entry in catalog.rivals_aside())

@@ -4,10 +4,11 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uploader.commands.common import collecting, root_of
 from uploader.commands.passes import ApplyResult, attempt_in, make_pass, outputs_of
+from uploader.credentials.known import Credential, in_variables
 from uploader.disk.cache import state_folder
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
@@ -20,6 +21,7 @@ from uploader.manifest.scope import Scope
 from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.processes import environments_of_descendants
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, Session, open_session
 from uploader.round.starting import Request
@@ -50,6 +52,7 @@ class Passes:
 
     def __post_init__(self) -> None:
         self.manifest_problems: list[Problem] = []
+        self.job_credentials: set[Credential] = set()
         self._stack = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
@@ -95,6 +98,9 @@ class Passes:
             budget, connection = self.options.retry_budget, session.hub.connection
             connection.retry_budget = min(budget, _MID_RUN_BUDGET_SECONDS) if is_brief else budget
             connection.rate_limited = None
+            # A job may load more of them than it was started with, as from a script.
+            self.job_credentials.update(*map(in_variables, environments_of_descendants()))
+            terms = replace(terms, job_credentials=frozenset(self.job_credentials))
             make_pass(result, session, outputs, resolved_file, self.attempt, terms, stop)
         return result
 

@@ -1,6 +1,5 @@
 """One pass, from its start to its result: what `apply` does once, and `run` again and again."""
 
-import math
 import socket
 import threading
 import time
@@ -10,10 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from uploader import limits
 from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
-from uploader.disk.cache import state_folder
+from uploader.credentials.known import own_credentials
+from uploader.credentials.scanner import credentials_in
 from uploader.disk.identity_files import IdentityFiles
-from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
@@ -72,6 +72,9 @@ class ApplyResult(Verdict):
     attempt: str | None = None
     job: str | None = None
 
+    def _is_a_proof(self) -> bool:
+        return self.scope != "settled"
+
     def note_attempt(self, own: OwnAttempt) -> None:
         if own.attempt.number:
             self.attempt, self.job = own.attempt.id, own.request.job or own.attempt.job or None
@@ -100,19 +103,29 @@ class ApplyResult(Verdict):
 
 
 def require_seconds(flag: str, seconds: float, *, above_zero: bool = False) -> None:
-    if not 0 <= seconds < math.inf or (above_zero and not seconds):
-        raise usage_error(f"{flag} takes seconds {'above 0' if above_zero else 'from 0 up'}.")
+    if not 0 <= seconds <= limits.LONGEST_SECONDS or (above_zero and not seconds):
+        raise usage_error(f"{flag} takes seconds {'above 0' if above_zero else 'from 0'}, up to a billion.")
 
 
 def outputs_of(
     manifest: Manifest, root: RootOverride, scope: Scope, resolved: StrPath | None, options: HubOptions
 ) -> tuple[Outputs, ResolvedFile]:
+    _refuse_credentials(manifest)
     file = resolved_file_of(manifest, resolved, options, options.endpoint)
     outputs = Outputs(
         manifest, root_of(manifest, root), scope, file.path, options.sandbox_folder, options.stall_timeout
     )
     take_literally(outputs, lambda: recorded_files(outputs.rules, None, file.load()))
     return outputs, file
+
+
+def _refuse_credentials(manifest: Manifest) -> None:
+    for name, value in manifest.params.items():
+        if credentials_in(value, own_credentials()):
+            raise usage_error(
+                f"the parameter {name} holds a credential, and parameters go into the round's records. "
+                "Give it to the job in its environment, and not by --set."
+            )
 
 
 def attempt_in(outputs: Outputs, request: Request, options: HubOptions, say: Say) -> OwnAttempt:
@@ -161,7 +174,7 @@ def make_pass(
         result.add(*fates.problems(was_cut_short=bool(result.problems)))
         result.note_attempt(attempt)
         session.progress.stage("writing the resolved manifest")
-        with RoundLock(state_folder(outputs.roots), str(resolved_file.path), 0, session.progress.say).held():
+        with session.turn(str(resolved_file.path), outputs.roots).held():
             _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
 
 

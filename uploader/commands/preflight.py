@@ -47,6 +47,9 @@ class PreflightResult(RoundResult):
     needed: dict[str, int] = field(default_factory=dict)
     probed: list[str] = field(default_factory=list)
 
+    def _is_a_proof(self) -> bool:
+        return True
+
     def to_json(self) -> dict[str, Any]:
         repos = [repo._asdict() for repo in self.repos]
         return super().to_json() | {
@@ -90,8 +93,7 @@ def preflight(
             identity = hub.identity()
             result.user = identity.name
             chains = [
-                Headroom(hub, chain, None if result.rehearsal else identity, session.cache)
-                for chain in used_chains(loaded)
+                Headroom(hub, chain, None if result.rehearsal else identity) for chain in used_chains(loaded)
             ]
             result.add(*(finding for chain in chains for finding in chain.findings))
             unsettled = [
@@ -105,9 +107,7 @@ def preflight(
             for chain in [] if result.problems else chains:
                 result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
             for chain in chains if probe and not result.problems else ():
-                result.probed.append(
-                    probe_chain(hub, loaded.round, chain.usable, session.cache, progress.say).id
-                )
+                result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
     return passed(result)
 
 

@@ -15,7 +15,7 @@ from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.progress import Progress, Say
-from uploader.remote.bookkeeping import commit_note
+from uploader.remote.bookkeeping import commit_note, tell_of_division
 from uploader.remote.session import HubOptions
 from uploader.round.removal import carry_out, plan_removal
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
@@ -29,6 +29,9 @@ class RemoveResult(RoundResult):
     removed: list[str] = field(default_factory=list, repr=False)
     slots_freed: int = 0
     commits: int = 0
+
+    def _is_a_proof(self) -> bool:
+        return not self.dry_run
 
     def to_json(self) -> dict[str, Any]:
         names = ("dry_run", "removed", "slots_freed", "commits")
@@ -70,6 +73,9 @@ def remove(
                     removal.commits.append(
                         commit_note(remote, loaded, notes, "end all attempts", progress.say)
                     )
+                if removal.commits:
+                    remote.refresh()
+                    removal.commits += tell_of_division(remote, gives_up_unseen=False)
             finally:
                 result.add(*removal.warnings)
                 result.removed = sorted(removal.done if yes else removal.tombstones)

@@ -12,16 +12,19 @@ from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
-from uploader.formats.resolved import DISCARDED, IN_GIT, UPLOADED, FileRow
+from uploader.formats.resolved import DISCARDED, IN_GIT, UNDECLARED, UPLOADED, FileRow
 from uploader.lists import grouped
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.paths import StrPath, common_path, folder_of
+from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.reading.hints import loading_code
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.round import vanished
-from uploader.round.judge import Judgement, RoundState, faults_of, in_words
+from uploader.round.audit import check_claims, check_round
+from uploader.round.fates import Fates
+from uploader.round.judge import Judgement, RoundState, in_words
 from uploader.round.tree import RoundTree
 from uploader.text import counted, human_size, one_line
 
@@ -31,10 +34,13 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 @dataclass(kw_only=True)
 class ReportResult(RoundResult):
-    """An incomplete round still has a report; `complete` and the report's verdict say so."""
+    """A round that fails still has a report, which says so."""
 
     markdown: str = ""
     complete: bool = False
+
+    def _is_a_proof(self) -> bool:
+        return True
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"complete": self.complete, "markdown": self.markdown}
@@ -50,7 +56,7 @@ def report(
     stall_timeout: float = STALL_TIMEOUT,
     say: Say | None = None,
 ) -> ReportResult:
-    """Summarize a round from its records."""
+    """Summarize a round from its records. It fails where `verify` would, with them alone."""
     result = ReportResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         loaded = load_manifest(manifest, params)
@@ -63,13 +69,15 @@ def report(
             options,
             progress,
             lambda catalog: _write(result, catalog, manifest, sandbox),
+            needs_the_hub=True,
         )
     return passed(result)
 
 
 def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandbox: StrPath | None) -> None:
     tree = catalog.tree()
-    faults = list(_faults(catalog, tree))
+    errors = _errors(catalog, tree)
+    result.add(*errors)
     is_rehearsal = catalog.endpoint == SANDBOX_ENDPOINT
     sections = [
         f"## Artifacts of {_text(catalog.rules.manifest.round)}",
@@ -85,10 +93,10 @@ def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandb
         _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
         _loading(tree, source, sandbox),
         _state(catalog.judgement) if catalog.judgement else "",
-        _verdict(catalog, faults),
+        _verdict(catalog, list(_in_brief(errors, result.state))),
     ]
     result.markdown = "\n\n".join(filter(None, sections)) + "\n"
-    result.complete = not faults and catalog.remote is not None
+    result.complete = not errors and catalog.remote is not None
 
 
 def _text(text: str) -> str:
@@ -103,8 +111,8 @@ def _table(head: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
 
 def _artifacts(catalog: Catalog, tree: RoundTree) -> Iterator[tuple[str, ...]]:
     by_artifact: dict[str, list[Entry]] = {artifact.name: [] for artifact in catalog.rules.manifest.artifacts}
-    for path, entry in tree.recorded.items():
-        name = "(no longer declared)" if path in tree.undeclared else entry.artifact
+    for entry in catalog.at_living_commits(list(tree.recorded.values())):
+        name = "(no longer declared)" if entry.path in tree.undeclared else entry.artifact
         by_artifact.setdefault(name, []).append(entry)
     for name, entries in by_artifact.items():
         by_repo = grouped(entries, lambda entry: entry.repo)
@@ -145,7 +153,7 @@ def _discards(catalog: Catalog) -> Iterator[tuple[str, ...]]:
 
 
 def _aside(catalog: Catalog) -> Iterator[tuple[str, ...]]:
-    for entry in catalog.ledger.rivals_aside() if catalog.ledger else ():
+    for entry in catalog.at_living_commits(catalog.rivals_aside()):
         url = catalog.url(entry.repo, "resolve", entry.revision, entry.path_in_repo)
         yield _text(entry.path), f"[{_text(entry.repo.id)}]({url})"
 
@@ -166,29 +174,46 @@ def _state(judgement: Judgement) -> str:
     )
 
 
-def _faults(catalog: Catalog, tree: RoundTree) -> Iterator[str]:
+def _errors(catalog: Catalog, tree: RoundTree) -> list[Problem]:
+    """Those that `verify` finds in the records, and those that only this machine knows of."""
     judgement, resolved = catalog.judgement, catalog.resolved
-    is_closed = judgement is not None and judgement.state is RoundState.CLOSED
-    if judgement and not judgement.passes:
-        yield f"its state is {judgement.state.value}"
-    faults = Counter(fault.kind for fault in faults_of(tree, is_closed=is_closed) if not fault.is_warning)
-    if faults["missing"]:
-        yield f"{faults['missing']:,} missing"
-    if clashes := faults["conflict"] + faults["collision"]:
-        yield f"{counted(clashes, 'file')} in conflict"
-    if faults["divided"]:
-        yield f"{counted(faults['divided'], 'model folder')} in two repos"
-    if catalog.damage:
-        yield counted(len(catalog.damage), "damaged record")
-    declared = (entry for path, entry in tree.elsewhere.items() if path not in tree.undeclared)
-    if catalog.remote and (lost := sum(not held for _, held in catalog.remote.check(declared))):
-        yield f"{counted(lost, 'file')} no longer on the Hub as recorded"
-    # A pass that was refused made no commit, so only this machine knows of it.
-    rows = resolved.files.values() if resolved and not is_closed else ()
-    for status, number in Counter(row.status for row in rows if _is_left(row, tree)).items():
-        yield f"{counted(number, 'file')} {status}"
-    if resolved and not resolved.complete and (not judgement or judgement.state is RoundState.UNKNOWN):
-        yield "the last `apply` on this machine was partial or failed"
+    errors = []
+    if catalog.remote and judgement:
+        fates = Fates()
+        fates.declare(tree.disk)
+        check_claims(catalog.remote, tree, fates)
+        fates.report(check_round(catalog.remote, tree, judgement, fates, is_excused=False))
+        fates.conclude()
+        errors = [problem for problem in fates.problems() if not problem.is_warning]
+    if not resolved or (judgement and judgement.state is RoundState.CLOSED):
+        return errors
+    # A pass that was refused made no commit.
+    for row in resolved.files.values():
+        if _is_left(row, tree):
+            exit_code = ExitCode.DISK if row.status == UNDECLARED else ExitCode.HUB_MISMATCH
+            message = "the last `apply` on this machine did not upload it. Run that again."
+            errors.append(Problem(row.status, message, exit_code, row.path))
+    if not resolved.complete and (not judgement or judgement.state is RoundState.UNKNOWN):
+        message = "the last `apply` on this machine was partial or failed. Run it again."
+        errors.append(Problem("last-apply", message, ExitCode.HUB_MISMATCH))
+    return errors
+
+
+def _in_brief(errors: list[Problem], state: str | None) -> Iterator[str]:
+    for kind, number in Counter(error.kind for error in errors).items():
+        files = counted(number, "file")
+        yield {
+            "unfinished": f"its state is {state}",
+            "missing": f"{number:,} missing",
+            "conflict": f"{files} in conflict",
+            "collision": f"{files} in another's place",
+            "divided": f"{counted(number, 'model folder')} in two repos",
+            "damaged-record": counted(number, "damaged record"),
+            "not-on-hub": f"{files} no longer on the Hub as recorded",
+            "visibility": "a repo is public that should not be",
+            "no-records": "it has no records",
+            "last-apply": "the last `apply` on this machine was partial or failed",
+        }.get(kind, f"{files} {kind}")
 
 
 def _is_left(row: FileRow, tree: RoundTree) -> bool:

@@ -22,6 +22,7 @@ from uploader.commands.passes import ApplyResult, notify_failure
 from uploader.commands.preflight import preflight
 from uploader.commands.run_start import Beginning, RunStart, showing_life
 from uploader.commands.supervisor import Schedule, Supervisor
+from uploader.credentials.known import in_assignments
 from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
@@ -70,10 +71,9 @@ class RunResult(ApplyResult):
     released: bool = False
     ended_beside_others: bool = False
 
-    @property
-    def verdict(self) -> str:
+    def _is_a_proof(self) -> bool:
         """Beside another run, it does not say that the pod may be deleted."""
-        return "OK" if self.ended_beside_others and not self.problems else super().verdict
+        return super()._is_a_proof() and not self.ended_beside_others
 
     def note(self, made: ApplyResult) -> None:
         for name in _OF_THE_LATEST_PASS:
@@ -164,6 +164,7 @@ def run(
             loaded, manifest, params, root, resolved, options, progress, result, request, voice.say
         )
         stack.callback(passes.close)
+        passes.job_credentials |= in_assignments(argv)
         outputs, _ = passes.outputs(scope)
         _check_ahead(result, passes, outputs, voice)
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from uploader.commands.pass_series import Passes
 from uploader.disk.hasher import Hasher
 from uploader.disk.identity_files import PULSE_SECONDS
-from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import Outputs
+from uploader.disk.turns import Turn
 from uploader.disk.walk import DiskFile, file_at
 from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Stage
@@ -121,7 +121,7 @@ class RunStart:
                 )
                 raise UploaderError.of(Problem("other-attempt", message, ExitCode.HUB_REFUSES))
 
-    def _resume(self, round: Round, start: Start, beginning: Beginning, lock: RoundLock) -> None:
+    def _resume(self, round: Round, start: Start, beginning: Beginning, lock: Turn) -> None:
         attempt, outputs = self._attempt, self._outputs
         if round.damage:
             raise UploaderError.of(*round.damage)

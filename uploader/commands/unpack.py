@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from uploader import limits
 from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.commands.fetch import RestoreResult, destination_at
+from uploader.commands.fetch import RestoreResult, destination_at, of_a_part
 from uploader.errors import passed
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.ledger import Ledger
@@ -21,7 +21,7 @@ from uploader.remote.prefix import Prefix
 from uploader.remote.restore import Restorer
 from uploader.remote.session import HubOptions, open_session
 from uploader.remote.snapshot import RepoSnapshot
-from uploader.round.spread import signs_of_division
+from uploader.round.spread import signs_of_a_part
 from uploader.threads import in_parallel
 
 
@@ -37,6 +37,7 @@ def unpack(
     *,
     type: str = "dataset",
     overwrite: bool = False,
+    unfinished: bool = False,
     sandbox: StrPath | None = None,
     retry_budget: float = RETRY_BUDGET,
     stall_timeout: float = STALL_TIMEOUT,
@@ -61,7 +62,7 @@ def unpack(
             ledgers = place.ledgers(hub, snapshot, entries.keys(), result)
             for path in _removed(entries, ledgers.values(), place.repo):
                 del entries[path]
-            result.add(*signs_of_division(place.repo, place.holds, ledgers))
+            result.add(*of_a_part(signs_of_a_part(place.repo, place.holds, ledgers), is_accepted=unfinished))
             entries |= _joined(hub, snapshot, plain, result)
             entries |= {
                 path: _entry(snapshot, path, blob.size, blob.sha256, (blob,)) for path, blob in plain.items()

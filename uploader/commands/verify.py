@@ -1,6 +1,6 @@
 """`verify`: hold the records against the Hub's head, and the disk against both. It writes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,20 +34,18 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
-from uploader.remote.chains import exposure
 from uploader.remote.restore import Restorer
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.audit import check_claims, check_disk, check_git
+from uploader.round.audit import check_claims, check_disk, check_git, check_round
 from uploader.round.fates import Fates
-from uploader.round.judge import Judgement, RoundState, judge
+from uploader.round.judge import Judgement, judge
 from uploader.round.model import round_of
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.ownership import Ownership
 from uploader.round.set_apart import set_apart
 from uploader.round.starting import Request
-from uploader.round.tree import NO_RECORDS, RoundTree, recorded_files
-from uploader.text import counted
+from uploader.round.tree import RoundTree, recorded_files
 
 # From the scope that proves the least to the one that proves the most.
 _SCOPES = ("only", "records", "names", "partial", "round")
@@ -62,6 +60,9 @@ class VerifyResult(Verdict):
     """
 
     rounds: list["VerifyResult"] | None = None
+
+    def _is_a_proof(self) -> bool:
+        return self.scope != "names"
 
     def to_json(self) -> dict[str, Any]:
         rounds = {} if self.rounds is None else {"rounds": [each.to_json() for each in self.rounds]}
@@ -204,7 +205,7 @@ def _verify_round(result: VerifyResult, session: Session, local: _LocalSide, *, 
         with collecting(result):
             _compare_files(session, remote, tree, hasher or local.listing, fates)
             is_excused = not local.lacks_a_root and _speaks_for_the_unfinished(tree, judgement)
-            fates.report(_judged(remote, tree, judgement, fates, is_excused=is_excused))
+            fates.report(check_round(remote, tree, judgement, fates, is_excused=is_excused))
             if deep:
                 held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
                 fates.report(Restorer(remote.hub, progress).check(held))
@@ -303,34 +304,6 @@ def _speaks_for_the_unfinished(tree: RoundTree, judgement: Judgement) -> bool:
         if round.pending_runs(attempt) or not is_here:
             return False
     return True
-
-
-def _judged(
-    remote: RemoteRound, tree: RoundTree, judgement: Judgement, fates: Fates, *, is_excused: bool
-) -> Iterator[Problem]:
-    """What concerns the round as a whole. With `is_excused`, it need not be more than open."""
-    if tree.recorded or tree.disk.file_count:
-        yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
-    elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
-        yield NO_RECORDS
-    yield from (*remote.damage(), *_exposures(remote))
-    yield from (*tree.aside_warnings(), *tree.departure_warnings())
-    stranded = {entry.path for entry in remote.stranded().entries}
-    if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
-        message = (
-            f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record in the "
-            "manifest's repos. Run `uploader apply` here."
-        )
-        yield Problem("unrecorded", message, ExitCode.OK)
-    exit_code = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
-    yield from judgement.findings(failed=exit_code, open=ExitCode.OK if is_excused else exit_code)
-
-
-def _exposures(remote: RemoteRound) -> list[Problem]:
-    reasons = (
-        exposure(member, chain[0]) for chain in remote.members.values() for member in chain if member.head
-    )
-    return [Problem("visibility", reason, ExitCode.OK) for reason in reasons if reason]
 
 
 def _hashes(hasher: Hasher, fates: Fates, progress: Progress) -> dict[str, Blob]:

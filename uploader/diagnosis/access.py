@@ -3,12 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 from uploader.diagnosis.checks import Check, checked, skipped, warning
 from uploader.diagnosis.machine import nearest_existing
-from uploader.disk.cache import Cache, state_folder
 from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import ClientSetup, Identity
@@ -149,8 +147,7 @@ def _check_token(setup: ClientSetup, identity: Identity, *, is_judged_by_repos: 
 
 def _check_repos(hub: Hub, manifest: Manifest, identity: Identity) -> Check:
     try:
-        with closing(Cache(state_folder(), hub.connection.say)) as cache:
-            chains = in_parallel(lambda chain: Headroom(hub, chain, identity, cache), used_chains(manifest))
+        chains = in_parallel(lambda chain: Headroom(hub, chain, identity), used_chains(manifest))
     except HubFailure as failure:
         return checked("repos", "cannot be looked at", _problem(failure))
     states = [

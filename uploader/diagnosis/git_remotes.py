@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from uploader.manifest.model import Manifest
 from uploader.manifest.variables import git_root
 from uploader.paths import from_os, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.text import shell_word
 from uploader.threads import in_parallel
 
 _WILDCARD = re.compile(r"[*?\[\\]")
@@ -63,7 +63,7 @@ def _why_none_answers(git: Git) -> str | None:
         try:
             tips_of(git, remote)
         except GitFailed as error:
-            advice = git.advice(f"git ls-remote -- {shlex.quote(remote.name)}")
+            advice = git.advice(f"git ls-remote -- {shell_word(remote.name)}")
             return (
                 f"the remote {remote.name} cannot be asked ({error}). "
                 f"See that `{advice}` works with no prompt."
@@ -72,7 +72,5 @@ def _why_none_answers(git: Git) -> str | None:
 
     failures = in_parallel(failure_of, remotes_of(git))
     if not failures:
-        return (
-            f"it has no remote outside its work tree. Add one with `{git.advice('git remote add NAME URL')}`."
-        )
+        return f"it has no remote on another machine. Add one with `{git.advice('git remote add NAME URL')}`."
     return failures[0] if all(failures) else None

@@ -16,8 +16,8 @@ from pathlib import Path
 from uploader.diagnosis.checks import Check, checked, skipped, warning
 from uploader.diagnosis.git_remotes import check_git
 from uploader.disk.cache import Cache, state_folder
-from uploader.disk.lock import RoundLock
 from uploader.disk.roots import Roots
+from uploader.disk.turns import Turn
 from uploader.idle.gpus import GpuSampler, has_nvidia_smi
 from uploader.manifest.model import Manifest
 from uploader.paths import to_os
@@ -119,7 +119,7 @@ def _check_cache(folder: Path) -> Check:
 
 
 def _check_locks(folder: Path) -> Check:
-    lock = RoundLock(folder, "doctor", 0, lambda line: None)
+    lock = Turn(folder, "doctor", lambda line: None)
     with lock.held():
         if not lock.failure:
             return checked("locks", f"can be taken in {folder}")

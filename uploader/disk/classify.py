@@ -8,11 +8,11 @@ from typing import NamedTuple
 from uploader import limits
 from uploader.disk.contents import Contents
 from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
+from uploader.filetypes import is_for_credentials
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Artifact, Discard, Ignore, InGit
 from uploader.manifest.rules import Rules, describe
 from uploader.manifest.scope import Scope
-from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
 from uploader.text import yaml_string
 
@@ -180,9 +180,11 @@ def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
     if item.file.via is Via.OUTSIDE_LINK and not artifact.follow_symlinks:
         message = f"{LEAVES_ROOT}, or {way_to_ignore(rules, path)}."
         found.problems.append(Problem("link", message, ExitCode.DISK, path))
-    if _is_env(path, item.file.real) and not artifact.allow_secrets.matches(path):
+    if (
+        is_for_credentials(path) or is_for_credentials(item.file.real)
+    ) and not artifact.allow_secrets.matches(path):
         message = (
-            "a `.env` file is never sent unasked. "
+            "a file of this name is for credentials, and is never sent unasked. "
             f"Add it to the artifact's `allow_secrets`, or {way_to_ignore(rules, path)}."
         )
         found.problems.append(Problem("secret", message, ExitCode.DISK, path))
@@ -193,10 +195,6 @@ def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
             "Put the private artifact first, or add an `except` to one of them."
         )
         found.problems.append(Problem("visibility", message, ExitCode.HUB_REFUSES, path))
-
-
-def _is_env(path: str, real: str) -> bool:
-    return (path.endswith(".env") or bool(real)) and ".env" in (name_of(path), name_of(real))
 
 
 def _may_be_in_scope(oddity: Oddity, rules: Rules, scope: Scope) -> bool:

@@ -10,7 +10,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from uploader import limits
-from uploader.disk.secrets import Credential, Secret, SecretScanner
+from uploader.credentials.known import Credential
+from uploader.credentials.scanner import Secret, SecretScanner
+from uploader.disk.containers import texts_inside
 from uploader.disk.walk import stamp_of
 from uploader.filetypes import (
     SAMPLE_BYTES,
@@ -122,14 +124,16 @@ def digest_file(
             if length < size and stamp_of(os.fstat(descriptor)) != stamp:
                 raise FileChanged(path)
             chunk = os.read(descriptor, min(size - length + 1, _CHUNK_BYTES)) if length < size else b""
+        secrets: tuple[Secret, ...] = ()
+        if scanner:
+            secrets = tuple(scanner.finish())
+            on_credentials(scanner.credentials)
+        if scan and not secrets and (binary or has_binary_name(path)):
+            secrets = _secrets_inside(descriptor, path, size, known, on_credentials)
         if length != size or stamp_of(os.fstat(descriptor)) != stamp:
             raise FileChanged(path)
     finally:
         os.close(descriptor)
-    secrets: tuple[Secret, ...] = ()
-    if scanner:
-        secrets = tuple(scanner.finish())
-        on_credentials(scanner.credentials)
     return Digest(
         size=size,
         sha256=sha256.hexdigest(),
@@ -142,28 +146,46 @@ def digest_file(
     )
 
 
-def digest_unsearched(path: str, stamp: bytes, sha256: str) -> Digest | None:
-    """The digest of a large file that no scan looks into, from a hash that another reader has found.
+def digest_of_weights(path: str, stamp: bytes, sha256: str, known: frozenset[Credential]) -> Digest | None:
+    """The digest of a large file of weights or a large archive, from a hash that another reader has found.
 
-    None for any other file. `stamp` is the one that it had before that reader began.
+    None for any other file, since its scan has to read all of it. `stamp` is the one that the file had before
+    that reader began.
     """
     descriptor, status = open_regular(path)
     try:
         if stamp_of(status) != stamp:
             raise FileChanged(path)
         size, binary = status.st_size, is_binary(os.read(descriptor, SAMPLE_BYTES))
-        if size <= limits.REGULAR_FILE_BYTES or is_searched(path, binary):
+        if size <= limits.REGULAR_FILE_BYTES or _is_scanned_whole(path, binary):
             return None
         if len(os.pread(descriptor, 2, size - 1)) != 1:
             return None  # It is not as long as its size says.
+        secrets = _secrets_inside(descriptor, path, size, known)
     finally:
         os.close(descriptor)
-    return Digest(size, sha256, "", binary, stamp, inode=status.st_ino)
+    return Digest(size, sha256, "", binary, stamp, secrets, status.st_ino, fingerprint(known))
 
 
-def is_searched(path: str, binary: bool) -> bool:
-    """Whether a scan looks into such a file at all."""
+def _is_scanned_whole(path: str, binary: bool) -> bool:
     return not (binary and names_weights_or_archive(path))
+
+
+def _secrets_inside(
+    descriptor: int,
+    path: str,
+    size: int,
+    known: frozenset[Credential],
+    on_credentials: Callable[[set[Credential]], None] = lambda credentials: None,
+) -> tuple[Secret, ...]:
+    scanner = SecretScanner(known)
+    with open(descriptor, "rb", closefd=False) as file:
+        for text in texts_inside(file, path, size):
+            scanner.feed(text)
+            scanner.feed(b"\n")
+    secrets = dict.fromkeys(secret._replace(line=0) for secret in scanner.finish())
+    on_credentials(scanner.credentials)
+    return tuple(secrets)
 
 
 @lru_cache(maxsize=1)
@@ -178,7 +200,7 @@ def _scanner_for(
     if not binary:
         encoding = wide_encoding(sample)
         return _WideScanner(encoding, known) if encoding else SecretScanner(known)
-    if not is_searched(path, binary):
+    if not _is_scanned_whole(path, binary):
         return None
     # Shapes are slow to search for, so only in what may be a log, as those of TensorBoard and W&B are.
     may_be_log = size <= _LARGEST_BINARY_LOG_BYTES and not has_binary_name(path)

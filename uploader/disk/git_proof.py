@@ -8,7 +8,6 @@ folder, so nothing in the user's repository changes. A link stands for the file 
 import logging
 import os
 import re
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -22,9 +21,9 @@ from typing import NamedTuple
 from uploader.disk.hasher import Hasher
 from uploader.disk.roots import real_path
 from uploader.disk.walk import DiskFile
-from uploader.paths import ancestors, folder_of, is_within, join, to_bytes, to_os
+from uploader.paths import ancestors, folder_of, join, to_bytes, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.text import human_duration, one_line, redact
+from uploader.text import human_duration, one_line, redact, shell_word
 from uploader.threads import chunks
 
 logger = logging.getLogger(__name__)
@@ -34,8 +33,6 @@ GIT_TIMEOUT = 120.0
 _REFS_PER_FETCH = 1_000
 _SETTINGS = {
     "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
     # These two let a clone pretend that a commit has other parents or content.
     "GIT_NO_REPLACE_OBJECTS": "1",
@@ -115,7 +112,7 @@ def _judge(git: "Git", paths: list[str], revisions: dict[str, str]) -> dict[str,
     remotes = remotes_of(git)
     if not remotes:
         cause = (
-            "lies in a repository with no remote outside its work tree. "
+            "lies in a repository with no remote on another machine. A path on this one is no proof. "
             f"Add one with `{git.advice('git remote add NAME URL')}`, and run the same command again."
         )
         return dict.fromkeys(paths, cause)
@@ -135,7 +132,7 @@ def _judge(git: "Git", paths: list[str], revisions: dict[str, str]) -> dict[str,
     if isinstance(answer, GitFailed):
         cause = (
             f"is not proved to be pushed, since git's remote {one_line(usual.name)} cannot be asked "
-            f"({answer}). See that `{git.advice(f'git ls-remote -- {shlex.quote(usual.name)}')}` works "
+            f"({answer}). See that `{git.advice(f'git ls-remote -- {shell_word(usual.name)}')}` works "
             "with no prompt, and run the same command again."
         )
         return dict.fromkeys(wanted, cause)
@@ -152,7 +149,7 @@ class Git:
     def __init__(self, top: str, scratch: str, timeout: float) -> None:
         self.top, self._scratch, self._timeout = top, scratch, timeout
         inherited = {name: value for name, value in os.environ.items() if not _DROPPED.fullmatch(name)}
-        self._environment = inherited | _SETTINGS
+        self._environment = {"SSH_ASKPASS_REQUIRE": "never"} | inherited | _SETTINGS
         objects = os.path.join(top, self.run("rev-parse", "--git-path", "objects").removesuffix("\n"))
         self._environment["GIT_OBJECT_DIRECTORY"] = scratch
         self._environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = to_os(_quoted(objects))
@@ -202,7 +199,7 @@ class Git:
                     process.wait(1)
 
     def advice(self, *commands: str) -> str:
-        return " && ".join([f"cd {shlex.quote(self.top)}", *commands])
+        return " && ".join([f"cd {shell_word(self.top)}", *commands])
 
     def blob_ids(self, paths: Sequence[str], *options: str) -> dict[str, str]:
         ids = self.run("hash-object", *options, "--stdin-paths", feed=_lines(map(_quoted, paths)))
@@ -234,16 +231,15 @@ def remotes_of(git: Git) -> list[Remote]:
     remotes = []
     for name in sorted(urls, key=lambda name: (name != usual, name != "origin")):
         fetch_url, *push_urls = urls[name]
-        remotes += [Remote(name, url) for url in push_urls if not _is_inside(url, git.top)]
-        if not _is_inside(fetch_url, git.top):
+        remotes += [Remote(name, url) for url in push_urls if not _is_a_path(url)]
+        if not _is_a_path(fetch_url):
             remotes.append(Remote(name, name))
     return remotes
 
 
-def _is_inside(url: str, top: str) -> bool:
-    """A remote in the work tree itself is lost with it."""
-    local = os.path.join(top, url.removeprefix("file://"))
-    return os.path.isdir(to_os(local)) and is_within(real_path(local), top)
+def _is_a_path(url: str) -> bool:
+    """As git tells it from HOST:PATH and from a URL. Such a remote may well be lost with the machine."""
+    return url.startswith("file://") or ":" not in url.partition("/")[0]
 
 
 def tips_of(git: Git, remote: Remote) -> dict[str, str]:
@@ -298,7 +294,7 @@ def _push_command(git: Git, remote: Remote, tips: dict[str, str]) -> str:
     tip = tips.get(git.branch)
     is_plain = git.branch and (tip is None or tip in git.commits([git.head]))
     target = "HEAD" if is_plain else f"HEAD:refs/heads/results-{git.head[:12] or 'first'}"
-    return f"git push -- {shlex.quote(remote.name)} {target}"
+    return f"git push -- {shell_word(remote.name)} {target}"
 
 
 def _advice(git: Git, wanted: Mapping[str, str], push: str) -> dict[str, str]:
@@ -336,7 +332,7 @@ def _advice(git: Git, wanted: Mapping[str, str], push: str) -> dict[str, str]:
 
 def _commit_commands(paths: list[str], options: str) -> list[str]:
     """They commit these paths only, whatever else is staged."""
-    git, named = "git --literal-pathspecs", shlex.join(paths)
+    git, named = "git --literal-pathspecs", " ".join(map(shell_word, paths))
     return [f"{git} add {options}-- {named}", f"{git} commit -m 'Add results' -- {named}"]
 
 
@@ -345,9 +341,9 @@ def _store_as_it_is(git: Git, path: str) -> list[str]:
     folder = next((f for f in ancestors(path) if os.path.exists(to_os(f"{git.top}/{f}/.gitattributes"))), "")
     file = join(folder, ".gitattributes")
     pattern = "/" + re.sub(r"[\\*?\[]", r"\\\g<0>", path.removeprefix(join(folder, "")))
-    line = shlex.quote(f"{_quoted(pattern)} {_AS_IT_IS}")
+    line = shell_word(f"{_quoted(pattern)} {_AS_IT_IS}")
     # Without a new time on it, git would take the file for one that it has stored already.
-    prepare = [f"printf '\\n%s\\n' {line} >> {shlex.quote(file)}", f"touch -- {shlex.quote('./' + path)}"]
+    prepare = [f"printf '\\n%s\\n' {line} >> {shell_word(file)}", f"touch -- {shell_word('./' + path)}"]
     return [*prepare, *_commit_commands([file, path], "--force ")]
 
 

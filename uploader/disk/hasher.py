@@ -17,19 +17,21 @@ from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
 
+from uploader import limits
+from uploader.credentials.known import Credential, own_credentials
+from uploader.credentials.scanner import Secret
+from uploader.credentials.shapes import SCAN_VERSION
 from uploader.disk.cache import Cache
 from uploader.disk.digest import (
     Digest,
     FileChanged,
     digest_file,
-    digest_unsearched,
+    digest_of_weights,
     fingerprint,
-    is_searched,
     read_ahead,
 )
 from uploader.disk.open_files import OpenFiles, memory_devices
 from uploader.disk.roots import Roots
-from uploader.disk.secrets import SCAN_VERSION, Credential, Secret, own_credentials
 from uploader.disk.walk import DiskFile, changed_at_ns
 from uploader.disk.watchdog import Watchdog
 from uploader.filetypes import names_weights_or_archive
@@ -66,7 +68,11 @@ def changed(path: str, verb: str = "changed") -> Problem:
 
 
 class Hasher:
-    """`digests` holds the files of the present pass. With `scan`, reading also looks for credentials."""
+    """`digests` holds the files of the present pass. With `scan`, reading also looks for credentials.
+
+    `known` are those that it looks for by their text: this machine's, the `job_credentials`, and any that it
+    has learnt.
+    """
 
     def __init__(
         self,
@@ -76,12 +82,14 @@ class Hasher:
         *,
         scan: bool,
         is_beside_a_job: bool = False,
+        job_credentials: frozenset[Credential] = frozenset(),
     ) -> None:
         self.digests: dict[str, Digest] = {}
         self.watchdog = watchdog
         self.roots = watchdog.run("the root was looked at", Roots.of(root).resolved)
         self._cache = cache
         self._scan, self._is_beside_a_job = scan, is_beside_a_job
+        self._job_credentials = job_credentials
         self._memory_devices = memory_devices()
         self._start_pass()
 
@@ -91,9 +99,9 @@ class Hasher:
         self.snapshots: dict[str, str] = {}
         self._unvouched: set[str] = set()
         self._doubtful: set[str] = set()
-        self._known: frozenset[Credential] = frozenset()
+        self.known: frozenset[Credential] = frozenset()
         if self._scan:
-            self._known = self.watchdog.run("the stored login was read", own_credentials)
+            self.known = self._job_credentials | self.watchdog.run("stored logins were read", own_credentials)
         self._learned_from: set[str] = set()
         self._open_files, self._looked_at = OpenFiles(), -math.inf
 
@@ -180,15 +188,16 @@ class Hasher:
         return [problem for problems in results for problem in problems]
 
     def hand_out(self, files: Sequence[DiskFile]) -> list[DiskFile]:
-        """Those of the files that another reader may hash from now on, since no scan looks into them."""
+        """Those of the files that another reader may hash and send, since their scan is done and clean."""
 
-        def is_unsearched(file: DiskFile) -> bool:
+        def is_clean(file: DiskFile) -> bool:
             try:
-                return self._digest_unsearched(file, "") is not None
+                digest = self._digest_of_weights(file, "")
+                return digest is not None and not digest.secrets
             except (OSError, FileChanged):
                 return False  # It is left to `read`, which names the cause.
 
-        if chosen := self.watchdog.run("files were opened", lambda: list(filter(is_unsearched, files))):
+        if chosen := self.watchdog.run("files were opened", lambda: list(filter(is_clean, files))):
             self._begin_reading(chosen)
         return chosen
 
@@ -197,7 +206,7 @@ class Hasher:
 
         def take(file: DiskFile, sha256: str | None) -> Problem | None:
             try:
-                if (digest := self._digest_unsearched(file, sha256 or "")) and sha256:
+                if (digest := self._digest_of_weights(file, sha256 or "")) and sha256:
                     self._keep(file, digest)
             except (OSError, FileChanged) as error:
                 return unreadable(file.path, error)
@@ -211,7 +220,7 @@ class Hasher:
         """Read the text of the credentials in these files, which no digest holds, to know them by."""
 
         def learn(credentials: set[Credential]) -> None:
-            self._known |= credentials
+            self.known |= credentials
 
         def read_all() -> None:
             for file in files:
@@ -226,12 +235,19 @@ class Hasher:
 
     def not_searched(self) -> set[str]:
         """The clean files that were read before all the credentials known by now were."""
-        wanted = fingerprint(self._known)
+        wanted = fingerprint(self.known)
         return {
             path
             for path, digest in self.digests.items()
-            if digest.searched_for != wanted and not digest.secrets and is_searched(path, digest.is_binary)
+            if digest.searched_for != wanted and not digest.secrets
         }
+
+    def search_again(self, files: Sequence[DiskFile]) -> list[Problem]:
+        """Large weights keep their hash, since their scan reads only a small part."""
+        large = [file for file in files if file.size > limits.REGULAR_FILE_BYTES]
+        problems = self.take_back({file: self.digests[file.path].sha256 for file in large})
+        left = self.not_searched() - {problem.path for problem in problems} if large else None
+        return problems + self.read([file for file in files if left is None or file.path in left])
 
     def is_unchanged(self, earlier: DiskFile, file: DiskFile, open_paths: set[str]) -> bool:
         """Whether a file of a later walk still has the bytes that were hashed after the `earlier` one."""
@@ -279,15 +295,15 @@ class Hasher:
             # Nobody writes these through a mapping, and they are most of a job's bytes.
             self._doubtful.update(file.path for file in files if not names_weights_or_archive(file.path))
 
-    def _digest_unsearched(self, file: DiskFile, sha256: str) -> Digest | None:
+    def _digest_of_weights(self, file: DiskFile, sha256: str) -> Digest | None:
         self.watchdog.step()
-        return digest_unsearched(self.local_path(file.path), file.stamp, sha256)
+        return digest_of_weights(self.local_path(file.path), file.stamp, sha256, self.known)
 
     def _read(self, file: DiskFile, on_chunk: Callable[[bytes], None]) -> Problem | None:
         self.watchdog.step()
         local = self.local_path(file.path)
         try:
-            digest = digest_file(local, scan=self._scan, known=self._known, on_chunk=on_chunk)
+            digest = digest_file(local, scan=self._scan, known=self.known, on_chunk=on_chunk)
             if digest.stamp != file.stamp:
                 # It has changed since the walk. That is harmless if it is the same after a clock tick.
                 _outwait_clock_tick([file._replace(stamp=digest.stamp)])

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from uploader.disk.atomic import write_atomically
 from uploader.disk.cache import state_folder
-from uploader.disk.lock import RoundLock
 from uploader.disk.outputs import IDENTITY_FOLDER, PARTIAL_DOWNLOADS
 from uploader.disk.roots import Roots
+from uploader.disk.turns import Turn
 from uploader.disk.watchdog import Watchdog
 from uploader.formats.identity import DamagedIdentity, Holder, Identity, decode, encode
 from uploader.paths import to_bytes, to_os
@@ -151,13 +151,13 @@ class IdentityFiles:
     def _taking_turns(self) -> Iterator[dict[str, Path]]:
         """Gives the folders to write to. The lock in the root is for other machines that share it."""
         with ExitStack() as stack:
-            stack.enter_context(RoundLock(self._state, str(self._stand_in), 0, self._say).held())
+            stack.enter_context(Turn(self._state, str(self._stand_in), self._say).held())
             folders = {name: self._folders[name] for name in sorted(self.in_use() | self.bearers())}
             for folder in folders.values():
                 with suppress(OSError):  # Writing the identity fails too, and the state folder stands in.
                     folder.mkdir(exist_ok=True)
                     (folder / ".gitignore").write_text("*\n")
-                    stack.enter_context(RoundLock(folder, self._key, 0, self._say).held())
+                    stack.enter_context(Turn(folder, self._key, self._say).held())
                     break
             yield folders
 

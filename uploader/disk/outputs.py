@@ -305,7 +305,7 @@ class Outputs:
 
         def is_of_another_round(path: str) -> bool:
             """Jobs that differ by a parameter leave their resolved manifests side by side."""
-            return folder_of(path) == home and bool(manifest.round_of_resolved(original_name(name_of(path))))
+            return folder_of(path) == home and manifest.is_resolved_name(original_name(name_of(path)))
 
         return lambda path: is_own(path) or is_of_another_round(path)
 

@@ -6,13 +6,14 @@ costs only a few of them. Marks are never proof: the hash of the whole file is.
 """
 
 import errno
-import fcntl
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
+
+from uploader.disk.lock import Lock
 
 # A link fails to open. O_PATH needs no right to list the folder.
 FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -34,9 +35,9 @@ class Piece(NamedTuple):
 class PartialFile:
     """Held by one download at a time, in whatever process. `folder` is a descriptor of the path's folder."""
 
-    def __init__(self, path: Path, folder: int, file: IO[bytes], files: ExitStack) -> None:
+    def __init__(self, path: Path, folder: int, file: IO[bytes], files: ExitStack, lock: Lock) -> None:
         self.path, self._folder = path, folder
-        self._file, self._files = file, files
+        self._file, self._files, self._lock = file, files, lock
         self._marks: IO[bytes] | None = None
         self._pieces: list[Piece] = []
 
@@ -79,12 +80,14 @@ class PartialFile:
     def empty(self) -> None:
         self._file.truncate(0)
 
-    def forget_marks(self) -> None:
+    def finish(self) -> None:
+        """It has all its bytes, and may now be given its time and its name."""
+        self._lock.stop_touching()
         if self._marks is not None:
             remove(self._folder, self.path.name + _MARKS_SUFFIX)
 
     def remove(self) -> None:
-        self.forget_marks()
+        self.finish()
         remove(self._folder, self.path.name)
 
     def _read_marks(self) -> list[int]:
@@ -97,9 +100,13 @@ class PartialFile:
 def hold(path: Path, folder: int, on_wait: Callable[[], None]) -> Iterator[PartialFile]:
     """Create or reopen a partial file, once no other download has it. An empty one is not left behind."""
     with ExitStack() as files:
-        while not _lock(file := files.enter_context(_open(folder, path.name, os.O_CREAT)), on_wait):
+        while True:
+            file = files.enter_context(_open(folder, path.name, os.O_CREAT))
+            lock = Lock(file.fileno())
+            if _is_ours(lock, files, on_wait):
+                break
             files.close()
-        partial = PartialFile(path, folder, file, files)
+        partial = PartialFile(path, folder, file, files, lock)
         try:
             yield partial
         except BaseException:
@@ -108,18 +115,18 @@ def hold(path: Path, folder: int, on_wait: Callable[[], None]) -> Iterator[Parti
             raise
 
 
-def _lock(file: IO[bytes], on_wait: Callable[[], None]) -> bool:
+def _is_ours(lock: Lock, files: ExitStack, on_wait: Callable[[], None]) -> bool:
     """False after a wait, since the other download has then probably renamed or removed this file."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        on_wait()
-        fcntl.flock(file, fcntl.LOCK_EX)
-        return False
+        if not (is_ours := lock.try_to_take()):
+            on_wait()
+            lock.take(lambda: None)
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
-    return True
+        return True
+    files.callback(lock.release)
+    return is_ours
 
 
 def append(path: str, blocks_from: Callable[[int], Iterable[bytes]]) -> None:

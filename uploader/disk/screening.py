@@ -3,9 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from uploader import limits
+from uploader.credentials.known import Credential
+from uploader.credentials.scanner import Secret, credentials_in
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
+from uploader.disk.walk import DiskFile
 from uploader.problems import ExitCode, Problem
+from uploader.threads import chunks
+
+_NAMES_AT_ONCE = 2_000
 
 
 def secret_problems(
@@ -20,14 +26,36 @@ def secret_problems(
     # One that cannot be read gets no digest, so its own turn reads it again and names it.
     hasher.read([file for file in unread if file.size < limits.LFS_FROM_BYTES])
     hasher.learn_credentials(item.file for item in _not_allowed([*items, *later], _with_secrets(hasher)))
-    yield from hasher.read([item.file for item in _not_allowed(items, hasher.not_searched())])
+    yield from hasher.search_again([item.file for item in _not_allowed(items, hasher.not_searched())])
     for item in _not_allowed(items, _with_secrets(hasher)):
         secrets = hasher.digests[item.path].secrets
-        found = ", ".join(f"line {secret.line}: {secret.kind} ({secret.masked})" for secret in secrets)
         message = (
-            f"holds a credential at {found}. Remove it, or name the file in the artifact's `allow_secrets`."
+            f"holds a credential: {', '.join(map(_described, secrets))}. Remove it, or name the file in the "
+            "artifact's `allow_secrets`."
         )
         yield Problem("secret", message, ExitCode.DISK, item.path)
+    for item in _not_allowed(items, names_with_credentials([item.file for item in items], hasher.known)):
+        message = (
+            "has a credential in its name, which would go into the records. Rename it, or name the file in "
+            "the artifact's `allow_secrets`."
+        )
+        yield Problem("secret", message, ExitCode.DISK, item.path)
+
+
+def names_with_credentials(files: Sequence[DiskFile], known: frozenset[Credential]) -> set[str]:
+    """The paths that hold one, or whose link does. They are searched in bulk, since there are so many."""
+    found: set[str] = set()
+    for some in chunks(files, _NAMES_AT_ONCE):
+        names = [f"{file.path}\n{file.link.path}" if file.link else file.path for file in some]
+        if credentials_in("\n".join(names), known):
+            found.update(
+                file.path for file, name in zip(some, names, strict=True) if credentials_in(name, known)
+            )
+    return found
+
+
+def _described(secret: Secret) -> str:
+    return f"{f'line {secret.line}' if secret.line else 'inside it'}: {secret.kind} ({secret.masked})"
 
 
 def _with_secrets(hasher: Hasher) -> set[str]:

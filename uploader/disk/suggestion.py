@@ -5,9 +5,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.manifest.globs import GlobSet, escape
+from uploader.manifest.globs import GlobError, GlobSet, escape
 from uploader.manifest.model import Chain, Manifest, Rule
 from uploader.paths import ancestors, folder_of, join, name_of
 from uploader.problems import ExitCode, Problem
@@ -75,7 +76,11 @@ def _as_gitignore_reads_it(glob: str, paths: list[str]) -> str | None:
     readings = [f"**/{glob}"]
     if "*" not in name_of(glob) and not glob.endswith("/"):
         readings = [f"{glob}/", f"**/{glob}", f"**/{glob}/"]
-    return next((other for other in readings if any(map(GlobSet([other]).matches, paths))), None)
+    for other in readings:
+        with suppress(GlobError):  # With the root's name, it may be too long for a glob.
+            if any(map(GlobSet([other]).matches, paths)):
+                return other
+    return None
 
 
 def _matches_anything(glob: str, disk: ClassifiedTree) -> bool:

@@ -82,7 +82,7 @@ def _of_safetensors(file: BinaryIO, size: int) -> Ending:
         header = json.loads(file.read(header_bytes))
         header.pop("__metadata__", None)
         tensor_bytes = max((int(tensor["data_offsets"][1]) for tensor in header.values()), default=0)
-    except (*MALFORMED, IndexError, OverflowError):
+    except MALFORMED:
         return Ending.UNTOLD
     return Ending.CUT_SHORT if size < 8 + header_bytes + tensor_bytes else Ending.WHOLE
 

@@ -1,5 +1,6 @@
 """Puts a deadline on work that touches the disk: a dead network mount blocks without an error."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -11,10 +12,13 @@ from uploader.problems import ExitCode, Problem
 from uploader.text import human_duration
 from uploader.threads import spawn
 
+logger = logging.getLogger(__name__)
+
 R = TypeVar("R")
 
 DEFAULT_STALL_TIMEOUT = 300.0
-_SHORTEST_DEADLINE = 10.0
+_SHORTEST_DEADLINE = 3.0
+_UNANNOUNCED_SECONDS = 10.0
 
 
 class Abandoned(Exception):
@@ -62,12 +66,17 @@ class Watchdog:
             return work()
 
         future = spawn(watched)
-        steps, moved_at = self._steps, time.monotonic()
+        steps, moved_at, has_told = self._steps, time.monotonic(), False
         try:
             while not wait([future], timeout=0.5).done:
                 if self._steps != steps:
                     steps, moved_at = self._steps, time.monotonic()
-                elif time.monotonic() - moved_at > self._deadline:
+                silence = time.monotonic() - moved_at
+                # At once, since all that follows may wait for the same disk, and so may the process's end.
+                if not has_told and silence > min(self._deadline, _UNANNOUNCED_SECONDS):
+                    has_told = True
+                    logger.warning("uploader: no answer from the disk for %.0f s while %s", silence, doing)
+                if silence > self._deadline:
                     message = (
                         f"the disk gave no answer for {human_duration(self._deadline)} while {doing}. "
                         "Check the mount, then run the same command again."

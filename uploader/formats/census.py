@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from uploader.formats.fields import MALFORMED, string
+from uploader.formats.fields import MALFORMED, count, string
 
 VERSION = 1
 
@@ -50,11 +50,11 @@ class Tally:
     def from_json(cls, value: Any) -> "Tally":
         if isinstance(value, str):
             tree, _, files = value.rpartition(" ")
-            return cls(tree, _count(files), is_listed=True)
+            return cls(tree, count(int(files)), is_listed=True)
         folders = {name: cls.from_json(folder) for name, folder in value["folders"].items()}
         return cls(
             string(value["tree"]),
-            _count(value["files"]),
+            count(value["files"]),
             folders,
             value["listed"] is True,
             value["cursor"] and string(value["cursor"]),
@@ -77,9 +77,3 @@ def decode(content: bytes) -> dict[str, Tally]:
         return {name: Tally.from_json(tally) for name, tally in document["repos"].items()}
     except MALFORMED as error:
         raise DamagedCensus(f"{type(error).__name__}: {error}") from error
-
-
-def _count(value: Any) -> int:
-    if int(value) < 0:
-        raise ValueError("a count is negative")
-    return int(value)

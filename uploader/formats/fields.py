@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 # What reading a damaged document can raise.
-MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 _LARGEST_COUNT = 2**63 - 1
 
@@ -13,6 +13,14 @@ def string(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{type(value).__name__} stands where text belongs")
     return value
+
+
+def name_on_the_hub(value: object) -> str:
+    """JSON can spell half a character, which no request can carry."""
+    text = string(value)
+    if not text.isascii():
+        text.encode()
+    return text
 
 
 def count(value: object) -> int:

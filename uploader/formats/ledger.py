@@ -282,6 +282,7 @@ def merged(records: Iterable[Record]) -> Record:
         whole.removed += record.removed
         whole.closings += [closing for closing in record.closings if closing not in whole.closings]
         whole.ended += record.ended
+        whole.spread = max(whole.spread, record.spread)
         for name, value in record.unknown.items():
             whole.unknown[name] = _joined(whole.unknown.get(name), value)
     newest: dict[tuple[str, str, Repo, str], int] = defaultdict(int)
@@ -301,6 +302,7 @@ def merged(records: Iterable[Record]) -> Record:
         removed=sorted(set(whole.removed)),
         closings=whole.closings,
         ended=sorted(set(whole.ended)),
+        spread=whole.spread,
         unknown=whole.unknown,
     )
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uploader.formats.blobs import Blob
-from uploader.formats.fields import MALFORMED, string
+from uploader.formats.fields import MALFORMED, count, string
 from uploader.paths import join, name_of
 
 PACK_FOLDER = "packed"
-SHARD_NAME = re.compile(r"(\d+)-[0-9a-f]+\.jsonl")
+SHARD_NAME = re.compile(r"([0-9]{1,18})-[0-9a-f]+\.jsonl")
 INDEX_VERSION = 1
 # What a line adds to its content and its `src`, at the least.
 LINE_OVERHEAD_BYTES = 125
@@ -111,9 +111,10 @@ def decode_index(shard_path: str, content: bytes) -> tuple[Blob, list[Member]]:
             raise ValueError("unknown version")
         _, size, sha256, git = document["shard"]
         members = [
-            Member(string(s), int(n), string(h), int(o), int(k)) for s, n, h, o, k in document["members"]
+            Member(string(s), count(n), string(h), count(o), count(k))
+            for s, n, h, o, k in document["members"]
         ]
-        shard = Blob(shard_path, int(size), string(sha256), string(git))
+        shard = Blob(shard_path, count(size), string(sha256), string(git))
     except MALFORMED as error:
         raise DamagedPack(f"the index is not valid ({error})") from error
     if sum(member.length for member in members) != shard.size:

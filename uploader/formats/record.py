@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from uploader.formats.attempts import Attempt, Closing, Origin
 from uploader.formats.blobs import Blob, Repo, RepoType, repo_type
-from uploader.formats.fields import MALFORMED, count, filled, string, without
+from uploader.formats.fields import MALFORMED, count, filled, name_on_the_hub, string, without
 from uploader.formats.traits import PLAIN, Traits
 from uploader.paths import folder_of, name_of
 
@@ -151,6 +151,16 @@ class Discarded(NamedTuple):
     attempt: str
 
 
+class Spread(NamedTuple):
+    """Says that the round has records in at least so many `repos`, and names none of them.
+
+    The highest counts. Only a new `version` can lower the number.
+    """
+
+    version: int = 0
+    repos: int = 0
+
+
 @dataclass
 class Record:
     """The content of one record file.
@@ -166,14 +176,26 @@ class Record:
     removed: list[Tombstone] = field(default_factory=list)
     closings: list[Closing] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)
+    spread: Spread = field(default_factory=Spread)
     unknown: dict[str, Any] = field(default_factory=dict)
 
 
 VERSION = 3
-RECORD_NAME = re.compile(r"(?:failed-)?v(?P<version>\d+)-(?P<hash>[0-9a-f]{20})\.json")
-_FIELDS = ("version", "attempts", "discards", "in_git", "reroutes", "removed", "closings", "ended", "groups")
-_REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_REVISION = re.compile(r"[0-9a-f]*")
+RECORD_NAME = re.compile(r"(?:failed-)?v(?P<version>[0-9]{1,18})-(?P<hash>[0-9a-f]{20})\.json")
+_FIELDS = (
+    "version",
+    "attempts",
+    "discards",
+    "in_git",
+    "reroutes",
+    "removed",
+    "closings",
+    "ended",
+    "spread",
+    "groups",
+)
+REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+REVISION = re.compile(r"[0-9a-f]*")
 
 
 class DamagedRecord(ValueError):
@@ -202,6 +224,7 @@ def encode_record(round_name: str, record: Record, holder: Repo) -> tuple[str, b
         "attempts": [attempt.to_json() for attempt in record.attempts],
         "closings": [closing.to_json() for closing in record.closings],
         "ended": record.ended,
+        "spread": record.spread if any(record.spread) else None,
         "reroutes": [reroute.to_json() for reroute in record.reroutes],
         "discards": record.discards,
         "in_git": record.in_git,
@@ -291,6 +314,7 @@ def _record(document: dict[str, Any], holder: Repo) -> Record:
         ended=[string(attempt) for attempt in document.get("ended", ())],
         reroutes=[Reroute.from_json(fields) for fields in document.get("reroutes", ())],
         in_git=[git_file(row) for row in document.get("in_git", ())],
+        spread=Spread(*map(count, document.get("spread", ()))),
         unknown=without(document, _FIELDS),
     )
     for path, size, attempt in document.get("discards", ()):
@@ -336,14 +360,14 @@ def git_file(row: list[Any]) -> GitFile:
 
 def _blob(fields: list[Any]) -> Blob:
     path, size, sha256, git = fields
-    return Blob(string(path), int(size), string(sha256), string(git))
+    return Blob(name_on_the_hub(path), count(size), string(sha256), string(git))
 
 
 def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     artifact, strip, prefix = string(group["artifact"]), group.get("strip", ""), group.get("prefix", "")
     repo = Repo(group.get("repo", holder.id), repo_type(group.get("repo_type", holder.type)))
     revision = group.get("revision", "")
-    if not _REPO_ID.fullmatch(repo.id) or not _REVISION.fullmatch(revision):
+    if not REPO_ID.fullmatch(repo.id) or not REVISION.fullmatch(revision):
         raise ValueError("a repo or a commit is misspelt")
     origin = Origin(
         attempt=string(group.get("attempt", "")),
@@ -354,13 +378,13 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
     shard = (_blob(group["shard"]),) if "shard" in group else None
     for name, version, size, sha256, place, modified_at_ns, *more in group["files"]:
         traits, unknown_columns = more[: len(PLAIN)], more[len(PLAIN) :]
-        target, span, unknown = prefix + name, None, None
+        target, span, unknown = name_on_the_hub(prefix + name), None, None
         blobs: tuple[Blob, ...]
         if shard:
             offset, length = place
-            blobs, span = shard, Span(int(offset), int(length))
+            blobs, span = shard, Span(count(offset), count(length))
         elif isinstance(place, str):
-            blobs = (Blob(target, int(size), sha256, place),)
+            blobs = (Blob(target, count(size), sha256, place),)
         else:
             listing, first, *others = map(_blob, place)
             blobs = (listing, first, *others)
@@ -372,8 +396,8 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
             path=strip + name,
             target=target,
             artifact=artifact,
-            version=int(version),
-            size=int(size),
+            version=count(version),
+            size=count(size),
             sha256=sha256,
             repo=repo,
             revision=revision,

@@ -15,8 +15,8 @@ from types import NoneType
 from typing import Any, BinaryIO, NamedTuple
 
 from uploader.formats.blobs import Blob, Repo, repo_type
-from uploader.formats.fields import string
-from uploader.formats.record import Entry, Reroute, Span
+from uploader.formats.fields import MALFORMED, count, name_on_the_hub, string
+from uploader.formats.record import REPO_ID, REVISION, Entry, Reroute, Span
 
 VERSION = 1
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
@@ -292,7 +292,7 @@ def parse(content: bytes) -> Resolved:
         raise
     except KeyError as error:
         raise DamagedResolved(f"it lacks the field {error}") from error
-    except (ValueError, TypeError, RecursionError) as error:
+    except MALFORMED as error:
         raise DamagedResolved(str(error)) from error
 
 
@@ -305,24 +305,34 @@ def _row_or_fields(fields: dict[str, Any]) -> object:
     if status not in _STATUSES:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
-        return FileRow(**{name: fields[name] for name in FileRow._fields if name in fields})
+        return FileRow(**{name: _field(name, fields[name]) for name in FileRow._fields if name in fields})
+    if not REPO_ID.fullmatch(fields["repo"]) or not REVISION.fullmatch(fields["revision"]):
+        raise ValueError("a repo or a commit is misspelt")
     pack, parts = fields.get("pack"), fields.get("parts")
     return FileRow(
-        path,
+        name_on_the_hub(path),
         status,
         sys.intern(fields["artifact"]),
-        int(fields["size"]),
+        count(fields["size"]),
         string(fields["sha256"]),
         sys.intern(fields["repo"]),
         repo_type(fields["repo_type"]),
         sys.intern(fields["revision"]),
-        sys.intern(fields["path_in_repo"]),
-        Span(int(pack["offset"]), int(pack["length"])) if pack else None,
-        tuple(Part(string(p["path_in_repo"]), int(p["size"]), string(p["sha256"])) for p in parts)
+        sys.intern(name_on_the_hub(fields["path_in_repo"])),
+        Span(count(pack["offset"]), count(pack["length"])) if pack else None,
+        tuple(Part(name_on_the_hub(p["path_in_repo"]), count(p["size"]), string(p["sha256"])) for p in parts)
         if parts
         else None,
-        error=fields.get("error"),
+        error=_field("error", fields.get("error")),
     )
+
+
+def _field(name: str, value: object) -> Any:
+    if value is None:
+        return None
+    if name in ("pack", "parts"):
+        raise ValueError(f"`{name}` stands in a row that has no place in a repo")
+    return count(value) if name == "size" else string(value)
 
 
 def read_head(file: BinaryIO) -> dict[str, Any]:

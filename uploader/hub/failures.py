@@ -131,11 +131,11 @@ _BY_WORDS = (
     (r"larger than 10 ?mib|binary files|hugging face secrets|invalid file change", Kind.BAD_FILE),
 )
 _OTHERWISE = {402: Kind.ACCOUNT, 403: Kind.TOKEN, 404: Kind.NO_ROUTE}
-_QUOTED = re.compile(r"""(?<!\w)(".*?"|'.*?')(?!\w)""")
-_FIRST_NAME = re.compile(r"offending (files?|director)|\S*/|\b(?P<noun>paths?|files?): ")
+_QUOTED = re.compile(r"""(?<!\w)(".{0,1000}?"|'.{0,1000}?')(?!\w)""")
+_FIRST_NAME = re.compile(r"offending (files?|director)|(?<!\S)\S*/|\b(?P<noun>paths?|files?): ")
 _NAMES_ATTRIBUTES = re.compile(r"(offending files?:|\)| -)( -)? \.gitattributes( \(ref| - |\.?$)")
 _WAIT_IN_WORDS = re.compile(
-    r"retry this action in (?:about )?(?P<count>\d+|an?) (?P<unit>second|minute|hour)"
+    r"retry this action in (?:about )?(?P<count>\d{1,18}|an?) (?P<unit>second|minute|hour)"
 )
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
@@ -174,10 +174,12 @@ class HubFailure(Exception):
 
     def file_counts(self) -> tuple[int | None, int | None]:
         """How many files the repo would hold, and its limit."""
-        return _number(r"would contain ([\d,]+)", self.text), _number(r"limit of ([\d,]+)", self.text)
+        return _number(r"would contain (\d[\d,]{0,20})", self.text), _number(
+            r"limit of (\d[\d,]{0,20})", self.text
+        )
 
     def directory_limit(self) -> int | None:
-        return _number(r"up to ([\d,]+) files", self.text)
+        return _number(r"up to (\d[\d,]{0,20}) files", self.text)
 
 
 def classify(status: int, text: str, headers: Mapping[str, str], *, from_storage: bool = False) -> HubFailure:
@@ -227,7 +229,7 @@ def _without_names(text: str) -> str:
 
 
 def rate_window(headers: Mapping[str, str]) -> Window | None:
-    pattern = r'"(?P<limit>[^"]*)"\s*;\s*r\s*=\s*(?P<left>\d+)\s*;\s*t\s*=\s*(?P<seconds>\d+)'
+    pattern = r'"(?P<limit>[^"]*)"\s*;\s*r\s*=\s*(?P<left>\d{1,18})\s*;\s*t\s*=\s*(?P<seconds>\d{1,18})'
     if not (found := re.search(pattern, headers.get("ratelimit", ""))):
         return None
     return Window(found["limit"].startswith("resolve"), int(found["left"]), int(found["seconds"]))

@@ -187,7 +187,7 @@ def _refuse_what_cannot_match(glob: str) -> None:
 
 @lru_cache(maxsize=4096)
 def _segment(text: str) -> Segment:
-    if len(text) > MAX_NAME_LENGTH:
+    if len(_ESCAPE.sub("x", text)) > MAX_NAME_LENGTH:
         raise GlobLimitError(f"a name in a glob may have {MAX_NAME_LENGTH} characters; shorten it")
     return tuple(map(_token, _TOKEN.findall(text)))
 

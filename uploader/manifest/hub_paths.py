@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from uploader.manifest.params import PLACEHOLDER, fill, names_in
 from uploader.manifest.spelling import nearest, quoted
+from uploader.manifest.templates import Template, TooManyWays
 
 MAX_LENGTH = 500
 
@@ -67,7 +68,9 @@ class Captures:
         self._prefix = "/".join(_segments(prefix))
         self._shown_strip = fill(strip, params)
         self._depth = strip.count("/") + 1
-        self._regex = re.compile(self._pattern(strip + "/"))
+        self._template = Template(
+            PLACEHOLDER.split(strip + "/"), {name: [value] for name, value in params.items()}
+        )
         self._places: dict[str, Place] = {}
         self._last = Place("", "")
 
@@ -88,23 +91,14 @@ class Captures:
             return f"would lie in a folder of {quoted(prefix)} that is uploader's. {_RENAME}"
         return misfit
 
-    def _pattern(self, strip: str) -> str:
-        pattern, end = "", 0
-        for found in PLACEHOLDER.finditer(strip):
-            name = found[1]
-            pattern += re.escape(strip[end : found.start()])
-            if name in self._params:
-                pattern += re.escape(self._params[name])
-            elif name in names_in(strip[:end]):
-                pattern += f"(?P={name})"
-            else:
-                pattern += f"(?P<{name}>[^/]+)"
-            end = found.end()
-        return pattern + re.escape(strip[end:])
-
     def _place_below(self, folders: str) -> Place:
-        if found := self._regex.fullmatch(folders):
-            prefix = fill(self._prefix, {**self._params, **found.groupdict()})
+        try:
+            values = next(self._template.ways(folders), None)
+        except TooManyWays:
+            cause = "its folder's name can be cut in too many ways for `strip`. Repeat fewer captures there."
+            return Place(fill(self._prefix, self._params), "", cause)
+        if values is not None:
+            prefix = fill(self._prefix, {**self._params, **values})
             segments = prefix.split("/")
             if not _is_reserved(segments) and {".", "..", *_REFUSED_BY_THE_HUB}.isdisjoint(segments):
                 return Place(prefix, folders)

@@ -1,5 +1,7 @@
 """A valid manifest, with its `extends` merged in."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,16 +9,21 @@ from typing import ClassVar
 
 from uploader.errors import usage_error
 from uploader.formats.blobs import RepoType
+from uploader.formats.fields import MALFORMED, string
+from uploader.formats.resolved import read_head
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.hub_paths import Captures
 from uploader.manifest.params import Parameter, as_options, fitting_values
 from uploader.manifest.yaml_tree import Node
-from uploader.paths import from_os, join, to_os
+from uploader.paths import from_os, join, to_bytes, to_os
 from uploader.problems import ExitCode, Position, Problem
 
 DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000}
 MANIFEST_NAME = "artifacts.yaml"
 _RESOLVED_SUFFIX = ".resolved.json"
+# File systems take 255, and the name of a temporary file is longer by 19.
+_LONGEST_NAME_BYTES = 236
+_SHORTENED = re.compile(r"~[0-9a-f]{16}\.resolved\.json\Z")
 BUILT_IN_ALWAYS_UPLOAD = GlobSet(
     ["**/raw_completions/**/*.{json,jsonl,txt}", "**/*completions*.{json,jsonl,txt}"]
 )
@@ -233,8 +240,15 @@ class Manifest:
         """Raises for a mapping, which has no file that a resolved manifest could lie beside."""
         if self.path is None:
             raise usage_error("a manifest that is a mapping has no resolved manifest; pass `resolved=`")
-        infix = to_os(f".{self.round}") if self.parameters else ""
-        return self.path.with_name(f"{self.path.stem}{infix}{_RESOLVED_SUFFIX}")
+        infix = f".{self.round}" if self.parameters else ""
+        return self.path.with_name(resolved_name(from_os(self.path.stem) + infix))
+
+    def is_resolved_name(self, file_name: str) -> bool:
+        """Whether a file beside this manifest is the resolved manifest of one of its rounds, by its name."""
+        return self._is_shortened(file_name) or self.round_of_resolved(file_name) is not None
+
+    def _is_shortened(self, file_name: str) -> bool:
+        return bool(self.path and file_name.startswith(self.path.stem[:20]) and _SHORTENED.search(file_name))
 
     def round_of_resolved(self, file_name: str) -> str | None:
         """The round whose resolved manifest a file beside this manifest is, whatever values are set here."""
@@ -243,6 +257,9 @@ class Manifest:
         if not self.parameters:
             return self.round if file_name == self.resolved_path.name else None
         listed = {parameter.name: parameter.choices for parameter in self.parameters}
+        if self._is_shortened(file_name):
+            name = _round_named_in(self.path.with_name(file_name))
+            return name if fitting_values(self.round_template, listed, name) else None
         start, before_suffix = self.path.stem + ".", file_name.removesuffix(_RESOLVED_SUFFIX)
         name = from_os(before_suffix.removeprefix(start))
         fits = before_suffix.startswith(start) and fitting_values(self.round_template, listed, name)
@@ -255,3 +272,18 @@ class Manifest:
         sources = (tree.source for tree in self.trees if tree.source.name == position.file)
         source_line = next((source.lines[position.line - 1] for source in sources if source.text), None)
         return Problem(kind, message, exit_code, position=position, source_line=source_line)
+
+
+def resolved_name(stem: str) -> str:
+    """The name of a resolved manifest. One that would be too long ends in a hash instead."""
+    if len(to_bytes(stem + _RESOLVED_SUFFIX)) > _LONGEST_NAME_BYTES:
+        stem = f"{stem[:48]}~{hashlib.sha256(to_bytes(stem)).hexdigest()[:16]}"
+    return to_os(stem + _RESOLVED_SUFFIX)
+
+
+def _round_named_in(resolved: Path) -> str:
+    try:
+        with open(resolved, "rb") as file:
+            return string(read_head(file)["round"])
+    except (OSError, *MALFORMED):
+        return ""  # It tells of no round, then.

@@ -4,15 +4,17 @@ A value is always literal text, and is filled in once: braces or stars in it mea
 """
 
 import re
-import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Integral
 
 from uploader.errors import UploaderError, usage_error
+from uploader.formats.fields import without
 from uploader.manifest.spelling import choose_from, quoted, quoted_list
+from uploader.manifest.templates import Template, TooManyWays
 from uploader.problems import ExitCode, Position, Problem
+from uploader.text import shell_word
 
 Params = Mapping[str, str | int]
 
@@ -81,7 +83,9 @@ def parse_settings(settings: Iterable[str]) -> dict[str, str]:
 
 def as_options(values: Mapping[str, str]) -> str:
     """The `--set` options that give these values, quoted for a shell."""
-    return shlex.join(word for name, value in values.items() for word in ("--set", f"{name}={value}"))
+    return " ".join(
+        shell_word(word) for name, value in values.items() for word in ("--set", f"{name}={value}")
+    )
 
 
 def as_text(params: Params | None) -> dict[str, str]:
@@ -141,19 +145,17 @@ def fitting_values(template: str, choices: Mapping[str, Sequence[str]], text: st
 
     `choices` has an entry for each name, which is empty where any value will do.
     """
-
-    def fits(template: str, text: str, chosen: dict[str, str]) -> Iterator[dict[str, str]]:
-        found = next((found for found in PLACEHOLDER.finditer(template) if found[1] in choices), None)
-        if found is None:
-            yield from [chosen] if template == text else []
-        elif text.startswith(template[: found.start()]):
-            name, rest, text = found[1], template[found.end() :], text[found.start() :]
-            starts = (text[:end] for end in range(1, len(text) + 1))
-            for value in [chosen[name]] if name in chosen else choices[name] or starts:
-                if text.startswith(value) and not value_fault(value):
-                    yield from fits(rest, text[len(value) :], chosen | {name: value})
-
     # Most texts lack one of the fixed parts, which is quick to see.
     if not all(part in text for part in PLACEHOLDER.split(template)[::2]):
         return []
-    return list(islice(fits(template, text, {}), _MOST_FITS))
+    unknown = {name: [f"{{{name}}}"] for name in names_in(template) if name not in choices}
+    ways = Template(PLACEHOLDER.split(template), {**choices, **unknown}).ways(
+        text, lambda value: not value_fault(value)
+    )
+    try:
+        return [without(way, unknown) for way in islice(ways, _MOST_FITS)]
+    except TooManyWays:
+        raise usage_error(
+            f"{quoted(text)} can be cut in too many ways to tell whether it fits {quoted(template)}. "
+            "Give the values with --set, or let `round` repeat fewer parameters."
+        ) from None

@@ -1,6 +1,6 @@
 """The part of a round that a command judges."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from uploader.errors import usage_error
@@ -67,6 +67,11 @@ class Scope:
         if self.is_narrow:
             return "only"
         return "partial" if self.partial else "round"
+
+    def is_one_of(self, paths: Container[str]) -> bool:
+        """Whether it selects just one of the paths, and by its name."""
+        texts = [self.as_typed.get(glob, glob) for glob in self.only]
+        return len(texts) == 1 and texts[0] in paths
 
     def has_path(self, path: str) -> bool:
         return not self.only or self.only.matches(path)

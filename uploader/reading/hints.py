@@ -13,7 +13,7 @@ from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.search import SEARCH_PATH_VARIABLE
 from uploader.paths import StrPath, common_path, folder_of, join, name_of
 from uploader.round.tree import RoundTree
-from uploader.text import counted, one_line
+from uploader.text import counted, one_line, python_string
 
 
 class _Table(NamedTuple):
@@ -47,7 +47,7 @@ class _Naming:
     preparation: str = ""
 
     def call(self, function: str, path: str) -> str:
-        return f"uploader.{function}({self.argument}, {_literal(path)}{self.options})"
+        return f"uploader.{function}({self.argument}, {python_string(path)}{self.options})"
 
     def url(self, path: str) -> str | None:
         is_plain = self.round and _PLAIN_IN_A_URL.fullmatch(f"{self.round}/{path}")
@@ -74,8 +74,8 @@ def loading_code(tree: RoundTree, source: ManifestSource, sandbox: StrPath | Non
 
 
 def _naming(manifest: Manifest, source: ManifestSource, sandbox: StrPath | None) -> _Naming:
-    rehearsal = f", sandbox={_literal(os.fspath(sandbox))}" if sandbox else ""
-    by_name = _Naming(_literal(manifest.round), rehearsal, "" if sandbox else manifest.round)
+    rehearsal = f", sandbox={python_string(os.fspath(sandbox))}" if sandbox else ""
+    by_name = _Naming(python_string(manifest.round), rehearsal, "" if sandbox else manifest.round)
     try:
         found = load_round(manifest.round)
         is_same_file = manifest.path and found.path and found.path.samefile(manifest.path)
@@ -84,12 +84,17 @@ def _naming(manifest: Manifest, source: ManifestSource, sandbox: StrPath | None)
     except UploaderError as error:
         is_findable = manifest.path and manifest.path.name == MANIFEST_NAME and not manifest.parameters
         if is_findable and error.problems[0].kind == "no-manifest":
-            setting = f"os.environ[{_literal(SEARCH_PATH_VARIABLE)}] = {_literal(str(manifest.folder))}"
+            setting = (
+                f"os.environ[{python_string(SEARCH_PATH_VARIABLE)}] = {python_string(str(manifest.folder))}"
+            )
             return _Naming(by_name.argument, rehearsal, by_name.round, setting)
-    params = f", params={dict(manifest.params)!r}" if manifest.params else ""
+    values = ", ".join(
+        f"{python_string(name)}: {python_string(value)}" for name, value in manifest.params.items()
+    )
+    params = f", params={{{values}}}" if values else ""
     if isinstance(source, Mapping):
         return _Naming("manifest", params + rehearsal, preparation="# `manifest` is the round's mapping.")
-    return _Naming(_literal(str(manifest.path)), params + rehearsal)
+    return _Naming(python_string(str(manifest.path)), params + rehearsal)
 
 
 def _lines(naming: _Naming, paths: list[str], tree: RoundTree) -> Iterator[str]:
@@ -102,7 +107,7 @@ def _lines(naming: _Naming, paths: list[str], tree: RoundTree) -> Iterator[str]:
     for suffix, number in suffixes.most_common(1):
         table, files = _TABLES[suffix], [path for path in paths if path.endswith(suffix)]
         url = naming.url(files[0])
-        one = _literal(url) if url else naming.call("fetch_file", files[0])
+        one = python_string(url) if url else naming.call("fetch_file", files[0])
         yield f"table = {table.call.format(one)}{_one_of(number, f'{suffix} file')}"
         if table.builder and number > 1 and (globs := _globs(naming, files, suffix, tree)):
             call = f'datasets.load_dataset("{table.builder}", data_files={globs})'
@@ -133,7 +138,7 @@ def _globs(
         if len(starts) <= at_most and not is_nested and not any(path.startswith(starts) for path in others):
             if not all(naming.url(start + suffix) for start in starts):
                 return None
-            urls = ", ".join(_literal(f"{naming.url(start)}/**/*{suffix}") for start in starts)
+            urls = ", ".join(python_string(f"{naming.url(start)}/**/*{suffix}") for start in starts)
             return urls if len(starts) == 1 else f"[{urls}]"
     return None
 
@@ -144,9 +149,3 @@ def _common_folder(paths: list[str]) -> str:
 
 def _one_of(number: int, noun: str, lead: str = "  # ") -> str:
     return f"{lead}one of {counted(number, noun)}" if number > 1 else ""
-
-
-def _literal(text: str) -> str:
-    """On one line, whatever it holds, so that it cannot end the block of code."""
-    written = repr(text)
-    return f'"{written[1:-1]}"' if '"' not in text else written

@@ -29,13 +29,14 @@ from uploader.round.tree import recorded_files
 from uploader.text import one_line
 from uploader.threads import spawn
 
-FORMAT = f"3.{marshal.version}.{sys.byteorder}"
+FORMAT = f"4.{marshal.version}.{sys.byteorder}"
 
 _HASH_BYTES = 32
 _HEXADECIMAL = re.compile(r"[0-9a-f]*")
 _UNSAFE_IN_A_PATH = ("\0", "//", "/./", "/../", "/.git/", f"/{PARTIAL_DOWNLOADS}/")
 _LARGEST_BYTES = 2**44
-_NUMBERS = ("sizes", "offsets", "lengths", "place_numbers", "target_starts")
+_LATEST_SECONDS = 2**37
+_NUMBERS = ("sizes", "times", "offsets", "lengths", "place_numbers", "target_starts")
 # Sorts after "/", and before all that follows it.
 _AFTER_SLASH = "0"
 
@@ -55,6 +56,7 @@ class Index:
     paths: list[str]
     hashes: bytes
     sizes: "array[int]"
+    times: "array[int]"
     offsets: "array[int]"
     lengths: "array[int]"
     place_numbers: "array[int]"
@@ -152,6 +154,7 @@ def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, ba
         paths=[entry.path for entry in entries],
         hashes=bytes.fromhex("".join([entry.sha256 for entry in entries])),
         sizes=array("q", [entry.size for entry in entries]),
+        times=array("q", map(_microseconds, entries)),
         offsets=array("q", [entry.span.offset if entry.span else 0 for entry in entries]),
         lengths=array("q", [entry.span.length if entry.span else 0 for entry in entries]),
         place_numbers=array("q", place_numbers),
@@ -165,6 +168,12 @@ def build_index(remote: RemoteRound, rules: Rules, resolved: Resolved | None, ba
         absent=absent | in_git,
         in_git=sorted(in_git),
     )
+
+
+def _microseconds(entry: Entry) -> int:
+    """The file's own time, moved so that other bytes get another, even for a reader of whole seconds."""
+    seconds = min(entry.modified_at_ns // 10**9 + max(entry.version - 1, 0), _LATEST_SECONDS)
+    return seconds * 10**6 + int(entry.sha256[:8], 16) % 10**6
 
 
 def _commits_of_entries(remote: RemoteRound) -> dict[int, str]:

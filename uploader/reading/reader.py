@@ -38,7 +38,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.round.judge import RoundState
 from uploader.round.tree import NO_RECORDS
-from uploader.text import one_line
+from uploader.text import one_line, shell_word
 from uploader.threads import in_parallel
 
 # These serve where the cache is off or cannot be written.
@@ -55,10 +55,25 @@ class Round:
     index: Index
     is_offline: bool
 
-    def file(self, path: str) -> Entry:
+    def file(self, path: str, *, warns: bool = True) -> Entry:
         if (position := self.index.position(path)) is None or path in self.index.refused:
             raise self.absence(path)
+        if warns and (findings := self.index.findings):
+            self.warn_once(" ".join(finding.message for finding in findings), about=self.index.state)
         return self.index.entry(position)
+
+    def require_whole(self) -> None:
+        """For whoever takes what a folder has, and so would not notice what it lacks."""
+        way = "To read it as it is, pass `unfinished=True`."
+        if self.index.findings:
+            raise UploaderError.of(
+                *(
+                    Problem(
+                        finding.kind, f"{finding.message} {way}", ExitCode.HUB_MISMATCH, self.manifest.round
+                    )
+                    for finding in self.index.findings
+                )
+            )
 
     def folder(self, folder: str) -> list[Entry]:
         """All of its files, or an error."""
@@ -78,7 +93,7 @@ class Round:
         name = self.manifest.round
         why = self.index.absent.get(path) or (
             f"matches no recorded file of the round {name}. Paths are relative to the root, and "
-            f"`uploader locate {name}` lists them."
+            f"`uploader locate {shell_word(name)}` lists them."
         )
         return UploaderError.of(Problem("no-match", why, ExitCode.DISK, path))
 
@@ -124,11 +139,8 @@ class Reader:
             if not last:
                 raise not_cached(f"the round {manifest.round}") from failure
             opened = Round(manifest, last, is_offline=True)
-        findings = opened.index.findings
-        if errors := [finding for finding in findings if not finding.is_warning]:
+        if errors := [finding for finding in opened.index.findings if not finding.is_warning]:
             raise UploaderError.of(*errors)
-        if findings:
-            opened.warn_once(" ".join(finding.message for finding in findings), about=opened.index.state)
         for warning in self._hub.warnings:
             if any(repo_id in warning.message for _, repo_id in repos):
                 opened.warn_once(warning.message)
@@ -229,7 +241,7 @@ class Reader:
 
     def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
         hub = self._hub
-        chains = in_parallel(lambda chain: discover(hub, chain, self._session.cache), manifest.chains)
+        chains = in_parallel(lambda chain: discover(hub, chain), manifest.chains)
         commits = {member.repo: member.head.commit for chain in chains for member in chain if member.head}
         listings = in_parallel(
             lambda repo: list_records(hub, repo, commits[repo], manifest.round), list(commits)

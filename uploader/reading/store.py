@@ -11,7 +11,6 @@ Anyone may have changed a file here, so each is checked again before it is serve
 from the paths that records give.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -26,6 +25,7 @@ from typing import BinaryIO
 
 from uploader.disk.atomic import replace
 from uploader.disk.cache import state_folder
+from uploader.disk.lock import FrozenHolder, lock_file
 from uploader.paths import ancestors, from_os, to_os
 from uploader.progress import Say
 
@@ -92,22 +92,22 @@ class Store:
 
     @contextmanager
     def lock(self, key: str) -> Iterator[bool]:
-        """Keeps other threads and processes from the same work. False where the disk has no locks."""
-        from filelock import FileLock  # slow to import, and a file that is cached needs no lock
-
+        """Keeps others from the same work. False where the disk has no locks, or the holder has stopped."""
         path = self.folder.with_name("locks") / f"content-{key[:_LOCK_DIGITS]}.lock"
+
+        def announce() -> None:
+            self._say("waiting for another reader on this machine to finish its download")
+
         with ExitStack() as stack:
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with open(path.with_name("content.probe"), "a+b") as probe:
-                    fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                try:
-                    stack.enter_context(FileLock(path).acquire(timeout=5))
-                except TimeoutError:
-                    self._say("waiting for another reader on this machine to finish its download")
-                    stack.enter_context(FileLock(path))
+                with ExitStack() as taking:
+                    taking.enter_context(lock_file(path)).take(announce)
+                    stack.push(taking.pop_all())
                 is_held = True
-            except (OSError, NotImplementedError):
+            except FrozenHolder:
+                self._say("another reader on this machine has stopped in its download; going on without it")
+                is_held = False
+            except OSError:
                 is_held = False
             yield is_held
 

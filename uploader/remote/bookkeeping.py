@@ -13,6 +13,7 @@ from uploader.hub.retry import RetryBudget
 from uploader.manifest.model import Chain, Manifest
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure
+from uploader.remote.division import holders, recorded_spread, spread_with, untold
 from uploader.remote.moving import move_older_records
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
@@ -21,14 +22,17 @@ _NO_ROOM = (Kind.FILE_CAP, Kind.DIRECTORY_CAP)
 
 
 def homes_for_records(remote: RemoteRound, chains: Iterable[Chain]) -> list[ChainRepo]:
-    """The repos that may take a record, best first: those that exist, and among them the private ones."""
+    """The repos that may take a record, best first: those that exist, have the round, and are private."""
     usable = [
         member
         for members in (remote.members[chain.key] for chain in chains)
         for member in members
         if not exposure(member, members[0])
     ]
-    return sorted(usable, key=lambda member: (not member.head, not member.is_private))
+    in_use = holders(remote)
+    return sorted(
+        usable, key=lambda member: (not member.head, member.repo not in in_use, not member.is_private)
+    )
 
 
 def commit_note(
@@ -46,6 +50,21 @@ def commit_note(
     )
 
 
+def tell_of_division(
+    remote: RemoteRound, *, gives_up_unseen: bool, budget: RetryBudget | None = None
+) -> list[str]:
+    """Have each repo of a divided round say that there is more. Returns the commits."""
+    commits = []
+    for repo, spread in untold(remote, gives_up_unseen=gives_up_unseen).items():
+        remote.records.tight.add(repo)  # The record takes the place of another.
+        commits.append(
+            commit_to(remote, repo, Record(spread=spread), [], "the round lies in several repos", budget)
+        )
+    if commits:
+        remote.refresh()
+    return commits
+
+
 def commit_record(
     remote: RemoteRound,
     homes: list[ChainRepo],
@@ -58,7 +77,7 @@ def commit_record(
     refusal = HubFailure(Kind.REFUSED, "no repo of the manifest may take a record of this")
     for member in homes:
         if not member.head:
-            create(remote.hub, member.repo, remote.cache, say, private=member.is_private)
+            create(remote.hub, member.repo, say, private=member.is_private)
         try:
             return commit_to(remote, member.repo, record_for(member), [], summary, budget)
         except HubFailure as failure:
@@ -97,8 +116,11 @@ def commit_to(
         parent, uploads = head.commit if paths else None, []
         if record:
             records.read(repo, head.commit)
+            if record == Record(spread=record.spread) and record.spread <= recorded_spread(remote, [repo]):
+                return head.commit  # Another writer has said it.
             replaced = records.to_merge(repo, is_tight=repo in records.tight)
-            file, content = records.compose(repo, record, replaced)
+            spread = max(record.spread, spread_with(remote, [repo]))
+            file, content = records.compose(repo, replace(record, spread=spread), replaced)
             if file.blob.path not in records.files[repo]:
                 uploads.append(Upload(file.blob, content))
                 paths += [old.blob.path for old in replaced]

@@ -3,7 +3,6 @@
 import itertools
 from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
@@ -18,16 +17,12 @@ _MISSING_TO_LOOK_PAST = 3
 
 
 class ChainRepo(NamedTuple):
-    """One repo of a chain. `head` is None where it is missing; `number` is what `{n}` stands for.
-
-    `was_made_private` says that this machine created it, and asked for a private one.
-    """
+    """One repo of a chain. `head` is None where it is missing; `number` is what `{n}` stands for."""
 
     repo: Repo
     spec: RepoSpec
     number: int | None
     head: Head | None
-    was_made_private: bool = False
 
     @property
     def is_private(self) -> bool:
@@ -38,14 +33,13 @@ def numbered(chain: Chain, spec: RepoSpec, number: int) -> ChainRepo:
     return ChainRepo(Repo(spec.id.replace("{n}", str(number)), chain.type), spec, number, None)
 
 
-def discover(hub: Hub, chain: Chain, cache: Cache) -> list[ChainRepo]:
+def discover(hub: Hub, chain: Chain) -> list[ChainRepo]:
     """Along `{n}`, the list ends with the missing repo that follows the last one that exists."""
     first = Repo(chain.repos[0].id, chain.type)
 
     def looked_at(member: ChainRepo) -> ChainRepo:
         head = hub.head(member.repo, overflow_of=None if member.repo == first else first)
-        was_made_private = bool(head and not head.private and cache.get(_key(hub, member.repo)))
-        return member._replace(head=head, was_made_private=was_made_private)
+        return member._replace(head=head)
 
     def members_of(spec: RepoSpec) -> list[ChainRepo]:
         if not spec.is_numbered:
@@ -64,27 +58,18 @@ def discover(hub: Hub, chain: Chain, cache: Cache) -> list[ChainRepo]:
     return list(unique.values())
 
 
-def create(hub: Hub, repo: Repo, cache: Cache, say: Say, *, private: bool) -> tuple[Head, bool]:
+def create(hub: Hub, repo: Repo, say: Say, *, private: bool) -> tuple[Head, bool]:
     """The repo's head, and whether it is new. Some Hubs make a public repo when asked for a private one."""
     head, is_new = hub.ensure(repo, private=private)
     if is_new:
         say(f"created the {'private' if head.private else 'public'} {repo.type} repo {repo.id}")
     if is_new and private and not head.private:
-        # Or the next run would find an existing repo, which may be of either kind.
-        cache.put({_key(hub, repo): b"1"})
-        raise UploaderError.of(Problem("visibility", _came_back_public(repo), ExitCode.HUB_REFUSES))
+        message = (
+            f"{repo.id} was to be created private, but the Hub has made it public. "
+            "Make it private there, or mark it `private: false` in the manifest."
+        )
+        raise UploaderError.of(Problem("visibility", message, ExitCode.HUB_REFUSES))
     return head, is_new
-
-
-def _key(hub: Hub, repo: Repo) -> str:
-    return f"made-private:{hub.endpoint}/{repo.url_path}"
-
-
-def _came_back_public(repo: Repo) -> str:
-    return (
-        f"{repo.id} was to be created private, but the Hub has made it public. "
-        "Make it private there, or mark it `private: false` in the manifest."
-    )
 
 
 def exposure(member: ChainRepo, first: ChainRepo) -> str | None:
@@ -96,13 +81,14 @@ def exposure(member: ChainRepo, first: ChainRepo) -> str | None:
             f"{member.repo.id} is marked `private: true`, but is public. Make it private, "
             "or correct the manifest."
         )
-    if member.was_made_private and member.spec.private is None:
-        return _came_back_public(member.repo)
-    if member.repo == first.repo:
-        return None
-    if first.is_private or first.spec.private:
+    if member.repo != first.repo and (first.is_private or first.spec.private):
         return (
             f"{member.repo.id} is a public overflow of {first.repo.id}, which is private"
             f"{'' if first.head else ' once it is created'}. Make it private, or take it out of the chain."
+        )
+    if member.spec.private is None:
+        return (
+            f"{member.repo.id} is public, and the manifest does not say so. Make it private on the Hub; or, "
+            "to publish the round's files, give it `private: false` in the manifest."
         )
     return None

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from uploader import limits
-from uploader.disk.cache import Cache
 from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally
 from uploader.hub.client import Hub
@@ -34,8 +33,8 @@ class RepoRoom(NamedTuple):
 class Headroom:
     """With no `identity`, any repo may be created, as in a sandbox."""
 
-    def __init__(self, hub: Hub, chain: Chain, identity: Identity | None, cache: Cache) -> None:
-        self.key, self.members = chain.key, discover(hub, chain, cache)
+    def __init__(self, hub: Hub, chain: Chain, identity: Identity | None) -> None:
+        self.key, self.members = chain.key, discover(hub, chain)
         self._hub, self._identity = hub, identity
         findings = in_parallel(self._finding, self.members)
         self.findings = [finding for finding in findings if finding]

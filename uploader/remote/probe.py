@@ -3,7 +3,6 @@
 import os
 import uuid
 
-from uploader.disk.cache import Cache
 from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import records_folder
@@ -17,7 +16,7 @@ from uploader.remote.chains import ChainRepo, create
 _NO_ROOM = (Kind.FILE_CAP, Kind.DIRECTORY_CAP, Kind.PUBLIC_STORAGE)
 
 
-def probe(hub: Hub, round_name: str, members: list[ChainRepo], cache: Cache, say: Say) -> Repo:
+def probe(hub: Hub, round_name: str, members: list[ChainRepo], say: Say) -> Repo:
     """Goes along the chain as an upload would, and returns the repo that took the write."""
     stem = f"{records_folder(round_name)}/probe-{uuid.uuid4().hex}"
     # Random bytes, so that the Hub cannot have them already; `.bin` and the zeros make them go by LFS.
@@ -28,7 +27,7 @@ def probe(hub: Hub, round_name: str, members: list[ChainRepo], cache: Cache, say
         if refusal.kind is Kind.PUBLIC_STORAGE and not member.is_private:
             continue
         if not member.head:
-            create(hub, member.repo, cache, say, private=member.is_private)
+            create(hub, member.repo, say, private=member.is_private)
         try:
             commit(hub, CommitRequest(member.repo, f"{round_name}: probe", uploads, []))
         except HubFailure as failure:

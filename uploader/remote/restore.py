@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from uploader.disk.destination import Destination, DestinationBatch, Refusal
+from uploader.disk.lock import FrozenHolder
 from uploader.formats.blobs import Repo
 from uploader.formats.pack import DamagedPack, unpack_line
 from uploader.formats.record import Entry, Span
@@ -167,7 +168,7 @@ class Restorer:
             elif not download(self._hub, entry, file, self._connections):
                 raise Unavailable(_OTHER_CONTENT)
             elif keep:
-                file.forget_marks()
+                file.finish()
                 batch.publish(entry, file.path.name)
                 self.restored.written.append(entry)
             else:
@@ -179,7 +180,7 @@ class Restorer:
             if not _is_valid(entry):
                 raise Unavailable("its record is not valid")
             return work()
-        except (Refusal, OSError, Unavailable, DamagedPack, HubFailure) as error:
+        except (Refusal, FrozenHolder, OSError, Unavailable, DamagedPack, HubFailure) as error:
             problem = self._problem(entry, error)
         for path in (failed.path for failed in (entry, *also)):
             if problem.kind == "not-on-hub":
@@ -192,6 +193,8 @@ class Restorer:
         """Raises what would stop every other file too."""
         if isinstance(error, Refusal):
             return error.problem
+        if isinstance(error, FrozenHolder):
+            return error.problem("its download")
         if isinstance(error, OSError):
             message = f"cannot be written ({error}). Mend that, and run the same command again."
             return Problem("local-write", message, ExitCode.DISK)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import compress, islice
+from itertools import compress
 
 from uploader.disk.cache import Cache
 from uploader.formats.attempts import Attempt, last_notes
@@ -26,7 +26,8 @@ from uploader.remote.snapshot import RepoSnapshot, paths_of
 from uploader.text import one_line
 from uploader.threads import in_parallel
 
-_COMMITS_TO_SAMPLE = 4
+# A rewrite takes all old commits, so a few tell.
+COMMITS_TO_SAMPLE = 4
 
 
 class RemoteRound:
@@ -59,11 +60,13 @@ class RemoteRound:
     def refresh(self) -> None:
         """Move to the present head of every repo, and read the records that are new."""
         chains, self._refreshed_at = self.chains, time.monotonic()
-        found = in_parallel(lambda chain: discover(self.hub, chain, self.cache), chains)
+        found = in_parallel(lambda chain: discover(self.hub, chain), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
         self.heads |= {repo: self.hub.head(repo) for repo in sorted(self.former)}
         commits = {repo: head.commit for repo, head in self.heads.items() if head}
+        for gone in self.heads.keys() - commits.keys():
+            self.records.files.pop(gone, None)
         moved = [repo for repo, commit in commits.items() if self._read_at.get(repo) != commit]
         in_parallel(lambda repo: self.records.read(repo, commits[repo]), moved)
         if commits != self._read_at:
@@ -230,14 +233,11 @@ class RemoteRound:
         return held._replace(size=sum(blob.size for blob in blobs[1:] or blobs), blobs=blobs)
 
     def rewritten(self, noted: dict[Repo, dict[str, str]]) -> set[Repo]:
-        """The repos that have lost commits which earlier runs noted, each given with a path that it held.
-
-        A rewrite takes all old commits, so a few tell. Where the head is among them, there was none.
-        """
+        """The repos that have lost commits which earlier runs noted, each given with a path that it held."""
 
         def has_lost_commits(repo: Repo) -> bool:
             try:
-                samples = list(islice(noted[repo].items(), _COMMITS_TO_SAMPLE))
+                samples = [sample for sample in noted[repo].items() if sample[0] != self._read_at.get(repo)]
                 return not all(in_parallel(lambda sample: holds(repo, *sample), samples))
             except HubFailure as failure:
                 if failure.kind in (Kind.NO_REVISION, Kind.NO_ENTRY):
@@ -247,8 +247,8 @@ class RemoteRound:
         def holds(repo: Repo, commit: str, path: str) -> bool:
             return bool(self.hub.paths(repo, commit, [path]))
 
-        moved = [repo for repo, commits in noted.items() if self._read_at.get(repo) not in commits]
-        return set(compress(moved, in_parallel(has_lost_commits, moved)))
+        visible = [repo for repo in noted if self.snapshot(repo)]
+        return set(compress(visible, in_parallel(has_lost_commits, visible)))
 
     def _merge(self, records: list[Record]) -> None:
         self.ledger = ledger_of([*records, *self._assumed], self.families.of_repo)

@@ -3,7 +3,6 @@
 It outlives a pass. One session can serve many passes of `apply`, or only readers.
 """
 
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -12,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uploader.disk.cache import Cache, state_folder
-from uploader.disk.lock import RoundLock
 from uploader.disk.roots import Roots
+from uploader.disk.turns import Turn
 from uploader.errors import Result, usage_error
 from uploader.formats.blobs import Repo, repo_type
 from uploader.hub.client import Hub
 from uploader.hub.connection import Connection
+from uploader.limits import LONGEST_SECONDS
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import DEFAULT_MAX_FILES, Manifest
 from uploader.paths import StrPath
@@ -34,8 +34,10 @@ class HubOptions:
     stall_timeout: float
 
     def __post_init__(self) -> None:
-        if not 0 <= self.retry_budget < math.inf or not 0 < self.stall_timeout < math.inf:
-            raise usage_error("--retry-budget takes seconds from 0 up, and --stall-timeout seconds above 0.")
+        if not 0 <= self.retry_budget <= LONGEST_SECONDS or not 0 < self.stall_timeout <= LONGEST_SECONDS:
+            raise usage_error(
+                "--retry-budget takes seconds from 0, and --stall-timeout above 0, up to a billion."
+            )
         if self.sandbox is not None and not os.fspath(self.sandbox):
             raise usage_error("--sandbox is empty. Give it the folder in which to rehearse.")
 
@@ -68,10 +70,18 @@ class Session:
             known = self._rounds[manifest.round] = RemoteRound(self.hub, manifest, self.cache)
         return known
 
-    def lock(self, round_name: str, root: Roots | None = None) -> RoundLock:
+    def turn(self, name: str, root: Roots | None, patience: float = 0.0) -> Turn:
+        return Turn(
+            state_folder(root),
+            name,
+            self.progress.say,
+            patience=patience,
+            stall_timeout=self.options.stall_timeout,
+        )
+
+    def lock(self, round_name: str, root: Roots | None = None) -> Turn:
         """So that one process on this machine commits to the round at a time."""
-        name = f"{self.options.hub_name}/{round_name}"
-        return RoundLock(state_folder(root), name, self.options.retry_budget, self.progress.say)
+        return self.turn(f"{self.options.hub_name}/{round_name}", root, self.options.retry_budget)
 
 
 @contextmanager

@@ -53,7 +53,10 @@ class RepoSnapshot:
 
     def look(self, paths: Sequence[str]) -> None:
         self.lookup.look(paths)
-        above = with_ancestors({folder_of(path) for path in paths if path not in self.lookup.found})
+        self.open_packs_above(path for path in paths if path not in self.lookup.found)
+
+    def open_packs_above(self, paths: Iterable[str]) -> None:
+        above = with_ancestors(set(map(folder_of, paths)))
         self.packs.open(
             set(filter(self.lookup.has_folder, (join(folder, PACK_FOLDER) for folder in (*above, ""))))
         )

@@ -70,7 +70,7 @@ class Survey(Hub):
 
     def _repos(self, chain: Chain) -> dict[Repo, Head]:
         def look() -> dict[Repo, Head]:
-            members = discover(self, chain, self._cache)
+            members = discover(self, chain)
             # A repo that the token cannot see looks like one that does not exist.
             if not members[0].head:
                 self.require_sight(members[0].repo)

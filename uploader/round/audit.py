@@ -1,6 +1,7 @@
 """Holds files against what the Hub has at its head, and changes nothing there."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.git_proof import GIT_TIMEOUT, prove_in_git
@@ -11,10 +12,14 @@ from uploader.formats.record import Entry
 from uploader.manifest.model import Chain
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
+from uploader.remote.chains import exposure
+from uploader.remote.division import holders
 from uploader.remote.round import RemoteRound
 from uploader.round.conflicts import race
 from uploader.round.fates import Fates
-from uploader.round.tree import RoundTree
+from uploader.round.judge import Judgement, RoundState
+from uploader.round.tree import NO_RECORDS, RoundTree
+from uploader.text import counted
 
 
 def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
@@ -83,6 +88,38 @@ def check_disk(
         _settle(remote, claim, held, fates)
     for chain, items in unrecorded.items():
         _find_unrecorded(remote, chain, items, known, hasher, fates)
+
+
+def check_round(
+    remote: RemoteRound, tree: RoundTree, judgement: Judgement, fates: Fates, *, is_excused: bool
+) -> Iterator[Problem]:
+    """What concerns the round as a whole. With `is_excused`, it need not be more than open."""
+    if tree.recorded or tree.disk.file_count:
+        yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
+    elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
+        yield NO_RECORDS
+    yield from (*remote.damage(), *_exposures(remote))
+    yield from (*tree.aside_warnings(), *tree.departure_warnings())
+    stranded = {entry.path for entry in remote.stranded().entries}
+    if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
+        message = (
+            f"{counted(len(unrecorded), 'file')} of the resolved manifest lack a record in the "
+            "manifest's repos. Run `uploader apply` here."
+        )
+        yield Problem("unrecorded", message, ExitCode.OK)
+    exit_code = ExitCode.OK if tree.scope.is_narrow else ExitCode.HUB_MISMATCH
+    yield from judgement.findings(failed=exit_code, open=ExitCode.OK if is_excused else exit_code)
+
+
+def _exposures(remote: RemoteRound) -> Iterator[Problem]:
+    """Of a public repo that has nothing of the round, it is enough to warn."""
+    in_use = {*holders(remote), *(entry.repo for entry in remote.ledger.current.values())}
+    for chain in remote.members.values():
+        for member in chain:
+            if member.head and (reason := exposure(member, chain[0])):
+                yield Problem(
+                    "visibility", reason, ExitCode.HUB_REFUSES if member.repo in in_use else ExitCode.OK
+                )
 
 
 def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates) -> None:

@@ -19,7 +19,7 @@ from uploader.remote.consolidate import folders_with_a_model
 # The paths in each unit, by its folder; or by what `step_of` gives.
 Units = dict[str, list[str]]
 
-_DIGITS = re.compile(r"([0-9]+)")
+_DIGITS = re.compile(r"([0-9]{1,255})")
 
 
 def checkpoints_of(manifest: Manifest, files: Mapping[str, Artifact]) -> Units:

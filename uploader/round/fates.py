@@ -190,7 +190,8 @@ class Fates:
     def left(self) -> list[DiskFile]:
         """What would be lost with this disk: its files that are neither safe nor given up."""
         unsafe = [fate.file.file for fate in self._fates.values() if fate.state not in _SAFE and fate.file]
-        return [*unsafe, *self.disk.undeclared]
+        unpushed = [file for file, _ in self.disk.in_git if not self.is_safe(file.path)]
+        return [*unsafe, *unpushed, *self.disk.undeclared]
 
     def is_safe(self, path: str) -> bool:
         return path in self._fates and self._fates[path].is_safe

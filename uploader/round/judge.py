@@ -3,7 +3,6 @@
 Whether the Hub still has each file's bytes is another question, which audit.py answers.
 """
 
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -16,7 +15,7 @@ from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
 from uploader.round.model import Round
 from uploader.round.tree import RoundTree
-from uploader.text import one_line
+from uploader.text import counted, one_line, shell_word
 
 
 class RoundState(str, Enum):
@@ -66,7 +65,7 @@ class Judgement:
         round = self.round
         if any(map(round.failures, round.attempts)):
             return RoundState.FAILED
-        if round.damage:
+        if round.damage or round.unseen_repos:
             return RoundState.OPEN
         if round.closing:
             return RoundState.CLOSED
@@ -116,7 +115,7 @@ class Judgement:
     def describe(self, attempt: Attempt) -> str:
         """Why an attempt keeps the round from being complete, and the ways on."""
         failures, runs = self.round.failures(attempt), self.round.pending_runs(attempt)
-        job = f" --job {shlex.quote(attempt.job)}" if attempt.job and attempt.number else ""
+        job = f" --job {shell_word(attempt.job)}" if attempt.job and attempt.number else ""
         if failures:
             cause = f"the round has failed: in {named(attempt)}, {one_line('; '.join(failures))}"
         elif runs:
@@ -134,6 +133,8 @@ class Judgement:
     def _why_open(self) -> str:
         if self.round.damage:
             return "the round is open: a record is damaged."
+        if self.round.unseen_repos:
+            return describe_unseen(self.round.unseen_repos)
         if self.round.rivals:
             return (
                 "the round is open: two attempts began at once, and their files are mixed. In the root of "
@@ -151,6 +152,14 @@ class Judgement:
 
 def judge(round: Round) -> Judgement:
     return Judgement(round)
+
+
+def describe_unseen(repos: int) -> str:
+    return (
+        f"this is only a part of the round: it lies in {counted(repos, 'more repo')} than this token sees. "
+        "Ask its owner for access, and check that the manifest names every repo. If one was deleted, run "
+        f"`uploader apply` where its files are, or {_CLOSE}."
+    )
 
 
 def named(attempt: Attempt) -> str:

@@ -9,17 +9,16 @@ from uploader.lists import grouped
 from uploader.manifest.params import as_options
 from uploader.manifest.rules import Rules
 from uploader.problems import ExitCode, Problem
+from uploader.remote.division import unseen_repos
 from uploader.remote.round import RemoteRound
 from uploader.text import one_line
 
 
 @dataclass(frozen=True)
-class Round:
-    """It never changes: `round_of` gives a new one. `damage` names the records that could not be read."""
+class RecordedRound:
+    """What the records tell with no manifest."""
 
-    rules: Rules
     ledger: Ledger
-    damage: tuple[Problem, ...] = ()
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -85,6 +84,18 @@ class Round:
         """The values that the round was made with."""
         return {name: value for attempt in self.attempts for name, value in attempt.params.items()}
 
+
+@dataclass(frozen=True)
+class Round(RecordedRound):
+    """It never changes: `round_of` gives a new one.
+
+    `damage` names the records that could not be read. Those in `unseen_repos` could not even be listed.
+    """
+
+    rules: Rules
+    damage: tuple[Problem, ...] = ()
+    unseen_repos: int = 0
+
     def other_values(self, attempts: list[Attempt] | None = None) -> Problem | None:
         """A problem if the files were made with other values of the parameters than the manifest has now."""
         ours = self.rules.manifest.params
@@ -106,4 +117,4 @@ class Round:
 
 def round_of(remote: RemoteRound, rules: Rules) -> Round:
     """As of the last refresh."""
-    return Round(rules, remote.ledger, tuple(remote.damage()))
+    return Round(remote.ledger, rules, tuple(remote.damage()), unseen_repos(remote))

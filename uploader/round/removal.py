@@ -19,6 +19,7 @@ from uploader.remote.bookkeeping import commit_record, commit_to, homes_for_reco
 from uploader.remote.chains import ChainRepo
 from uploader.remote.other_rounds import Place, place_of, places_of_other_rounds
 from uploader.remote.round import RemoteRound
+from uploader.remote.stale_lines import drop_lines
 from uploader.round.ownership import Ownership
 from uploader.text import counted
 from uploader.threads import chunks
@@ -30,10 +31,14 @@ REPLACED = "its attempt was replaced"
 
 @dataclass
 class Removal:
-    """`deletes` has, for each path, the files on the Hub that go with it. `warnings` name what stays."""
+    """`deletes` has, for each path, the files on the Hub that go with it. `warnings` name what stays.
+
+    `lines` are those of packed files in shards that stay.
+    """
 
     tombstones: dict[str, list[Tombstone]] = field(default_factory=dict)
     deletes: dict[str, list[tuple[Repo, Blob]]] = field(default_factory=dict)
+    lines: set[Place] = field(default_factory=set)
     warnings: list[Problem] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
     done: list[str] = field(default_factory=list)
@@ -99,6 +104,7 @@ def _planned(
 def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) -> None:
     """`notes` go into each record. `removal.done` grows as the commits land."""
     commit = partial(commit_to, remote, on_other_bytes=removal.spare)
+    removal.commits += drop_lines(remote, lambda: removal.lines)
     by_holder: dict[Repo, list[str]] = defaultdict(list)
     for path in removal.tombstones:
         by_holder[removal.entries[path].repo].append(path)
@@ -172,6 +178,7 @@ def _find_deletes(
     their_paths = {(repo, target) for repo, target, _ in theirs}
     in_use = their_paths | {(repo, target) for repo, target, _ in ours}
     unneeded = set(map(place_of, (*leaving, *remote.ledger.entries()))) - ours - theirs.keys()
+    given_up = unneeded.intersection(map(place_of, leaving))
     parts_in_use = {(entry.repo, blob.path) for entry in staying if not entry.span for blob in entry.blobs}
     owner: dict[tuple[Repo, Blob], str] = {}
     shards: dict[tuple[Repo, str], str] = {}
@@ -200,6 +207,8 @@ def _find_deletes(
         shard = snapshot.packs.shards.get(path) if snapshot else None
         if shard and shard.members and all((repo, m.target, m.sha256) in unneeded for m in shard.members):
             owner |= {(repo, blob): last_member for blob in (shard.blob, shard.index_file) if blob}
+        elif shard:
+            removal.lines |= given_up.intersection(map(place_of, shard.members))
     for file, path in owner.items():
         removal.deletes[path].append(file)
     for path, entry in removal.entries.items():

@@ -1,6 +1,5 @@
 """The table for starting: whether a root goes on with an attempt, begins one, or is refused."""
 
-import shlex
 from dataclasses import dataclass, replace
 
 from uploader.errors import usage_error
@@ -10,7 +9,7 @@ from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
 from uploader.round.judge import named
 from uploader.round.model import Round
-from uploader.text import redact
+from uploader.text import shell_word, without_secrets
 
 NOT_ITS_ROOT = "this is not its root"
 _LONGEST_JOB_NAME = 200
@@ -169,7 +168,7 @@ def refusal(cause: str, request: Request, *, may_resume: bool = False) -> Proble
     """It names the ways on."""
     ways = []
     if may_resume:
-        job = f" --job {shlex.quote(request.job)}" if request.job else ""
+        job = f" --job {shell_word(request.job)}" if request.job else ""
         ways.append(f"`uploader run{job} --resume` goes on with the same command")
     ways.append(f"--fresh{' in place of --resume' if request.resume else ''} replaces the earlier files")
     ways.append("--take-over keeps them, as this attempt's own")
@@ -287,4 +286,6 @@ def _may_share_the_root(round: Round, request: Request, attempt: Attempt) -> boo
 
 
 def _is_a_name(job: str) -> bool:
-    return 0 < len(job) <= _LONGEST_JOB_NAME and job.isprintable() and job == job.strip() == redact(job)
+    return (
+        0 < len(job) <= _LONGEST_JOB_NAME and job.isprintable() and job == job.strip() == without_secrets(job)
+    )

@@ -4,11 +4,14 @@ import os
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.outputs import Outputs
+from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Record
 from uploader.paths import ancestors, folder_of, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
+from uploader.remote.other_rounds import place_of, places_of_other_rounds
 from uploader.remote.round import RemoteRound
+from uploader.remote.stale_lines import drop_lines, shards_with
 from uploader.round import vanished
 from uploader.round.fates import Fates
 from uploader.round.ownership import Ownership
@@ -75,6 +78,38 @@ class Departing:
         leftovers = ownership.leftovers() if is_finishing and not fates.has_errors() else []
         self._remove(ownership, reasons, leftovers, notes)
 
+    def drop_replaced_lines(self) -> None:
+        """Of packed files whose newer versions this pass has verified."""
+        remote, fates = self._remote, self._fates
+
+        def replaced() -> list[Entry]:
+            ledger = remote.ledger
+            outdated = [
+                entry for entry in ledger.entries() if entry.span and _is_replaced(entry, ledger, fates)
+            ]
+            needed = set(map(place_of, ledger.standing_entries())) if outdated else set()
+            return [entry for entry in outdated if place_of(entry) not in needed and remote.names(entry.repo)]
+
+        entries = replaced()
+        snapshots = filter(None, map(remote.snapshot, {entry.repo for entry in entries}))
+        if remote.damage() or not any(shards_with(each, set(map(place_of, entries))) for each in snapshots):
+            return
+        theirs, warnings = places_of_other_rounds(remote, entries, asks_every_round=False)
+        fates.report(warnings)
+        self._log.commits += drop_lines(remote, lambda: set(map(place_of, replaced())) - theirs.keys())
+        self._find_packed_files_anew()
+
+    def _find_packed_files_anew(self) -> None:
+        """Shards were rewritten, so the files that stayed in them have to be verified in their new places."""
+        current = self._remote.ledger.current
+        packed = [entry for entry in self._fates.verified_entries() if entry.span and entry.path in current]
+        message = "is no longer in its shard, which was written anew. Run the same command again."
+        for entry, held in self._remote.check(packed):
+            if not held:
+                self._fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+            elif held.blobs != entry.blobs:
+                self._fates.verified(held)
+
     def _remove(
         self, ownership: Ownership, reasons: dict[str, str], dropped: list[Entry], notes: Record
     ) -> None:
@@ -92,6 +127,8 @@ class Departing:
             ]
             log.slots_freed += removal.slots_freed(removal.done)
         remote.refresh()
+        if removal.lines:
+            self._find_packed_files_anew()
 
     def _absent(self, paths: list[str]) -> list[str]:
         """A file in a folder that could not be listed is not in the walk, and may well be there."""
@@ -124,3 +161,11 @@ class Departing:
         )
         exit_code = ExitCode.OK if is_explained else ExitCode.HUB_MISMATCH
         self._fates.report([Problem("not-on-hub", message, exit_code, unsafe)])
+
+
+def _is_replaced(entry: Entry, ledger: Ledger, fates: Fates) -> bool:
+    current = ledger.current.get(entry.path)
+    if not current or current.version <= entry.version or current.target != entry.target:
+        return False
+    fate = fates.get(entry.path)
+    return bool(fate and fate.is_safe and fate.entry and fate.entry.sha256 == current.sha256)

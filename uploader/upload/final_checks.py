@@ -1,7 +1,7 @@
 """The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
-import shlex
 from collections import defaultdict
+from itertools import islice
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
@@ -12,7 +12,7 @@ from uploader.formats.identity import Why
 from uploader.formats.ledger import Ledger
 from uploader.formats.resolved import FAILED, PENDING, Resolved
 from uploader.problems import ExitCode, Problem
-from uploader.remote.round import RemoteRound
+from uploader.remote.round import COMMITS_TO_SAMPLE, RemoteRound
 from uploader.round.audit import check_claims
 from uploader.round.conflicts import conflict, race
 from uploader.round.fates import Fates, State
@@ -22,7 +22,7 @@ from uploader.round.model import Round, round_of
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.rows import PassLog
 from uploader.round.tree import RoundTree
-from uploader.text import counted, one_line
+from uploader.text import counted, one_line, shell_word
 
 
 def find_races(ledger: Ledger, fates: Fates) -> None:
@@ -85,7 +85,7 @@ def judge_round(
     log.recorded_discards = {} if tree.scope.is_narrow else remote.ledger.discards
     log.reroutes.update(remote.ledger.reroutes)
     if previous:
-        log.rewritten = remote.rewritten(_noted_commits(previous, fates))
+        log.rewritten = remote.rewritten(_noted_commits(remote, previous, fates))
         fates.report(_vanished(previous, tree))
 
 
@@ -102,7 +102,7 @@ def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fat
     if extent is Extent.NONE or (extent is Extent.PARTIAL and not attempt.request.job):
         attempt.mark(Why.LEFT_OUT, deleted)
         return
-    job = f" --job {shlex.quote(attempt.request.job)}" if attempt.request.job else ""
+    job = f" --job {shell_word(attempt.request.job)}" if attempt.request.job else ""
     message = (
         f"the command has deleted {counted(len(deleted), 'file')} that an earlier pass had confirmed, such "
         f"as {one_line(deleted[0].path)}, and the round still has them. Choose a way on: `uploader "
@@ -112,13 +112,18 @@ def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fat
     fates.report([Problem("other-attempt", message, ExitCode.HUB_REFUSES)])
 
 
-def _noted_commits(previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
+def _noted_commits(remote: RemoteRound, previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
     noted: dict[Repo, dict[str, str]] = defaultdict(dict)
     for row in previous.claims():
         fate = fates.get(row.path)
         if fate and fate.entry and row.revision and fate.entry.repo.id == row.repo:
             noted[fate.entry.repo].setdefault(row.revision, row.path_in_repo or "")
-    return noted
+    samples = {}
+    for repo, commits in noted.items():
+        # Where the head is among them, there was no rewrite.
+        if (head := remote.heads.get(repo)) and head.commit not in commits:
+            samples[repo] = dict(islice(commits.items(), COMMITS_TO_SAMPLE))
+    return samples
 
 
 def _vanished(previous: Resolved, tree: RoundTree) -> list[Problem]:

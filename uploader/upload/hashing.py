@@ -5,8 +5,8 @@ from concurrent.futures import Future, wait
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import THREADS, Hasher
-from uploader.disk.lock import RoundLock
 from uploader.disk.screening import secret_problems
+from uploader.disk.turns import Turn
 from uploader.disk.walk import DiskFile
 from uploader.problems import Problem
 from uploader.processors import usable_cores
@@ -32,7 +32,7 @@ class Hashing:
         hasher: Hasher,
         session: Session,
         remote: RemoteRound,
-        lock: RoundLock,
+        lock: Turn,
         fates: Fates,
         *,
         has_deadline: bool,

@@ -1,6 +1,6 @@
 """Transfers new weights before they are hashed, so that the link does not wait for the processor.
 
-Nothing that a hash or a scan could show would keep such a file back: no scan looks into it, and nothing on
+Nothing that a hash could show would keep such a file back: its scan is done first, and nothing on
 the Hub stands at its path. Its bytes only reach the Hub's storage, and are committed like any others.
 """
 

@@ -17,10 +17,10 @@ from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem, worst
 from uploader.progress import Say
-from uploader.remote.bookkeeping import commit_note
+from uploader.remote.bookkeeping import commit_note, tell_of_division
 from uploader.remote.round import RemoteRound
 from uploader.round.fates import Fates
-from uploader.round.judge import judge
+from uploader.round.judge import describe_unseen, judge
 from uploader.round.model import round_of
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.rows import PassLog
@@ -101,6 +101,8 @@ class Outcome:
                 self._record_finish()
             else:
                 self._record_if_new("nothing is left in one root", lambda note: replace(note, failure=""))
+        if self.notes.attempts or self._log.commits:
+            self._tell_of_division()
         if not self._scope.settled:
             self._warn_of_unfinished()
 
@@ -229,6 +231,15 @@ class Outcome:
             note = shape(self._attempt.next_note(self._before))
             self._commit(summary, Record(attempts=[note]), is_urgent=is_urgent)
 
+    def _tell_of_division(self) -> None:
+        remote = self._remote
+        is_whole = self.is_finishing and not self._scope.partial and not self._fates.has_errors()
+        budget = remote.hub.connection.new_budget(at_most=_NOTE_BUDGET_SECONDS)
+        try:
+            self._log.commits += tell_of_division(remote, gives_up_unseen=is_whole, budget=budget)
+        except (HubFailure, UploaderError) as error:
+            self._fates.report([_not_recorded(str(error))])
+
     def _left(self) -> int:
         """The number of files that would be lost with this root."""
         fates, ledger = self._fates, self._remote.ledger
@@ -250,6 +261,8 @@ class Outcome:
         """Of the failures that this pass has not caused, and of what keeps its own attempt from finishing."""
         round = round_of(self._remote, self._rules)
         has_failed = bool(self._failure) or self._fates.has_errors()
+        if round.unseen_repos:
+            self._fates.report([Problem("unfinished", describe_unseen(round.unseen_repos), ExitCode.OK)])
         for attempt in round.attempts:
             is_own = attempt.id == self._attempt.attempt.id and self._covers_the_disk
             if is_own and (has_failed or self._attempt.has_failed_run):

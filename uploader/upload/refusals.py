@@ -131,6 +131,7 @@ class Refusals:
         room = max(state.room or 0, 0)
         how_full = f"has room for only {counted(room, 'more file')} under its cap" if room else "is full"
         self._say(f"{state.repo.id} {how_full}")
+        self._repos.follow_others(state, failure.commit_seconds)
 
     def _directory_cap(self, attempt: CommitAttempt, failure: HubFailure) -> None:
         state, paths = attempt.batch.state, [upload.blob.path for upload in attempt.uploads]

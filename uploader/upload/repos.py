@@ -1,7 +1,9 @@
 """The repos of a chain as a sender needs them: created on first need, and never public by surprise."""
 
+import random
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Record, Reroute, records_folder
@@ -9,7 +11,8 @@ from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Head
 from uploader.manifest.model import Chain
 from uploader.progress import Say
-from uploader.remote.chains import ChainRepo, create, exposure, numbered
+from uploader.remote.chains import ChainRepo, create, discover, exposure, numbered
+from uploader.remote.division import holders, spread_with
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
 from uploader.round.rows import PassLog
@@ -18,17 +21,21 @@ from uploader.upload.queue import FULL_SIZE, Batch
 from uploader.upload.routing import FILE_CAP, RepoState, Router
 
 _VISIBILITY_HOLDS_SECONDS = 30.0
+_COMMITS_TO_SPREAD_OVER = 8
+_LONGEST_SPREAD_SECONDS = 60.0
 
 
 class ChainRepos:
     """`states` has what the pass knows of each repo of the chain, and `router` chooses among them.
 
-    `notes` go into the record of every commit.
+    `notes` go into the record of every commit. `elsewhere` are the repos in which the pass is about to begin
+    other chains.
     """
 
     def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
         self.remote, self.chain = remote, chain
         self.notes = Record()
+        self.elsewhere: list[Repo] = []
         self._log, self._say = log, say
         log.reroutes.update(remote.ledger.reroutes)
         self._first = remote.members[chain.key][0]
@@ -41,9 +48,7 @@ class ChainRepos:
     def create(self, state: RepoState) -> None:
         """Afterwards the repo exists, or is barred."""
         try:
-            head, is_new = create(
-                self.remote.hub, state.repo, self.remote.cache, self._say, private=state.private
-            )
+            head, is_new = create(self.remote.hub, state.repo, self._say, private=state.private)
         except HubFailure as failure:
             if (
                 failure.kind not in (Kind.TOKEN, Kind.REFUSED, Kind.NO_ENTRY, Kind.NO_REPO)
@@ -72,6 +77,34 @@ class ChainRepos:
                     f"{state.repo.id} was made public during the run. Make it private, or run again."
                 )
 
+    def follow_others(self, full: RepoState, commit_seconds: float) -> None:
+        """After a refusal for lack of room, where other writers are filling the same repos.
+
+        Refused commits seem to count toward the hourly limit. So the writers spread out in time, and each
+        goes straight to the newest repo that another has had to create.
+        """
+        hub = self.remote.hub
+        head = hub.head(full.repo)
+        if not head or head.commit in (self._began_at.get(full.repo), *self._log.commits):
+            return
+        spread = min(_COMMITS_TO_SPREAD_OVER * commit_seconds, _LONGEST_SPREAD_SECONDS)
+        hub.connection.new_budget().sleep(random.uniform(0, spread))
+        known = {state.repo: state for state in self.states}
+        states: list[RepoState] = []
+        newest = 0
+        for member in discover(hub, self.chain):
+            state = known.get(member.repo) or self._state(member)
+            if member.head and not (member.repo in known and state.exists):
+                state.exists, newest = True, len(states)
+                self._note_head(state, member.head)
+            if member.head:
+                self.remote.records.read(member.repo, member.head.commit)
+                self.note_records(state)
+            states.append(state)
+        for state in states[:newest]:
+            state.was_full = state.was_full or state.exists
+        self.states[:] = states
+
     def first_choice(self) -> Repo | None:
         """Where new large files will go, as far as that is plain before they are hashed."""
         state = next((state for state in self.states if not state.was_full), None)
@@ -87,10 +120,14 @@ class ChainRepos:
             self._log.reroutes.add(reroute)
             self._say(f"rerouted from {reroute.source} to {reroute.destination} ({reroute.reason})")
 
-    def reroutes_to_record(self, batch: Batch) -> list[Reroute]:
+    def notes_for(self, batch: Batch) -> Record:
         """A public repo's records name no private repo."""
         hidden = set() if batch.state.private else {state.repo.id for state in self.states if state.private}
-        return [reroute for reroute in self._new_reroutes(batch) if reroute.source not in hidden]
+        reroutes = [reroute for reroute in self._new_reroutes(batch) if reroute.source not in hidden]
+        begun = set(map(self.remote.families.of_repo, holders(self.remote)))
+        to_come = [repo for repo in self.elsewhere if self.remote.families.of_repo(repo) not in begun]
+        spread = spread_with(self.remote, [batch.state.repo, *to_come])
+        return replace(self.notes, reroutes=reroutes, spread=spread)
 
     def reread_records(self, state: RepoState) -> None:
         if head := self.remote.hub.head(state.repo):

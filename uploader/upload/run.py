@@ -1,21 +1,18 @@
 """One pass of `apply`, stage by stage, in the order that makes exit 0 safe."""
 
-import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 from uploader import streams
-from uploader.disk.cache import state_folder
+from uploader.credentials.known import Credential
 from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
-from uploader.disk.roots import Roots
+from uploader.disk.scratch import scratch_folder
 from uploader.disk.watchdog import Watchdog
 from uploader.disk.writers import Writers, lagging_logs, writers_of
 from uploader.formats.attempts import Attempt, Origin
@@ -33,7 +30,7 @@ from uploader.round.ownership import Ownership
 from uploader.round.pointers import followers, hold_back_early
 from uploader.round.rows import PassLog
 from uploader.round.set_apart import set_apart
-from uploader.round.spread import divided_artifacts
+from uploader.round.spread import divided_artifacts, left_in_former_repos
 from uploader.round.tree import RoundTree
 from uploader.upload import head_start
 from uploader.upload.admission import Admission, Role, admit, begin_attempt
@@ -86,6 +83,7 @@ class ApplyOptions:
     failure: str = ""
     idle_processes: frozenset[int] = frozenset()
     aside: frozenset[str] = frozenset()
+    job_credentials: frozenset[Credential] = frozenset()
 
 
 class Pass:
@@ -131,7 +129,8 @@ class Pass:
             self._fates,
             has_deadline=self._has_deadline,
         )
-        with self._lock.held(), _scratch_folder(self._outputs.roots) as self._scratch, ExitStack() as stack:
+        scratch = scratch_folder(self._outputs.roots, self._session.options.stall_timeout)
+        with self._lock.held(), scratch as self._scratch, ExitStack() as stack:
             stack.callback(self._session.hub.end_transfers)
             if not self._scope.settled:
                 self._session.hub.storage.forget()
@@ -154,7 +153,12 @@ class Pass:
         self._progress.stage("listing the root")
         cache = self._session.cache
         self._hasher = Hasher(
-            outputs.roots, cache, self._watchdog, scan=True, is_beside_a_job=self._scope.settled
+            outputs.roots,
+            cache,
+            self._watchdog,
+            scan=True,
+            is_beside_a_job=self._scope.settled,
+            job_credentials=options.job_credentials,
         )
         disk = outputs.of_disk(self._watchdog, cache)
         if self._scope.settled:
@@ -214,8 +218,10 @@ class Pass:
 
     def _work(self, tree: RoundTree, hashing: Hashing, stack: ExitStack) -> None:
         remote, fates, options = self._remote, self._fates, self._options
-        if self._refuses(tree.missing(is_closed=self._round().closing is not None)):
+        not_moved = left_in_former_repos(remote, tree)
+        if self._refuses([*tree.missing(is_closed=self._round().closing is not None), *not_moved]):
             return
+        fates.report(not_moved)
         self._take_snapshots()
         if self._scope.settled or self._has_deadline:
             self._followers = followers(self._rules.manifest, fates.disk)
@@ -250,7 +256,7 @@ class Pass:
             work = self._work_for(wave, sending, writer)
             if not self._scope.settled and not waves.has_more():
                 check_git(self._hasher, fates, self._session.options.stall_timeout)
-                sending.add_bookkeeping(work, tree, writer)
+                sending.add_bookkeeping(work, tree, writer, self._hasher.known)
             elif not self._scope.settled and self._has_deadline and wave is first and not _has_any(work):
                 self._announce(outcome, waves.later())
             outcome.foresee(tree, work.values(), is_all=not waves.has_more())
@@ -340,6 +346,7 @@ class Pass:
         if self._role is Role.OWNER:
             tree = self._tree(self._fates.disk)
             self._departing.let_depart(self._ownership(), tree, outcome.notes, is_finishing=False)
+            self._departing.drop_replaced_lines()
             outcome.record()
         self._log.reroutes.update(self._remote.ledger.reroutes)
         self._fates.conclude()
@@ -356,6 +363,7 @@ class Pass:
         tree = self._tree(fates.disk, ownership)
         judge_round(remote, tree, self._claims(), fates, self._log)
         self._departing.let_depart(ownership, tree, outcome.notes, is_finishing=outcome.is_finishing)
+        self._departing.drop_replaced_lines()
         if attempt.has_begun and self._scope.is_narrow and (is_owner or attempt.attempt.continues):
             on_disk = {item.path for item in fates.files_in(State.VERIFIED)}
             attempt.mark(
@@ -485,13 +493,3 @@ class Pass:
 
 def _has_any(work: dict[str, Work]) -> bool:
     return any(each.has_any for each in work.values())
-
-
-@contextmanager
-def _scratch_folder(root: Roots) -> Iterator[Path]:
-    """For snapshots, and files that have to be downloaded in order to move. It is made on first need."""
-    folder = state_folder(root) / "scratch" / uuid.uuid4().hex
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from pathlib import Path
 
-from uploader.disk.lock import RoundLock
+from uploader.disk.turns import Turn
 from uploader.formats.record import ASIDE
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.retry import RetryBudget
@@ -43,7 +43,7 @@ class Sender:
         repos: ChainRepos,
         packer: Packer,
         fates: Fates,
-        lock: RoundLock,
+        lock: Turn,
         progress: Progress,
         scratch: Path,
     ) -> None:
@@ -89,7 +89,7 @@ class Sender:
             if state.exists and state in self._screened:
                 self._queue.note_begun()
                 absorbed = [] if behind else self._repos.records_to_absorb(batch)
-                notes = replace(self._repos.notes, reroutes=self._repos.reroutes_to_record(batch))
+                notes = self._repos.notes_for(batch)
                 return CommitAttempt(self._remote, batch, notes, absorbed, self._scratch)
             self._queue.put_back(batch)
             if state.exists:

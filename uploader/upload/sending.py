@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import wait
 from pathlib import Path
 
+from uploader.credentials.known import Credential
 from uploader.disk.classify import LocalFile
-from uploader.disk.lock import RoundLock
+from uploader.disk.screening import names_with_credentials
+from uploader.disk.turns import Turn
 from uploader.disk.watchdog import Watchdog
 from uploader.formats.record import Discarded, Entry, GitFile, Record
 from uploader.hub.failures import HubFailure
@@ -42,7 +44,7 @@ class Sending:
         rules: Rules,
         fates: Fates,
         log: PassLog,
-        lock: RoundLock,
+        lock: Turn,
         watchdog: Watchdog,
         progress: Progress,
         scratch: Path,
@@ -66,7 +68,9 @@ class Sending:
     def admitted(self, items: list[LocalFile]) -> list[LocalFile]:
         return [item for item in items if item.artifact.chain.key not in self._refused]
 
-    def add_bookkeeping(self, work: dict[str, Work], tree: RoundTree, writer: Writer) -> None:
+    def add_bookkeeping(
+        self, work: dict[str, Work], tree: RoundTree, writer: Writer, known: frozenset[Credential]
+    ) -> None:
         """Add records of the discards, and of the files that a machine with only the manifest would not find.
 
         Those are known only to the resolved manifest, or to a repo that the manifest no longer names. A pass
@@ -91,7 +95,8 @@ class Sending:
         if not work and tree.disk.in_git:
             work.update((chain.key, Work()) for chain in remote.chains if chain.key not in self._refused)
         if work and not tree.scope.is_narrow:
-            self._add_remarks(work, tree, origin.attempt)
+            unrecorded_files = [file for file, _ in (*tree.disk.discarded, *tree.disk.in_git)]
+            self._add_remarks(work, tree, origin.attempt, names_with_credentials(unrecorded_files, known))
 
     def send(self, work: dict[str, Work], notes: Record) -> None:
         if any(each.has_any for each in work.values()):
@@ -104,6 +109,14 @@ class Sending:
         families: dict[str, list[str]] = defaultdict(list)
         for key in (key for key, each in work.items() if each.has_any and key not in self._refused):
             families[self._remote.families.of_chain(self._repos[key].chain)].append(key)
+        firsts = {
+            family: self._repos[keys[0]].states[0].repo
+            for family, keys in families.items()
+            if any(next(work[key].entries(), None) for key in keys)
+        }
+        for repos in self._repos.values():
+            own = self._remote.families.of_chain(repos.chain)
+            repos.elsewhere = [repo for family, repo in firsts.items() if family != own]
 
         def send_family(keys: list[str]) -> None:
             with self._lock.working():
@@ -129,7 +142,9 @@ class Sending:
         holding = (chain for chain in chains if spec_of(chain, entry.repo))
         return next(holding, artifact.chain if artifact else chains[0])
 
-    def _add_remarks(self, work: dict[str, Work], tree: RoundTree, attempt: str) -> None:
+    def _add_remarks(
+        self, work: dict[str, Work], tree: RoundTree, attempt: str, secret_names: set[str]
+    ) -> None:
         """They go to a private repo if the round has one, and else without what may be meant for one."""
 
         def is_private(key: str) -> bool:
@@ -144,7 +159,11 @@ class Sending:
         )
 
         def may_name(path: str) -> bool:
-            return is_utf8(path) and not any(artifact.files.matches(path) for artifact in secret)
+            return (
+                is_utf8(path)
+                and path not in secret_names
+                and not any(artifact.files.matches(path) for artifact in secret)
+            )
 
         discarded = (file for file, _ in tree.disk.discarded if not tree.is_retired(file.path))
         discards = [file for file in discarded if file.path not in ledger.discards and may_name(file.path)]

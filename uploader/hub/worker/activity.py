@@ -4,9 +4,11 @@ import os
 import socket
 import struct
 import time
+from collections import deque
 from collections.abc import Callable
 
 _TICK_SECONDS = 0.2
+_TICKS_OF_A_LOAD = 5
 _REAL_READING_BYTES = 2**16
 # Encoding a commit moves no byte, but neither does a transfer that spins.
 _LONGEST_COMPUTATION_SECONDS = 30.0
@@ -17,21 +19,29 @@ _TCP_COUNTERS = struct.Struct("=120xQQ")
 def report_activity(report: Callable[[int], None]) -> None:
     """Report each tick in which the process moved data, with the bytes that crossed the network."""
     parent = os.getppid()
-    sockets, read, cpu = _socket_bytes(), _bytes_read(), time.process_time()
+    sockets, read = _socket_bytes(), _bytes_read()
+    # Some kernels count processor time in ticks of 10 ms, so a load shows only over many of ours.
+    cpu = deque([_cpu_of_others()], maxlen=_TICKS_OF_A_LOAD + 1)
     moved_at, counters_work = time.monotonic(), False
     while os.getppid() == parent:
         time.sleep(_TICK_SECONDS)
-        before, read_before, cpu_before = sockets, read, cpu
-        sockets, read, cpu = _socket_bytes(), _bytes_read(), time.process_time()
+        before, read_before = sockets, read
+        sockets, read = _socket_bytes(), _bytes_read()
+        cpu.append(_cpu_of_others())
         counters_work = counters_work or any(sockets.values())
         network = sum(max(0, count - before.get(name, 0)) for name, count in sockets.items())
-        load = (cpu - cpu_before) / _TICK_SECONDS
+        load = (cpu[-1] - cpu[0]) / (_TICKS_OF_A_LOAD * _TICK_SECONDS)
         if network or read - read_before >= _REAL_READING_BYTES or (not counters_work and load > 0.03):
             moved_at = time.monotonic()
             report(network)
         elif load > 0.2 and time.monotonic() - moved_at < _LONGEST_COMPUTATION_SECONDS:
             report(0)
     os._exit(0)
+
+
+def _cpu_of_others() -> float:
+    """This thread's own work is no progress."""
+    return time.process_time() - time.thread_time()
 
 
 def _socket_bytes() -> dict[str, int]:

@@ -158,7 +158,7 @@ def client_setup() -> ClientSetup:
         except ImportError as error:
             why_no_xet = f"hf_xet cannot be loaded ({describe(error)}). Run: pip install --upgrade hf_xet"
     return ClientSetup(
-        CLIENT_VERSION, source, is_copied_login, xet_version, constants.HF_XET_CACHE, why_no_xet
+        CLIENT_VERSION, source, is_copied_login, xet_version, os.environ["HF_XET_CACHE"], why_no_xet
     )
 
 
@@ -179,7 +179,8 @@ def identity() -> Identity:
     restricted = {
         name: org["securityRestrictions"] for name, org in orgs.items() if org.get("securityRestrictions")
     }
-    readable = {found["name"].lower(), *orgs} - restricted.keys()
+    closed = {*restricted, *(name for name, org in orgs.items() if org.get("roleInOrg") == "no_access")}
+    readable = {found["name"].lower(), *orgs} - closed
     writers = ("admin", "write", "contributor")
     writable = {name for name in readable if orgs.get(name, {}).get("roleInOrg", "write") in writers}
     token = found.get("auth", {}).get("accessToken", {})
@@ -189,7 +190,7 @@ def identity() -> Identity:
     elif token.get("role") == "fineGrained":
         writable &= _scoped(token, "repo.write")
         in_scope = _scoped(token, "repo.write") | _scoped(token, "repo.content.read")
-        readable = {name for name in in_scope if name.partition("/")[0] not in restricted}
+        readable = {name for name in in_scope - closed if name.partition("/")[0] not in restricted}
     return Identity(
         found["name"], frozenset(writable), frozenset(readable), restricted, frozenset(writable_repos)
     )

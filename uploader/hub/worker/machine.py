@@ -7,7 +7,9 @@ import os
 import re
 import socket
 import ssl
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from uploader.hub.failures import HubFailure, Kind
@@ -149,3 +151,20 @@ def broken_certificates() -> HubFailure | None:
 
 def _setup(text: str) -> HubFailure:
     return HubFailure(Kind.SETUP, text)
+
+
+def writable_xet_cache(usual: str) -> str:
+    """Xet fails every transfer where it cannot keep a cache, as under a home folder that is read-only."""
+    nearest = next(
+        folder
+        for folder in (Path(usual).absolute(), *Path(usual).absolute().parents)
+        if os.path.lexists(folder)
+    )
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK):
+        return usual
+    try:
+        own = Path(tempfile.gettempdir()) / f"uploader-{os.getuid()}"
+        own.mkdir(mode=0o700, exist_ok=True)
+        return str(own / "xet") if own.lstat().st_uid == os.getuid() else tempfile.mkdtemp(prefix="uploader-")
+    except OSError:
+        return usual  # Plain LFS takes over.

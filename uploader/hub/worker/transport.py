@@ -49,6 +49,7 @@ _tokens: deque[str] = deque(maxlen=4)
 
 
 def install(tell: Tell) -> None:
+    os.environ["HF_XET_CACHE"] = machine.writable_xet_cache(constants.HF_XET_CACHE)
     try:
         default = session()
     except Exception as error:
@@ -133,8 +134,12 @@ def headers() -> dict[str, str]:
     try:
         built = build_hf_headers(library_name="uploader")
     except Exception as error:
+        failure = as_failure(error)
+        # The client may ask an identity provider, and then the Hub, for a token.
+        if failure and failure.status and failure.status < 500 and failure.status not in (408, 429):
+            raise HubFailure(Kind.TOKEN, f"{token_source()} was refused ({failure.text})") from error
         text = f"{token_source()} cannot be read ({machine.describe(error)})"
-        raise as_failure(error) or HubFailure(Kind.TOKEN, text) from error
+        raise failure or HubFailure(Kind.TOKEN, text) from error
     token = built.get("authorization", "").removeprefix("Bearer ")
     if not re.fullmatch(r"[!-~]*", token):
         raise HubFailure(Kind.TOKEN, f"{token_source()} holds a character that no token has")
@@ -261,7 +266,9 @@ def _error_text(response: Any, reply_headers: dict[str, str]) -> str:
 def _messages(value: object) -> list[str]:
     """The texts in an error's JSON, under the keys that Hubs and their frameworks use."""
     if isinstance(value, dict):
-        return _messages([value.get(key) for key in ("error", "message", "errors", "detail", "msg")])
+        return _messages(
+            [value.get(key) for key in ("error", "error_description", "message", "errors", "detail", "msg")]
+        )
     if isinstance(value, list):
         return [text for item in value for text in _messages(item)]
     return [value] if isinstance(value, str) else []

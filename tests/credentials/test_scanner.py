@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uploader.disk import secrets
-from uploader.disk.secrets import MAX_SECRETS, SecretScanner
+from uploader.credentials import scanner as secrets
+from uploader.credentials.scanner import MAX_SECRETS, SecretScanner
 
 ALNUM = string.ascii_letters + string.digits
 URL_SAFE = ALNUM + "_-"
@@ -42,6 +42,22 @@ RECIPES = [
     ("Slack token", ["xapp-1-A", (10, BASE32), "-", (13, string.digits), "-", (64, HEX)]),
     ("Slack webhook", ["hooks.slack.com/services/T", (10, BASE32), "/B", (10, BASE32), "/", (24, ALNUM)]),
     ("Telegram bot token", [(10, string.digits), ":AA", (33, URL_SAFE)]),
+    ("Slack webhook", ["hooks.slack.com/triggers/E", (10, BASE32), "/", (13, string.digits), "/", (32, HEX)]),
+    ("OpenRouter key", ["sk-or-v1-", (64, HEX)]),
+    ("Groq key", ["gsk_", (20, ALNUM), "WGdyb3FY", (24, ALNUM)]),
+    ("xAI key", ["xai-", (80, ALNUM)]),
+    ("Perplexity key", ["pplx-", (48, ALNUM)]),
+    ("NVIDIA key", ["nvapi-", (64, URL_SAFE)]),
+    ("Google key", ["AIzaSy", (33, URL_SAFE)]),
+    ("Google client secret", ["GOCSPX-", (28, URL_SAFE)]),
+    ("Stripe key", ["sk_live_", (99, ALNUM)]),
+    ("Stripe key", ["rk_test_", (24, ALNUM)]),
+    ("W&B key", ["wandb_v1_", (27, ALNUM), "_", (49, ALNUM)]),
+    ("W&B key", ['"WANDB_API_KEY": "', (40, HEX)]),
+    ("W&B key", ["--wandb_key=", (40, HEX)]),
+    ("Bedrock key", ["ABSKQmVkcm9ja0FQSUtleS", (108, ALNUM + "+/"), "=="]),
+    ("Bedrock key", ["bedrock-api-key-", "YmVkcm9jay5hbWF6b25hd3MuY29t", (1500, ALNUM + "+/")]),
+    ("GitLab token", ["glpat-", (20, URL_SAFE)]),
     ("RunPod key", ["rpa_", (40, BASE32), (6, ALNUM)]),
 ]
 
@@ -93,6 +109,8 @@ HARMLESS = [
     "ghp_" + "A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6Q7r8",
     "ghp_" + "Abc123Def456Ghi789Jkl012Mno345Pqr678",
     "sk-your-key-here",
+    build(["pk_live_", (99, ALNUM)]),
+    build(['"wandb_commit": "', (40, HEX)]),
     "sk-proj-" + "put-your-own-OpenAI-project-key-here-before-you-run",
     "sk-proj-" + "-" * 60,
     "sk-ant-api03-" + "X" * 95,

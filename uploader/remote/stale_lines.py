@@ -1,0 +1,79 @@
+"""Takes lines out of shards, so that the head of a repo holds no row that has left its round.
+
+A shard is written anew under its old number, in the commit that deletes it. The records need not follow:
+the commit that they name still has the old shard, and at the head a file is found by its path and hash.
+"""
+
+from collections.abc import Callable, Iterator
+
+from uploader.disk.sources import Upload
+from uploader.formats.blobs import Blob
+from uploader.formats.pack import encode_index, index_path, members_of, shard_blob, shard_number
+from uploader.hub.commit import try_commit
+from uploader.hub.messages import CommitRequest
+from uploader.paths import folder_of
+from uploader.remote.other_rounds import Place, place_of
+from uploader.remote.round import RemoteRound
+from uploader.remote.snapshot import RepoSnapshot, Shard
+from uploader.text import counted
+
+_SHARDS_PER_COMMIT = 10
+
+
+def shards_with(snapshot: RepoSnapshot, places: set[Place]) -> list[Shard]:
+    targets = [target for repo, target, _ in places if repo == snapshot.repo]
+    snapshot.look(targets)
+    snapshot.open_packs_above(targets)
+    return [
+        shard
+        for shard in snapshot.packs.shards.values()
+        if not places.isdisjoint(map(place_of, shard.members))
+    ]
+
+
+def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator[str]:
+    """Yields its commits. `stale` is asked anew for each, which names as its parent the head that it saw."""
+    budget = remote.hub.connection.new_budget()
+    contents: dict[Blob, bytes] = {}
+    while due := _due(remote, places := stale()):
+        snapshot, shards = due
+        if lacking := [shard.blob for shard in shards if shard.blob not in contents]:
+            contents = {shard.blob: contents[shard.blob] for shard in shards if shard.blob in contents}
+            for blob in lacking:
+                contents[blob] = remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
+        else:
+            uploads = [
+                upload for shard in shards for upload in _rewritten(shard, contents[shard.blob], places)
+            ]
+            deletes = [blob.path for shard in shards for blob in (shard.blob, shard.index_file) if blob]
+            summary = f"{remote.name}: take old lines out of {counted(len(shards), 'shard')}"
+            request = CommitRequest(snapshot.repo, summary, uploads, deletes, snapshot.revision)
+            if commit := try_commit(remote.hub, request, budget):
+                budget.renew()
+                yield commit
+        remote.refresh()
+
+
+def _due(remote: RemoteRound, places: set[Place]) -> tuple[RepoSnapshot, list[Shard]] | None:
+    repos = {repo for repo, _, _ in places}
+    for snapshot in filter(None, map(remote.snapshot, sorted(repos))):
+        shards = shards_with(snapshot, places)
+        # Nobody can read the lines of one whose content is lost.
+        lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, (shard.blob for shard in shards))
+        if readable := [shard for shard in shards if shard.blob not in lost]:
+            return snapshot, readable[:_SHARDS_PER_COMMIT]
+    return None
+
+
+def _rewritten(shard: Shard, content: bytes, places: set[Place]) -> list[Upload]:
+    """With an index if it had one, and nothing if no line is left."""
+    staying = [member for member in shard.members if place_of(member) not in places]
+    spans = sorted(member.span for member in staying if member.span)
+    if not (lines := b"".join(content[offset : offset + length] for offset, length in spans)):
+        return []
+    blob = shard_blob(folder_of(folder_of(shard.blob.path)), shard_number(shard.blob.path) or 0, lines)
+    uploads = [Upload(blob, lines)]
+    if shard.index_file:
+        index = encode_index(blob, list(members_of(lines)))
+        uploads.append(Upload(Blob.of(index_path(blob.path), index), index))
+    return uploads
