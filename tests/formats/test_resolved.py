@@ -7,16 +7,17 @@ from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Span
 from uploader.formats.resolved import FAILED, PENDING, FileRow, Resolved, Rows, parse, render
+from uploader.paths import is_utf8
 
 UNTIMED = settings(
     deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 NAMES = st.text(st.sampled_from('ab/é"\\\n\u2028\udcff'), min_size=1, max_size=3)
 HASHES = st.sampled_from(["a" * 64, "b" * 64])
-BLOBS = st.builds(Blob, NAMES, st.integers(0, 9), HASHES, st.just(""))
+BLOBS = st.builds(Blob, NAMES.filter(is_utf8), st.integers(0, 9), HASHES, st.just(""))
 ENTRIES = st.builds(
     Entry,
-    path=NAMES,
+    path=NAMES.filter(is_utf8),
     target=NAMES,
     artifact=st.sampled_from(["all", 'the "rest"']),
     version=st.just(1),
@@ -42,7 +43,9 @@ ROWS = (
     # As a person may have left them.
     | NAMES.map(lambda path: FileRow(path, PENDING, "all"))
     | NAMES.map(lambda path: FileRow(path, PENDING, "all", 1, reason="later"))
-    | st.tuples(NAMES, st.sampled_from([PENDING, "discarded"])).map(lambda pair: FileRow(*pair, "all", 1, 5))
+    | st.tuples(NAMES, st.sampled_from([PENDING, "discarded"])).map(
+        lambda pair: FileRow(*pair, "all", 1, "5")
+    )
 )
 
 

@@ -115,7 +115,10 @@ def test_two_pods_replace_no_file_of_each_other(hub, pod, path):
     first = Job(machine, "--partial").write({path: b"first\n"}).saved()
     Job(pod(artifacts=TRAINING), "--partial").write({path: b"second\n"}).ends(6)
     first.write({path: b"first\nand more\n"}).ends()
-    assert (pod().fetched(), stored_aside(hub)) == ({path: b"first\nand more\n"}, [b"second\n"])
+    assert (pod().fetched(unfinished=True), stored_aside(hub)) == (
+        {path: b"first\nand more\n"},
+        [b"second\n"],
+    )
 
 
 def test_a_job_resumes_only_its_own_share_while_another_still_runs(hub, pod):
@@ -274,7 +277,7 @@ def test_a_log_that_the_shell_has_begun_anew_keeps_both_parts(hub, pod):
         with open(machine.root / "train.log", mode) as log:
             command = ["sh", "-c", f"echo {mode}; exit 1"]
             assert machine.cli("run", "--take-over", "--", *command, stdout=log).returncode == 8
-    assert pod().fetched() == {"train.log": b"first\nab\nwb\n"}
+    assert pod().fetched(unfinished=True) == {"train.log": b"first\nab\nwb\n"}
 
 
 @pytest.mark.parametrize("nodes", [1, 2])

@@ -5,14 +5,14 @@ import threading
 
 import pytest
 
-from tests.support import assert_each_in_one_repo, assert_true_record, leave_room, tensor, texts
+from tests.support import assert_each_in_one_repo, assert_true_record, leave_room, record_files, tensor, texts
 from uploader.sandbox import Reply
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 FILES = texts(2, "fits") | texts(3, "spills") | {"spills/w.safetensors": tensor(1)}
 # What a clean run of FILES takes on any client; the last test keeps this honest.
-REQUESTS = 38
+REQUESTS = 46
 
 
 def kill(process, proceed):
@@ -60,11 +60,17 @@ def test_the_same_command_finishes_the_job(hub, pod, fault, number):
     assert machine.apply().commits == 0 or not has_passed
     assert_true_record(hub, machine, FILES)
     assert_each_in_one_repo(hub)
+    assert any(b'"spread"' in hub.read("lab/data", path) for path in record_files(hub))
     sent = [path for _, repo in hub.repos() for commit in hub.commits(repo) for path in commit.added]
     assert sorted(path for path in sent if path.startswith(("r/fits", "r/spills"))) == sorted(
         f"r/{path}" for path in FILES
     )
-    commits = [commit for _, repo in hub.repos() for commit in hub.commits(repo)[1:]]
+    commits = [
+        commit
+        for _, repo in hub.repos()
+        for commit in hub.commits(repo)[1:]
+        if "several repos" not in commit.message
+    ]
     assert all(
         len(commit.added) > 1 and any("/__uploader/" in path for path in commit.added) for commit in commits
     )

@@ -68,7 +68,12 @@ def test_what_it_sends_may_be_replaced_until_another_pass_confirms_it(hub, pod, 
     settled(machine)
     resumed = pod({"x": b"3", "y": b"1"}, **keys)
     result = resumed.apply()
-    assert (result.sent_files, result.commits, result.state, resumed.apply().commits) == (1, 1, "complete", 0)
+    assert (result.sent_files, result.commits, result.state, resumed.apply().commits) == (
+        1,
+        1 + pack,
+        "complete",
+        0,
+    )
     machine.write({"y": b"other"})
     assert named(settled(machine, expect=6), "other-attempt") == [None]
     resumed.write({"y": b"other"})

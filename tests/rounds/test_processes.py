@@ -16,7 +16,7 @@ from tests.rounds.test_run import run, start
 from tests.support import before, data_files, everything, named, tensor, tree
 from uploader.disk.open_files import OpenFiles
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 LOG = {"artifacts": [{"name": "log", "files": "train.log", "live": True}, *everything(count={"min": 0})]}
 

@@ -20,7 +20,7 @@ from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint, settled
 from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, tree
 from uploader.sandbox import Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 PRELUDE = """
 import os, pathlib, signal, subprocess, sys, time
@@ -413,7 +413,10 @@ def test_without_each_has_a_fresh_checkpoint_with_less_than_the_last_is_not_take
         ["checkpoint-2/w.bin"],
         checkpoint(1),
     )
-    assert (machine.apply().removed, pod(artifacts=artifacts).fetched()) == ([], tree(machine.root))
+    assert (machine.apply().removed, pod(artifacts=artifacts).fetched(unfinished=True)) == (
+        [],
+        tree(machine.root),
+    )
 
 
 def test_a_job_that_ignores_the_signal_is_killed_when_the_grace_is_over(hub, pod):

@@ -46,7 +46,9 @@ def test_a_sweep_lands_with_a_prefix_for_each_cell_and_comes_back_whole(hub, tmp
     [(status, revision)] = {(file.status, file.revision) for file in figures}
     assert (status, len(figures)) == ("in-git", 8)
     paper = laptop / "out/paper"
-    subprocess.run(["git", "clone", "-q", "--no-checkout", tmp_path / "remote.git", paper], check=True)
+    subprocess.run(
+        ["git", "clone", "-q", "--no-checkout", f"git.test:{tmp_path}/remote.git", paper], check=True
+    )
     subprocess.run(["git", "-C", paper, "checkout", "-q", revision], check=True)
     assert {path: content for path, content in tree(laptop / "out").items() if "/.git/" not in path} == files
     verified = uploader.verify(laptop)

@@ -29,7 +29,7 @@ from uploader.round.judge import judge
 from uploader.round.model import round_of
 from uploader.text import one_line
 
-_OF_A_PART = ("unfinished", "divided")
+_OF_A_PART = ("unfinished", "divided", "damaged-record", "newer-record")
 
 
 @dataclass(kw_only=True)

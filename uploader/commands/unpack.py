@@ -59,10 +59,12 @@ def unpack(
                 blob.path: blob for blob in files if blob.path not in internal and not is_record(blob.path)
             }
             entries = {path: entry for path, entry in snapshot.packs.members.items() if place.holds(path)}
-            ledgers = place.ledgers(hub, snapshot, entries.keys(), result)
+            findings: list[Problem] = []
+            ledgers = place.ledgers(hub, snapshot, entries.keys(), findings)
+            findings += signs_of_a_part(place.repo, place.holds, ledgers)
             for path in _removed(entries, ledgers.values(), place.repo):
                 del entries[path]
-            result.add(*of_a_part(signs_of_a_part(place.repo, place.holds, ledgers), is_accepted=unfinished))
+            result.add(*of_a_part(findings, is_accepted=unfinished))
             entries |= _joined(hub, snapshot, plain, result)
             entries |= {
                 path: _entry(snapshot, path, blob.size, blob.sha256, (blob,)) for path, blob in plain.items()
@@ -80,7 +82,7 @@ def unpack(
 
 
 def _removed(members: dict[str, Entry], ledgers: Iterable[Ledger], repo: Repo) -> list[str]:
-    """The members that have left every round which had them. Their lines stay until the whole shard goes."""
+    """The members that have left every round which had them. Older releases left their lines in."""
     dead: set[tuple[Repo, str, str]] = set()
     living: set[tuple[Repo, str, str]] = set()
     for ledger in ledgers:

@@ -13,7 +13,7 @@ from uploader.hub.retry import RetryBudget
 from uploader.manifest.model import Chain, Manifest
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure
-from uploader.remote.division import holders, recorded_spread, spread_with, untold
+from uploader.remote.division import holders, recorded_spread, spread_with, unseen_repos, untold
 from uploader.remote.moving import move_older_records
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
@@ -50,17 +50,18 @@ def commit_note(
     )
 
 
-def tell_of_division(
-    remote: RemoteRound, *, gives_up_unseen: bool, budget: RetryBudget | None = None
-) -> list[str]:
-    """Have each repo of a divided round say that there is more. Returns the commits."""
+def tell_of_division(remote: RemoteRound, *, gives_up_unseen: bool) -> list[str]:
+    """Have each repo of a divided round say that there is more. Returns the commits.
+
+    A round that only an older release has written to is left as it is, until something is added to it.
+    """
+    if any(map(remote.records.older, holders(remote))):
+        return []
     commits = []
     for repo, spread in untold(remote, gives_up_unseen=gives_up_unseen).items():
         remote.records.tight.add(repo)  # The record takes the place of another.
-        commits.append(
-            commit_to(remote, repo, Record(spread=spread), [], "the round lies in several repos", budget)
-        )
-    if commits:
+        commits.append(commit_to(remote, repo, Record(spread=spread), [], "the round lies in several repos"))
+    if commits and unseen_repos(remote):
         remote.refresh()
     return commits
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from uploader.disk.cache import Cache
-from uploader.errors import Result, UploaderError, usage_error
+from uploader.errors import UploaderError, usage_error
 from uploader.formats.blobs import Blob, Repo, repo_type
 from uploader.formats.ledger import Ledger
 from uploader.formats.pack import PACK_FOLDER
@@ -59,15 +59,16 @@ class Prefix(NamedTuple):
         return snapshot, files
 
     def ledgers(
-        self, hub: Hub, snapshot: RepoSnapshot, packed: Collection[str], result: Result
+        self, hub: Hub, snapshot: RepoSnapshot, packed: Collection[str], findings: list[Problem]
     ) -> dict[str, Ledger]:
         """By round, what this repo's records say of the rounds that may have files here.
 
         Those are mostly of the round that the prefix starts with. Any other costs a request, so many are
-        asked only to account for `packed` members. A record that cannot be read is a warning in `result`.
+        asked only to account for `packed` members. A record that cannot be read adds to `findings`:
+        an error if it is of that first round.
         """
 
-        commits = {self.repo: snapshot.revision}
+        commits, top = {self.repo: snapshot.revision}, self.path.partition("/")[0]
 
         def read(name: str) -> Ledger:
             ledger, unread = read_records(hub, name, commits, Cache(None, lambda line: None))
@@ -75,10 +76,10 @@ class Prefix(NamedTuple):
                 message = (
                     f"cannot tell what the round {name} has removed, or put elsewhere: {problem.message}"
                 )
-                result.add(Problem(problem.kind, message, ExitCode.OK, problem.path))
+                exit_code = ExitCode.HUB_MISMATCH if name == top else ExitCode.OK
+                findings.append(Problem(problem.kind, message, exit_code, problem.path))
             return ledger
 
-        top = self.path.partition("/")[0]
         own = read(top)
         recorded = {entry.target for entry in own.entries()}
         is_accounted_for = recorded.issuperset(packed)

@@ -101,8 +101,7 @@ class Outcome:
                 self._record_finish()
             else:
                 self._record_if_new("nothing is left in one root", lambda note: replace(note, failure=""))
-        if self.notes.attempts or self._log.commits:
-            self._tell_of_division()
+        self._tell_of_division()
         if not self._scope.settled:
             self._warn_of_unfinished()
 
@@ -234,11 +233,14 @@ class Outcome:
     def _tell_of_division(self) -> None:
         remote = self._remote
         is_whole = self.is_finishing and not self._scope.partial and not self._fates.has_errors()
-        budget = remote.hub.connection.new_budget(at_most=_NOTE_BUDGET_SECONDS)
         try:
-            self._log.commits += tell_of_division(remote, gives_up_unseen=is_whole, budget=budget)
-        except (HubFailure, UploaderError) as error:
-            self._fates.report([_not_recorded(str(error))])
+            self._log.commits += tell_of_division(remote, gives_up_unseen=is_whole)
+        except HubFailure as failure:
+            # Until it is said, a reader may take a part for the whole.
+            problem = failure.problem()
+            self._fates.report(
+                [problem if problem.exit_code is ExitCode.HUB_FAILING else _not_recorded(str(failure))]
+            )
 
     def _left(self) -> int:
         """The number of files that would be lost with this root."""
