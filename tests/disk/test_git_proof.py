@@ -237,7 +237,10 @@ def test_many_files_cost_no_more_processes_than_few(clone, monkeypatch):
     assert counts[0] == counts[1] < 20
 
 
-@pytest.mark.parametrize("spelling", ["{}", "file://{}", "../remote.git", "../a:b/../remote.git"])
+@pytest.mark.parametrize(
+    "spelling",
+    ["{}", "file://{}", "localhost:{}", "ssh://me@localhost{}", "../remote.git", "../a:b/../remote.git"],
+)
 def test_a_remote_that_is_a_path_on_this_machine_is_no_proof(clone, spelling):
     (clone.machine.folder / "a:b").mkdir()
     git(clone.top, "remote", "set-url", "origin", spelling.format(clone.remote))

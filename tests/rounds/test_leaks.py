@@ -10,12 +10,14 @@ import random
 import sys
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
 from tests.disk.helpers import Pass
 from tests.support import everything, fake_token, named, requests, tensor
 from uploader import limits
+from uploader.disk.containers import Inside
 from uploader.disk.screening import secret_problems
 from uploader.upload import head_start
 
@@ -31,10 +33,10 @@ def zipped(members, method=zipfile.ZIP_STORED):
     return content.getvalue()
 
 
-def tarred(text):
-    content, member = io.BytesIO(), tarfile.TarInfo("code/settings.py")
+def tarred(text, name="code/settings.py", mode="w:gz"):
+    content, member = io.BytesIO(), tarfile.TarInfo(name)
     member.size = len(text)
-    with tarfile.open(fileobj=content, mode="w:gz") as archive:
+    with tarfile.open(fileobj=content, mode=mode) as archive:
         archive.addfile(member, io.BytesIO(text))
     return content.getvalue()
 
@@ -59,6 +61,9 @@ def containers(value):
         "rows.jsonl.xz": lzma.compress(line),
         "args.pkl.gz": gzip.compress(pickle.dumps({"key": value}, 2)),
         "code.tar.gz": tarred(line),
+        "code.tar": tarred(line, mode="w"),
+        "logs.tgz": tarred(gzip.compress(line), "train.log.gz"),
+        "model.joblib": zlib.compress(pickle.dumps({"key": value}, 4) + bytes(10)),
         "code.zip": zipped({"settings.py": line}, zipfile.ZIP_DEFLATED),
         "lora.safetensors": len(header).to_bytes(8, "little") + header,
     }
@@ -79,6 +84,20 @@ def test_a_value_of_the_environment_is_found_inside_all_once_it_is_known(pod, mo
     assert held_back(machine) == []
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     assert held_back(machine) == sorted([*containers(""), "config.json"])
+
+
+def test_a_member_that_is_for_credentials_holds_its_archive_back(pod):
+    assert held_back(pod({"code.tar.gz": tarred(b"A=1", "code/.env"), "other.tgz": tarred(b"A=1")})) == [
+        "code.tar.gz"
+    ]
+
+
+def test_one_limit_holds_for_all_that_a_file_unpacks_to(monkeypatch):
+    monkeypatch.setattr("uploader.disk.containers.MOST_BYTES_INSIDE", 5_000_000)
+    content = zipped({f"{n}.log.gz": gzip.compress(bytes(4_000_000)) for n in range(20)})
+    assert (
+        5_000_000 <= sum(map(len, Inside().texts(io.BytesIO(content), "logs.zip", len(content)))) < 8_000_000
+    )
 
 
 def test_what_only_looks_like_a_container_raises_no_alarm(pod):

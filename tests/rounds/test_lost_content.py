@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import uploader
 from tests.support import before, everything, named, on, refuse, requests, tensor, texts, tree
 from uploader import limits
 from uploader.sandbox import Access, Reply
@@ -50,6 +51,20 @@ def test_apply_sends_it_again_before_it_deletes(hub, pod, request, by_xet):
     assert b'"lfsFile"' in commits[0].body
     assert "a/w.bin" not in tree(machine.root)
     assert pod().fetched() == FILES
+
+
+def test_fetch_does_not_pass_the_last_copy_for_one_of_two(robbed):
+    assert named(robbed.run("fetch", robbed.root, expect=7), "not-on-hub") == ["a/w.bin"]
+
+
+def test_a_shard_that_is_lost_goes_once_its_files_are_in_others(hub, pod, tmp_path):
+    hub.put("lab/data", {".gitattributes": b"*.jsonl filter=lfs diff=lfs merge=lfs -text\n"})
+    machine = pod(texts(3), artifacts=everything(pack=True, mutable=True))
+    machine.apply()
+    hub.delete_object("lab/data", next(path for path in hub.files("lab/data") if path.endswith(".jsonl")))
+    machine.write({"a/0001.json": b"other"})
+    machine.apply()
+    assert len(uploader.unpack("lab/data", "r", tmp_path / "to").written) == 3
 
 
 def test_a_copy_of_the_files_on_another_machine_sends_it_again(robbed, pod):

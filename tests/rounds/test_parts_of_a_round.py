@@ -110,7 +110,7 @@ def test_any_hidden_repo_of_three_is_missed(hub, pod, outsider):
     assert pod(repos=repos).verify(7).state == "open"
 
 
-def test_two_chains_say_so_in_the_commits_of_their_files(hub, pod, outsider):
+def test_a_hidden_chain_is_missed_although_it_need_have_no_file(hub, pod, outsider):
     keys = {
         "repos": {"data": {"id": "lab/data", "private": False}} | MODELS,
         "artifacts": [
@@ -118,7 +118,7 @@ def test_two_chains_say_so_in_the_commits_of_their_files(hub, pod, outsider):
             {"name": "weights", "files": ["m/**"], "repo": "models", "count": {"min": 0}},
         ],
     }
-    assert pod(FIRST | {"m/w.bin": tensor(1)}, **keys).apply().commits == 2
+    pod(FIRST | {"m/w.bin": tensor(1)}, **keys).apply()
     outsider()
     assert "only a part" in pod(**keys).verify(7).problems[0].message
 
@@ -139,6 +139,42 @@ def test_files_of_a_deleted_overflow_that_fit_the_first_repo_make_the_round_whol
     divided.write({"a/0000.json": FIRST["a/0000.json"]})
     divided.apply(overwrite=True)
     assert pod(repos=PUBLIC).fetched() == FIRST | SECOND
+
+
+def test_no_ordinary_pass_gives_up_a_repo_that_is_gone(hub, pod):
+    leave_room(hub, 4)
+    machine = pod(FIRST | SECOND)
+    machine.apply(delete=True)
+    hub.delete_repo("lab/data-2")
+    machine.forget()
+    assert machine.apply().state == machine.verify(7).state == "open"
+    result = pod().run("run", ["true"], take_over=True, expect=7)
+    assert (result.command_exit, "only a part" in result.problems[0].message) == (None, True)
+    assert pod(FIRST).apply(fresh=True).state == "complete"
+
+
+def test_a_manifest_that_lacks_the_overflow_changes_nothing_for_other_readers(hub, pod, outsider):
+    leave_room(hub, 4)
+    machine = pod(FIRST | SECOND, repos=PUBLIC)
+    machine.apply(delete=True)
+    machine.forget()
+    machine.declare(repos={"data": {"id": "lab/data", "private": False}})
+    assert machine.apply().state == "open"
+    outsider()
+    pod(repos=PUBLIC).verify(7)
+
+
+def test_a_former_repo_does_not_stand_in_for_a_hidden_one(hub, pod, outsider):
+    machine = pod(texts(2, "old"), repos={"data": {"id": "lab/old", "private": False}})
+    machine.apply(delete=True)
+    machine.declare(repos=PUBLIC)
+    leave_room(hub, 4)
+    for files in (FIRST, SECOND):
+        machine.write(files)
+        machine.apply()
+    assert len(pod(repos=PUBLIC).fetched()) == 8
+    outsider()
+    pod(repos=PUBLIC).verify(7)
 
 
 @pytest.fixture

@@ -29,9 +29,6 @@ class CloseResult(RoundResult):
     accepted: list[Problem] = field(default_factory=list)
     commits: int = 0
 
-    def _is_a_proof(self) -> bool:
-        return True
-
     def to_json(self) -> dict[str, Any]:
         accepted = [problem.to_json() for problem in self.accepted]
         return super().to_json() | {"accepted": accepted, "commits": self.commits}

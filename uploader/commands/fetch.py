@@ -25,6 +25,7 @@ from uploader.reading.index import git_note
 from uploader.reading.reader import Reader, Round
 from uploader.remote.restore import Restored, Restorer
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.audit import loss_of_content
 from uploader.round.judge import judge
 from uploader.round.model import round_of
 from uploader.text import one_line
@@ -239,9 +240,9 @@ def _restore(
             for entry in second_try:
                 del unavailable[entry.path]
             restorer.restore(second_try, to)
-        result.add(
-            *(_not_at_head(chosen[p]) for p, held in at_head.items() if not held and p not in unavailable)
-        )
+        for path, held in at_head.items():
+            if not held and path not in unavailable:
+                result.add(loss_of_content(remote, chosen[path]) or _not_at_head(chosen[path]))
     finally:
         result.note(restorer.restored)
         problems, result.problems = tree.excused(result.problems), []

@@ -164,7 +164,7 @@ def run(
             loaded, manifest, params, root, resolved, options, progress, result, request, voice.say
         )
         stack.callback(passes.close)
-        passes.job_credentials |= in_assignments(argv)
+        passes.job_credentials |= in_assignments([" ".join(argv)])
         outputs, _ = passes.outputs(scope)
         _check_ahead(result, passes, outputs, voice)
 

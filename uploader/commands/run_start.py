@@ -35,6 +35,7 @@ from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_note
+from uploader.round.judge import describe_unseen
 from uploader.round.lacking import RootContents
 from uploader.round.model import Round, round_of
 from uploader.round.own_attempt import OwnAttempt
@@ -73,6 +74,11 @@ class RunStart:
         session.progress.stage("reading the round's records")
         with lock.held():
             round = self._read()
+            # Another pod may have added a repo while the others were read.
+            if attempt.request.restores and round.unseen_repos and (round := self._read()).unseen_repos:
+                raise UploaderError.of(
+                    Problem("unfinished", describe_unseen(round.unseen_repos), ExitCode.HUB_MISMATCH)
+                )
             attempt.look(round, outputs, session.cache, has_orphan=has_orphan)
             start = attempt.decide(round, outputs)
             if isinstance(start, Problem):

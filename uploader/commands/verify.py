@@ -290,7 +290,7 @@ def _speaks_for_the_unfinished(tree: RoundTree, judgement: Judgement) -> bool:
     running.
     """
     round, own = judgement.round, tree.ownership.attempt.id if tree.ownership else ""
-    if round.rivals or not (tree.disk.file_count or own in round.ledger.attempts.live):
+    if round.rivals or round.unseen_repos or not (tree.disk.file_count or own in round.ledger.attempts.live):
         return False
     for attempt in judgement.unfinished:
         if attempt.id != own and tree.scope.partial:

@@ -1,5 +1,6 @@
 """The credentials whose text this machine knows: from the environment, stored logins and `.env` files."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,18 +12,27 @@ from uploader.credentials.shapes import is_random
 # Anything shorter turns up by chance.
 SHORTEST_CREDENTIAL = 12
 _SHORTEST_PASSWORD = 8
-# No placeholder, such as "sk-no-key-required", is this long.
-_SURELY_A_KEY = 20
+# A setting such as "Llama3Instruct8B" looks random too, but is shorter.
+_SHORTEST_RANDOM_VALUE = 20
 
 _HUB_TOKEN = re.compile(r"HF_TOKEN|HUGGING_?FACE_HUB_TOKEN")
 _PASSWORD = re.compile(r"(.*_)?(DB|MYSQL|REDIS|SMTP|USER)_(PASS|PWD)|.*PASS(WORD|WD|PHRASE)")
 _KEY = re.compile(r".*(API|ACCESS|AUTH|BOT|PRIVATE|SECRET)_?(KEY|TOKEN)|(.*_)?(SECRET|WEBHOOK(_URL)?)")
 # These also name settings, as in PAD_TOKEN and SORT_KEY.
 _MAYBE_A_KEY = re.compile(r"(.*_)?(KEY|TOKEN|PASS|PAT|AUTH|CREDENTIALS?|SECRET)(_\w+)?")
-_NOT_SECRET = re.compile(r"(.*_)?(PUBLIC|GPG|CACHE|RUN|HASH|ID|NAME|FILE|PATH|DIR|URL|ARN)(_.*)?")
-_PLACEHOLDER = re.compile(rb"[/~$<{\[]|\.\.?/|.*(your|dummy|placeholder|changeme|xxxxxx)", re.IGNORECASE)
+_NOT_SECRET = re.compile(
+    r"(.*_)?(PUBLIC|GPG|CACHE|RUN|EXPERIMENT|HASH|S3|OBJECT)_KEY|.*_(ID|NAME|FILE|PATH|DIR|URL|ARN|SOCK)"
+)
+_PLACEHOLDER = re.compile(
+    rb"(\.{0,2}|~)/[a-z0-9_./-]*|\$\{.*\}|\$[A-Z_]+|<.*>|\[.*\]|(?i:.*(your|dummy|placeholder|changeme|xxxxxx).*)"
+)
+_WORDS = re.compile(rb"[a-z]+([-_. ][a-z]+)+")
+_UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _LOGIN_IN_URL = re.compile(rb"://([^\s/:@]*:[^\s/@]{%d,})@" % _SHORTEST_PASSWORD)
-_ASSIGNMENT = re.compile(r"""(?:^|\s)(?:--)?([A-Za-z][\w-]{0,99})[ \t]*=[ \t]*["']?([^\s"']+)""")
+_IN_CONNECTION_STRING = re.compile(rb";(?:\w*Key|Password|Pwd)=([^;]{%d,})" % _SHORTEST_PASSWORD)
+_ASSIGNMENT = re.compile(
+    r"""(?:^|\s)(?:--([A-Za-z][\w-]{0,99})[= ]|([A-Za-z]\w{0,99})[ \t]*=[ \t]*)["']?(?!--)([^\s"']+)"""
+)
 
 
 class Credential(NamedTuple):
@@ -52,9 +62,12 @@ def own_credentials() -> frozenset[Credential]:
 
 
 def in_assignments(texts: Iterable[str]) -> set[Credential]:
-    """From `NAME=value`, as the words of a command or the lines of a `.env` file have it."""
-    pairs = (pair for text in texts for pair in _ASSIGNMENT.findall(text))
-    return {found for name, value in pairs for found in _in_variable(name.replace("-", "_"), value)}
+    """From `NAME=value` or `--name value`, as a command line or a `.env` file has it."""
+    found: set[Credential] = set()
+    for text in texts:
+        for option, variable, value in _ASSIGNMENT.findall(text):
+            found.update(_in_variable(variable or option.replace("-", "_"), value))
+    return found
 
 
 def in_variables(variables: Mapping[str, str]) -> set[Credential]:
@@ -67,29 +80,34 @@ def _in_variable(name: str, value: str) -> Iterator[Credential]:
         if len(text) >= SHORTEST_CREDENTIAL:
             yield Credential("this machine's Hugging Face token", "***", text)
     elif _is_a_credential(name.upper(), text):
-        yield Credential(f"the value of {name}", "***", text)
-    for login in _LOGIN_IN_URL.findall(text):
+        in_json = (json.dumps(value.strip(), ensure_ascii=escapes)[1:-1] for escapes in (True, False))
+        for spelling in {text, *map(os.fsencode, in_json)}:
+            yield Credential(f"the value of {name}", "***", spelling)
+    for login in (*_LOGIN_IN_URL.findall(text), *_IN_CONNECTION_STRING.findall(text)):
         yield Credential(f"the password in {name}", "***", login)
 
 
 def _is_a_credential(name: str, text: bytes) -> bool:
     if _PASSWORD.fullmatch(name):
         return _is_a_password(text)
-    if len(text) < SHORTEST_CREDENTIAL or _PLACEHOLDER.match(text):
+    if len(text) < SHORTEST_CREDENTIAL or _PLACEHOLDER.fullmatch(text):
         return False
     if _KEY.fullmatch(name):
-        return len(text) >= _SURELY_A_KEY or _has_random_part(text)
-    return bool(_MAYBE_A_KEY.fullmatch(name)) and not _NOT_SECRET.fullmatch(name) and _has_random_part(text)
+        is_long = len(text) >= _SHORTEST_RANDOM_VALUE and not _WORDS.fullmatch(text)
+        return is_long or _has_random_part(text)
+    if not _MAYBE_A_KEY.fullmatch(name) or _NOT_SECRET.fullmatch(name):
+        return False
+    return bool(_UUID.fullmatch(text)) or _has_random_part(text, _SHORTEST_RANDOM_VALUE)
 
 
 def _is_a_password(text: bytes) -> bool:
     """One word, or a number, would be found in innocent text."""
     is_plain = text.isdigit() or (text.isalpha() and not _has_random_part(text))
-    return len(text) >= _SHORTEST_PASSWORD and not is_plain and not _PLACEHOLDER.match(text)
+    return len(text) >= _SHORTEST_PASSWORD and not is_plain and not _PLACEHOLDER.fullmatch(text)
 
 
-def _has_random_part(text: bytes) -> bool:
-    parts = re.findall(rb"[A-Za-z0-9]{%d,}" % SHORTEST_CREDENTIAL, text)
+def _has_random_part(text: bytes, length: int = SHORTEST_CREDENTIAL) -> bool:
+    parts = re.findall(rb"[A-Za-z0-9]{%d,}" % length, text)
     return b" " not in text and any(not part.isdigit() and is_random(part) for part in parts)
 
 

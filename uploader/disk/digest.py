@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uploader import limits
 from uploader.credentials.known import Credential
 from uploader.credentials.scanner import Secret, SecretScanner
-from uploader.disk.containers import texts_inside
+from uploader.disk.containers import Inside
 from uploader.disk.walk import stamp_of
 from uploader.filetypes import (
     SAMPLE_BYTES,
@@ -22,7 +22,7 @@ from uploader.filetypes import (
     wide_encoding,
 )
 from uploader.formats.blobs import git_hasher
-from uploader.paths import to_os
+from uploader.paths import name_of, to_os
 
 _CHUNK_BYTES = 2**21
 _LARGEST_BINARY_LOG_BYTES = 100_000_000
@@ -178,14 +178,15 @@ def _secrets_inside(
     known: frozenset[Credential],
     on_credentials: Callable[[set[Credential]], None] = lambda credentials: None,
 ) -> tuple[Secret, ...]:
-    scanner = SecretScanner(known)
+    scanner, inside = SecretScanner(known), Inside()
     with open(descriptor, "rb", closefd=False) as file:
-        for text in texts_inside(file, path, size):
+        for text in inside.texts(file, path, size):
             scanner.feed(text)
             scanner.feed(b"\n")
     secrets = dict.fromkeys(secret._replace(line=0) for secret in scanner.finish())
     on_credentials(scanner.credentials)
-    return tuple(secrets)
+    by_name = (Secret("a file for credentials", 0, name_of(name)) for name in inside.credential_files[:1])
+    return (*secrets, *by_name)
 
 
 @lru_cache(maxsize=1)

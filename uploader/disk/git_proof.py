@@ -44,6 +44,8 @@ _DROPPED = re.compile(
     r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|NAMESPACE|PREFIX|SHALLOW_FILE|\w+_PATHSPECS)"
 )
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+# With a port, it may be a tunnel to another machine.
+_SSH_TO_HERE = re.compile(r"([^@/]+@)?(localhost|127\.0\.0\.1):|ssh://([^@/]+@)?(localhost|127\.0\.0\.1)/")
 _AS_IT_IS = "-text -filter -ident !working-tree-encoding"
 
 
@@ -239,7 +241,7 @@ def remotes_of(git: Git) -> list[Remote]:
 
 def _is_a_path(url: str) -> bool:
     """As git tells it from HOST:PATH and from a URL. Such a remote may well be lost with the machine."""
-    return url.startswith("file://") or ":" not in url.partition("/")[0]
+    return url.startswith("file://") or ":" not in url.partition("/")[0] or bool(_SSH_TO_HERE.match(url))
 
 
 def tips_of(git: Git, remote: Remote) -> dict[str, str]:

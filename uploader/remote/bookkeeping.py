@@ -120,7 +120,7 @@ def commit_to(
             if record == Record(spread=record.spread) and record.spread <= recorded_spread(remote, [repo]):
                 return head.commit  # Another writer has said it.
             replaced = records.to_merge(repo, is_tight=repo in records.tight)
-            spread = max(record.spread, spread_with(remote, [repo]))
+            spread = max(record.spread, spread_with(remote, repo))
             file, content = records.compose(repo, replace(record, spread=spread), replaced)
             if file.blob.path not in records.files[repo]:
                 uploads.append(Upload(file.blob, content))

@@ -21,34 +21,37 @@ def recorded_spread(remote: RemoteRound, repos: list[Repo]) -> Spread:
     return max((file.record.spread for file in files), default=Spread())
 
 
+def _former(remote: RemoteRound, seen: list[Repo]) -> set[Repo]:
+    """Repos that have left the manifest, and whose records the others have taken over. They come first."""
+    records = (file.record for repo in seen for file in list(remote.records.files[repo].values()))
+    named_by_entries = {entry.repo for record in records for entry in record.entries}
+    return {repo for repo in named_by_entries if not remote.names(repo)}
+
+
 def unseen_repos(remote: RemoteRound) -> int:
-    """How many of the round's repos are hidden from this token, or gone."""
+    """How many of the round's repos are hidden from this token, gone, or unknown to this manifest."""
     seen = holders(remote)
     lacking = recorded_spread(remote, seen).repos - len(seen)
-    if lacking <= 0:
-        return 0
-    # Of a repo that has left the manifest, the others have taken over the records.
-    former = {entry.repo for entry in remote.ledger.entries()} | remote.former
-    return max(0, lacking - sum(not remote.names(repo) for repo in former))
+    return max(0, lacking - len(_former(remote, seen))) if lacking > 0 else 0
 
 
-def spread_with(remote: RemoteRound, repos: list[Repo]) -> Spread:
-    """For a record that goes to one of these repos, where the same pass is to write to the others."""
+def spread_with(remote: RemoteRound, repo: Repo) -> Spread:
+    """For a record that goes to this repo. No repo is counted ahead, since its commit may never come."""
     seen = holders(remote)
-    number = len({*seen, *repos})
+    number = len({*seen, repo})
     return Spread(recorded_spread(remote, seen).version, number) if number > 1 else Spread()
 
 
 def untold(remote: RemoteRound, *, gives_up_unseen: bool) -> dict[Repo, Spread]:
     """What each repo has yet to record. Repos are given up only by a token that would see them."""
     seen = holders(remote)
-    version = recorded_spread(remote, seen).version
+    version, former = recorded_spread(remote, seen).version, len(_former(remote, seen))
     if gives_up_unseen and unseen_repos(remote):
         identity = remote.hub.identity()
         version += all(identity.could_see(repo.id) for repo, head in remote.heads.items() if not head)
     due = {}
     for place, repo in enumerate(seen, start=1):
-        wanted, told = Spread(version, min(place + 1, len(seen))), recorded_spread(remote, [repo])
+        wanted, told = Spread(version, former + min(place + 1, len(seen))), recorded_spread(remote, [repo])
         if told < wanted and (wanted.repos > 1 or told.repos > 1):
             due[repo] = wanted
     return due

@@ -39,8 +39,11 @@ def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator
         snapshot, shards = due
         if lacking := [shard.blob for shard in shards if shard.blob not in contents]:
             contents = {shard.blob: contents[shard.blob] for shard in shards if shard.blob in contents}
+            lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, lacking)
             for blob in lacking:
-                contents[blob] = remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
+                contents[blob] = (
+                    b"" if blob in lost else remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
+                )
         else:
             uploads = [
                 upload for shard in shards for upload in _rewritten(shard, contents[shard.blob], places)
@@ -58,11 +61,19 @@ def _due(remote: RemoteRound, places: set[Place]) -> tuple[RepoSnapshot, list[Sh
     repos = {repo for repo, _, _ in places}
     for snapshot in filter(None, map(remote.snapshot, sorted(repos))):
         shards = shards_with(snapshot, places)
-        # Nobody can read the lines of one whose content is lost.
+        # One whose content is lost cannot be rewritten, only deleted.
         lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, (shard.blob for shard in shards))
-        if readable := [shard for shard in shards if shard.blob not in lost]:
-            return snapshot, readable[:_SHARDS_PER_COMMIT]
+        if due := [
+            shard for shard in shards if shard.blob not in lost or not _is_needed(shard, snapshot, places)
+        ]:
+            return snapshot, due[:_SHARDS_PER_COMMIT]
     return None
+
+
+def _is_needed(shard: Shard, snapshot: RepoSnapshot, places: set[Place]) -> bool:
+    """Whether a line of it stays, and no later shard has taken its place."""
+    staying = (member for member in shard.members if place_of(member) not in places)
+    return any(snapshot.packs.members[member.target].path_in_repo == shard.blob.path for member in staying)
 
 
 def _rewritten(shard: Shard, content: bytes, places: set[Place]) -> list[Upload]:

@@ -127,8 +127,8 @@ def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates)
         fates.fail(claim.path, race(claim.path, tied))
     elif held:
         fates.verified(held)
-    elif (snapshot := remote.snapshot(claim.repo)) and snapshot.holding(claim):
-        fates.fail(claim.path, _content_lost(claim))
+    elif loss := loss_of_content(remote, claim):
+        fates.fail(claim.path, loss)
     else:
         message = (
             f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
@@ -138,13 +138,19 @@ def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates)
         fates.fail(claim.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
 
 
+def loss_of_content(remote: RemoteRound, unheld: Entry) -> Problem | None:
+    """For a file that `check` has not found: the problem, if its pointer is there all the same."""
+    snapshot = remote.snapshot(unheld.repo)
+    return _content_lost(unheld) if snapshot and snapshot.holding(unheld) else None
+
+
 def _content_lost(place: Entry) -> Problem:
     message = (
         f"{place.repo.id} lists it at {place.path_in_repo}, but its content was deleted from the Hub's "
         "storage. Keep every copy, and run `uploader apply` where it is on disk, which sends it again. "
         "To give it up, run `uploader remove --only PATH`."
     )
-    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
+    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH, place.path)
 
 
 def _find_unrecorded(

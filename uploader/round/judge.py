@@ -158,7 +158,7 @@ def describe_unseen(repos: int) -> str:
     return (
         f"this is only a part of the round: it lies in {counted(repos, 'more repo')} than this token sees. "
         "Ask its owner for access, and check that the manifest names every repo. If one was deleted, run "
-        f"`uploader apply` where its files are, or {_CLOSE}."
+        f"`uploader apply` in the root that sent its files, or {_CLOSE}."
     )
 
 

@@ -12,12 +12,14 @@ from dataclasses import replace
 from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Extent, Origin, RunStage, Stage
 from uploader.formats.record import Record
+from uploader.formats.resolved import Resolved
 from uploader.hub.failures import HubFailure
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem, worst
 from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_note, tell_of_division
+from uploader.remote.division import holders, unseen_repos
 from uploader.remote.round import RemoteRound
 from uploader.round.fates import Fates
 from uploader.round.judge import describe_unseen, judge
@@ -86,8 +88,11 @@ class Outcome:
         if self.notes.attempts and judge(self._before).passes:
             self._commit("a pass with a deadline has begun", self.notes)
 
-    def record(self) -> None:
-        """After the last check. It commits only if the records do not tell the outcome yet."""
+    def record(self, earlier: Resolved | None = None) -> None:
+        """After the last check. It commits only if the records do not tell the outcome yet.
+
+        `earlier` is the resolved manifest, whose files a pass with no error has all verified.
+        """
         stranded = replace(self._remote.stranded(), entries=[])
         if stranded != Record():
             self._commit("carry records over from a former repo", stranded)
@@ -101,7 +106,7 @@ class Outcome:
                 self._record_finish()
             else:
                 self._record_if_new("nothing is left in one root", lambda note: replace(note, failure=""))
-        self._tell_of_division()
+        self._tell_of_division(earlier)
         if not self._scope.settled:
             self._warn_of_unfinished()
 
@@ -230,11 +235,14 @@ class Outcome:
             note = shape(self._attempt.next_note(self._before))
             self._commit(summary, Record(attempts=[note]), is_urgent=is_urgent)
 
-    def _tell_of_division(self) -> None:
+    def _tell_of_division(self, earlier: Resolved | None) -> None:
+        """A repo that is gone is given up only if its files have been replaced, or sent again."""
         remote = self._remote
         is_whole = self.is_finishing and not self._scope.partial and not self._fates.has_errors()
+        vacated = set(earlier.repos() if earlier and is_whole else ()).difference(holders(remote))
+        gives_up = is_whole and (self._attempt.request.fresh or len(vacated) >= unseen_repos(remote))
         try:
-            self._log.commits += tell_of_division(remote, gives_up_unseen=is_whole)
+            self._log.commits += tell_of_division(remote, gives_up_unseen=gives_up)
         except HubFailure as failure:
             # Until it is said, a reader may take a part for the whole.
             problem = failure.problem()

@@ -12,7 +12,7 @@ from uploader.hub.messages import Head
 from uploader.manifest.model import Chain
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, discover, exposure, numbered
-from uploader.remote.division import holders, spread_with
+from uploader.remote.division import spread_with
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
 from uploader.round.rows import PassLog
@@ -28,14 +28,12 @@ _LONGEST_SPREAD_SECONDS = 60.0
 class ChainRepos:
     """`states` has what the pass knows of each repo of the chain, and `router` chooses among them.
 
-    `notes` go into the record of every commit. `elsewhere` are the repos in which the pass is about to begin
-    other chains.
+    `notes` go into the record of every commit.
     """
 
     def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
         self.remote, self.chain = remote, chain
         self.notes = Record()
-        self.elsewhere: list[Repo] = []
         self._log, self._say = log, say
         log.reroutes.update(remote.ledger.reroutes)
         self._first = remote.members[chain.key][0]
@@ -124,10 +122,7 @@ class ChainRepos:
         """A public repo's records name no private repo."""
         hidden = set() if batch.state.private else {state.repo.id for state in self.states if state.private}
         reroutes = [reroute for reroute in self._new_reroutes(batch) if reroute.source not in hidden]
-        begun = set(map(self.remote.families.of_repo, holders(self.remote)))
-        to_come = [repo for repo in self.elsewhere if self.remote.families.of_repo(repo) not in begun]
-        spread = spread_with(self.remote, [batch.state.repo, *to_come])
-        return replace(self.notes, reroutes=reroutes, spread=spread)
+        return replace(self.notes, reroutes=reroutes, spread=spread_with(self.remote, batch.state.repo))
 
     def reread_records(self, state: RepoState) -> None:
         if head := self.remote.hub.head(state.repo):

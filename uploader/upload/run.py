@@ -376,7 +376,7 @@ class Pass:
         check_again(remote, to_delete, fates)
         commits = len(self._log.commits)
         if self._options.keep_going or self._log.commits or remote.ledger.records or not fates.has_errors():
-            outcome.record()
+            outcome.record(self._claims())
         if len(self._log.commits) > commits or remote.age > _RECORDS_FRESH_SECONDS:
             # That commit may have waited for long.
             check_again(remote, [item for item in to_delete if fates.is_safe(item.path)], fates)

@@ -109,14 +109,6 @@ class Sending:
         families: dict[str, list[str]] = defaultdict(list)
         for key in (key for key, each in work.items() if each.has_any and key not in self._refused):
             families[self._remote.families.of_chain(self._repos[key].chain)].append(key)
-        firsts = {
-            family: self._repos[keys[0]].states[0].repo
-            for family, keys in families.items()
-            if any(next(work[key].entries(), None) for key in keys)
-        }
-        for repos in self._repos.values():
-            own = self._remote.families.of_chain(repos.chain)
-            repos.elsewhere = [repo for family, repo in firsts.items() if family != own]
 
         def send_family(keys: list[str]) -> None:
             with self._lock.working():
