@@ -40,8 +40,7 @@ def _pass_for(branches: list[tuple[bytes, Shape]]) -> _Pass:
     # shared last byte, and look behind: first cheaply for all of them at once, then for each.
     prefixes = {prefix for prefix, _ in branches}
     shortest = min(map(len, prefixes))
-    columns = [re.escape(bytes(sorted({prefix[at] for prefix in prefixes}))) for at in range(-shortest, 0)]
-    gate = b"".join(b"[%s]" % column for column in columns)
+    gate = b"|".join(sorted({re.escape(prefix[-shortest:]) for prefix in prefixes}))
     choices = b"|".join(b"(?<=%s)(?=%s)" % (re.escape(prefix), shape.rest) for prefix, shape in branches)
     anchor = min(prefixes) if len(prefixes) == 1 else min(prefixes)[-1:]
     return _Pass(anchor, re.compile(b"%s(?<=%s)(?:%s)" % (re.escape(anchor), gate, choices)), branches)

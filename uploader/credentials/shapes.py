@@ -132,12 +132,13 @@ SHAPES = (
     Shape("xAI key", (b"xai-",), rb"(\w{80})(?!\w)"),
     Shape("Perplexity key", (b"pplx-",), _ALNUM % (48, 48)),
     Shape("NVIDIA key", (b"nvapi-",), _URL_SAFE % (64, 64)),
-    Shape("Google key", (b"AIza",), _URL_SAFE % (35, 35)),
+    # The search costs time for each last byte that a prefix has, so these two share the A of others.
+    Shape("Google key", (b"A",), rb"Iza" + _URL_SAFE % (35, 35)),
+    Shape("Bedrock key", (b"A",), rb"BSK([A-Za-z0-9+/]{109,269})(?![A-Za-z0-9+/])", _long_token),
     Shape("Google client secret", (b"GOCSPX-",), _URL_SAFE % (28, 28)),
     Shape("Stripe key", (b"k_live_", b"k_test_", b"k_prod_"), _ALNUM % (24, 99), _stripe_key),
     Shape("W&B key", (b"wandb_",), rb"v1_(\w{77})(?!\w)"),
     Shape("W&B key", (b"wandb_", b"WANDB_"), rb"(?i:(?:api_)?key|token)" + _IS + _HEX % 40, _random_value),
-    Shape("Bedrock key", (b"ABSK",), rb"([A-Za-z0-9+/]{109,269})(?![A-Za-z0-9+/])", _long_token),
     Shape(
         "Bedrock key",
         (b"bedrock-",),
