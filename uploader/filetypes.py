@@ -33,7 +33,8 @@ def has_binary_name(path: str) -> bool:
 
 
 def is_for_credentials(path: str) -> bool:
-    return _FOR_CREDENTIALS.fullmatch(path.rpartition("/")[2]) is not None
+    name = path.rpartition("/")[2]
+    return name.startswith((".", "_")) and _FOR_CREDENTIALS.fullmatch(name) is not None
 
 
 def names_weights_or_archive(path: str) -> bool:

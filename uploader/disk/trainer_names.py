@@ -18,6 +18,7 @@ _TENSOR_SUFFIXES = tuple(
     "." + suffix
     for suffix in "safetensors pt pth pth.tar ckpt distcp gguf h5 keras msgpack nemo".split()  # noqa: SIM905
 )
+_MAY_HOLD_TENSORS = (*_TENSOR_SUFFIXES, ".bin", ".npz", ".pkl", ".zip")
 _TENSORS_IN_BIN = re.compile(r"model|optimizer|scheduler|weights|ckpt|checkpoint")
 _TEXT_SUFFIXES = tuple(
     "." + suffix
@@ -70,7 +71,7 @@ def holds_tensors(path: str) -> bool:
 
 
 def may_hold_tensors(path: str) -> bool:
-    return path.endswith((*_TENSOR_SUFFIXES, ".bin", ".npz", ".pkl", ".zip"))
+    return path.endswith(_MAY_HOLD_TENSORS)
 
 
 def part_of(path: str) -> Part | None:

@@ -34,6 +34,8 @@ def _units(manifest: Manifest, files: Mapping[str, Artifact], cells: GlobSet) ->
     """A `live` file grows until its job ends, and so belongs to none. A result is no part of a checkpoint."""
     kept, is_result, needed = kept_folders(manifest), results_of(manifest), named_files(manifest)
     steps, models = _by_their_files(files)
+    if not (steps or models or kept or cells or any(chain.type == "model" for chain in manifest.chains)):
+        return {}
 
     @cache
     def around(folder: str) -> tuple[str | None, str | None]:

@@ -124,7 +124,7 @@ class TornSaves:
         is_mid_run = self.outputs.scope.settled
         for path, item in self._items.items():
             claim, size = self._claims.get(path), item.file.size
-            if may_be_a_pointer(item.file) and not size and (is_mid_run or (claim and claim.traits.names)):
+            if not size and may_be_a_pointer(item.file) and (is_mid_run or (claim and claim.traits.names)):
                 yield path, _Tear("it is empty", _UNLESS_WHOLE)
             if not claim or claim.modified_at_ns == modified_at_ns(item.file.stamp) or item.artifact.live:
                 continue
