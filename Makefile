@@ -45,7 +45,7 @@ test-sweeps: $(VENV)/.installed
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python --version
-	$(LOWEST)/bin/python $(PYTEST) -m "not sweep"
+	$(LOWEST)/bin/python $(PYTEST) -m "not sweep and not rules"
 
 # The newest client is under `test`, and the oldest under `test-lowest`.
 test-client-1: $(CLIENT_1)/.installed

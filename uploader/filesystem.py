@@ -239,6 +239,12 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
         microseconds = max((round.index.times[each] for each in positions), default=0)
         return datetime.fromtimestamp(0, timezone.utc) + timedelta(microseconds=microseconds)
 
+    def get_file(self, rpath: str, lpath: Any, **options: Any) -> None:
+        """Older releases of fsspec do not make the file's folder."""
+        if isinstance(lpath, str):
+            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
+        super().get_file(rpath, lpath, **options)
+
     def ukey(self, path: str) -> str:
         return str(self.info(path).get("sha256") or super().ukey(path))
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import tensor, tree
 from uploader import filesystem
 

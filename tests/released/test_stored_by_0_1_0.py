@@ -7,6 +7,7 @@ import pytest
 
 import uploader
 from tests.released.stored import STORED, replay
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import outcome, requests, stored_bytes, tree
 
 pytestmark = pytest.mark.hub

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import named, refuse, tensor, texts
 from uploader.sandbox import Access, Reply, refusals
 

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import assert_each_in_one_repo, assert_true_record, leave_room, record_files, tensor, texts
 from uploader.sandbox import Reply
 

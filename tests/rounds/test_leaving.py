@@ -30,7 +30,7 @@ from uploader.upload.deleting import deletable
 from uploader.upload.diff import diff
 from uploader.upload.final_checks import walk_again
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 KEEPING = everything(
     keep_last={"dir": "**/ck-*", "count": 1}, each=[{"dir": "ck-*", "has": ["w.bin", "c.json"]}]

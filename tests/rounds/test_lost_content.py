@@ -5,6 +5,7 @@ import json
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import before, everything, named, on, refuse, requests, tensor, texts, tree
 from uploader import limits
 from uploader.sandbox import Access, Reply

@@ -25,7 +25,7 @@ from uploader.hub.process import Worker
 from uploader.idle.alerts import DEADLINE_SECONDS
 from uploader.upload.queue import FULL_SIZE
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 CHECKPOINTS = {
     "name": "checkpoints",

@@ -9,7 +9,7 @@ import uploader
 from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa: F401
 from tests.support import before, data_files, everything, named, outcome, requests, tensor, texts, tree
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def identity_of(machine):

@@ -7,6 +7,7 @@ import fsspec
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import (
     MODELS,
     everything,
@@ -22,7 +23,7 @@ from uploader import filesystem
 from uploader.remote import records
 from uploader.sandbox import Access
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 PUBLIC = {"data": {"id": "lab/data", "private": False, "overflow": ["lab/hidden-{n}"]}}
 FIRST, SECOND = texts(3, "a"), texts(3, "b")

@@ -5,7 +5,7 @@ import pytest
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import before, everything, named, tensor, tree
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def test_two_roots_share_a_shard_are_deleted_and_come_back_under_their_names(hub, pod):

@@ -5,10 +5,11 @@ import json
 import pytest
 
 import uploader
+from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import before, everything, leave_room, refuse, requests, tensor, texts
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 PACKED = {"artifacts": everything(pack=True, mutable=True)}
 FILES = texts(3)

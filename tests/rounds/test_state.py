@@ -26,7 +26,7 @@ from tests.support import (
 )
 from uploader.sandbox import Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 TEXT_ONLY = [{"name": "text", "files": "**/*.json"}]
 SHARD = {"a/shard.bin": tensor(1)}
