@@ -81,6 +81,41 @@ def test_the_best_by_the_trainers_state_stays(hub, pod, deletes):
     assert folders(in_the_round(pod, machine)) == [f"checkpoint-{step}" for step in kept]
 
 
+@pytest.mark.parametrize("declared", [keeping(), {}])
+@pytest.mark.parametrize("deleted_files", [2, 4])
+def test_an_earlier_best_is_no_successor_of_one_that_the_job_deletes(hub, pod, declared, deleted_files):
+    machine = pod(trainer(10, 10) | trainer(20, 10), **declared)
+    settled(machine)
+    machine.write(trainer(30, 10))
+    for path in first(trainer(20, 10), deleted_files):
+        (machine.root / path).unlink()
+    if deleted_files == 4:
+        (machine.root / "checkpoint-20").rmdir()
+    with open(machine.root / "checkpoint-30/optimizer.pt", "ab"):
+        settled(machine)
+        assert in_the_round(pod, machine) == trainer(10, 10) | trainer(20, 10)
+    shutil.rmtree(machine.root / "checkpoint-20", ignore_errors=True)
+    settled(machine)
+    assert folders(in_the_round(pod, machine)) == ["checkpoint-10", "checkpoint-30"]
+
+
+def test_a_step_that_was_torn_enters_once_it_is_saved_again_with_some_of_the_same_bytes(hub, pod):
+    half = {"checkpoint-20/config.json": b"{}", "checkpoint-20/model.safetensors": safetensors(b"w")[:30]}
+    machine = pod(trainer(10) | half)
+    machine.apply(keep_going=True, expect=4)
+    machine.write(trainer(20))
+    settled(machine)
+    assert in_the_round(pod, machine).items() >= trainer(20).items()
+
+
+def test_a_checkpoint_that_was_stored_aside_for_a_conflict_is_not_torn(hub, pod):
+    pod(trainer(10)).apply()
+    machine = pod(trainer(20, folder="checkpoint-10"))
+    machine.apply(keep_going=True, partial=True, expect=6)
+    result = settled(machine, partial=True, expect=None)
+    assert {problem.kind for problem in result.problems} & {"conflict", "torn"} == {"conflict"}
+
+
 def test_an_earlier_best_leaves(hub, pod):
     machine = pod(trainer(10, 10) | trainer(20, 10) | trainer(30, 30), **keeping(2))
     machine.apply()

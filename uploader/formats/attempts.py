@@ -154,7 +154,10 @@ class Closing:
 
 
 class Origin(NamedTuple):
-    """The attempt and the pass that recorded a file. A provisional file was sent while its job ran."""
+    """The attempt and the pass that recorded a file. A provisional file was sent while its job ran.
+
+    One that is stored aside has no attempt, and is provisional if it was torn.
+    """
 
     attempt: str = ""
     number: int = 0

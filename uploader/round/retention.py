@@ -227,7 +227,13 @@ def _of_one_series(
     standing_in: list[_Checkpoint] = []
     latest, leaving = natural_order(kept[-1].folder), []
     for each in reversed(deleted):
-        rivals = (other for other in (*kept, *standing_in) if has_all_of(other.makeup, each.makeup))
+        # An earlier one that the job keeps, such as its best, is nothing to go on from.
+        later = (
+            other
+            for other in (*kept, *standing_in)
+            if natural_order(other.folder) > natural_order(each.folder)
+        )
+        rivals = (other for other in later if has_all_of(other.makeup, each.makeup))
         if each.is_whole and len(list(islice(rivals, artifact.keep_last.count))) < artifact.keep_last.count:
             standing_in.append(each)
             continue

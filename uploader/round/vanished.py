@@ -7,14 +7,22 @@ preempted job would otherwise have nothing to go on from.
 from collections.abc import Iterator, Mapping
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.trainer_names import TRAINER_STATE, is_temporary
+from uploader.disk.trainer_names import TRAINER_STATE, is_temporary, names_a_step
 from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
 from uploader.paths import folder_of, name_of
-from uploader.round.checkpoints import Units, kept_folders, natural_order, results_in, series_of, units_of
+from uploader.round.checkpoints import (
+    Units,
+    is_a_step_in_a_folder,
+    kept_folders,
+    natural_order,
+    results_in,
+    series_of,
+    units_of,
+)
 from uploader.round.retention import Departure
 from uploader.round.wholeness import Wholeness, has_all_of
 
@@ -95,9 +103,17 @@ class _Successors:
             has_as_much = not has_weights or any(map(names_weights_or_archive, self._on_disk[other]))
             return has_as_much and not self._now.flaw(other)
 
+        same_series = self._in_series.get(series_of(holder), [])
+        later = [other for other in same_series if natural_order(other) > natural_order(holder)]
+        is_a_step = self._kept.matches(holder) or names_a_step(holder) or is_a_step_in_a_folder(holder)
         if holder in self._on_disk:
-            return self._on_disk[holder] if is_sound(holder) else None
-        same_series = self._in_series.get(series_of(holder))
+            if not is_sound(holder):
+                return None
+            if not (is_a_step and later):
+                return self._on_disk[holder]
+            # The job may be halfway through deleting it.
+            successor = next(filter(is_sound, later), None)
+            return [*self._on_disk[holder], *self._on_disk[successor]] if successor else None
         if self._kept.matches(holder) and same_series:
             return None  # `keep_last` counts these.
         if not has_weights and not self._kept.matches(holder):
@@ -105,7 +121,8 @@ class _Successors:
         needed = self._before.makeup(holder)
         # What had a temporary name has been given its real one.
         renamed = self._in_folder.get(folder_of(holder), []) if is_temporary(holder) else []
-        for other in same_series or renamed:
+        # An earlier step that the job keeps, such as its best, is nothing to go on from.
+        for other in (later if is_a_step else same_series) or renamed:
             has_all = self._now.is_described(other) or has_all_of(self._now.makeup(other), needed)
             if has_all and is_sound(other):
                 return self._on_disk[other]

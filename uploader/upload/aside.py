@@ -54,7 +54,8 @@ def keep_aside(
 
 
 def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fates: Fates) -> dict[str, Work]:
-    """The work that keeps the bytes of files in conflict, where they replace nothing."""
+    """The work that keeps the bytes of files in conflict or torn, where they replace nothing."""
+    torn = {problem.path for problem in fates.problems() if problem.kind == "torn"}
     recorded = {entry.target: entry for entry in remote.ledger.aside}
     work: dict[str, Work] = {}
     for chain, members in by_chain(remote, items):
@@ -62,9 +63,8 @@ def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fat
         for item in members:
             digest = hasher.digests[item.path]
             target = f"{conflicts_folder(remote.name)}/{digest.sha256}/{item.path}"
-            entry = new_entry(
-                item._replace(target=target), digest, ASIDE, Repo(chain.repos[0].id, chain.type), Origin()
-            )
+            repo, origin = Repo(chain.repos[0].id, chain.type), Origin(is_provisional=item.path in torn)
+            entry = new_entry(item._replace(target=target), digest, ASIDE, repo, origin)
             changes[target] = Change(
                 [entry], Upload(entry.blobs[0], WholeFile(hasher.local_path(item.path)), digest.is_lfs)
             )

@@ -130,7 +130,7 @@ class TornSaves:
                 continue
             if claim.traits.names and path in self.disk.contents.dangling and may_be_a_pointer(item.file):
                 yield path, _Tear("it names no checkpoint that is here", _UNLESS_WHOLE)
-            elif size < claim.size and not is_text(path) and self._was_stored_aside(item):
+            elif size < claim.size and not is_text(path) and self._was_found_torn([item]):
                 yield path, _FOUND_TORN
             elif size < claim.size and not is_text(path) and self._was_cut_off(item.file):
                 yield path, _Tear("the job was ended while it wrote this file anew", _UNLESS_WHOLE)
@@ -166,7 +166,7 @@ class TornSaves:
         is_recent = max(changed_at_ns(f.stamp) for f in files) > time.time_ns() - _LONGEST_PAUSE_IN_A_SAVE_NS
         if has_less and is_recent and not (self.end and self.end.is_clean):
             return _Tear(f"its checkpoint has less than {one_line(earlier or '')}", _UNLESS_WHOLE)
-        if any(self._was_stored_aside(self._items[path]) for path in paths):
+        if self._was_found_torn([self._items[path] for path in paths]):
             return _FOUND_TORN
         if not self.end:
             return None
@@ -177,15 +177,24 @@ class TornSaves:
             return _Tear("the job was ended while it wrote this checkpoint", _UNLESS_WHOLE)
         return None
 
-    def _was_stored_aside(self, item: LocalFile) -> bool:
-        hashes = self._aside.get((item.path, item.file.size))
-        return bool(hashes) and self.hashes_of([item]).get(item.path) in (hashes or ())
+    def _was_found_torn(self, items: list[LocalFile]) -> bool:
+        """Only if nothing in it is new, since a job that saves a step again may repeat some of its bytes."""
+        if not any((item.path, item.file.size) in self._torn_aside for item in items):
+            return False
+        hashes = self.hashes_of(items)
+        others = [
+            i.path for i in items if hashes.get(i.path) not in self._torn_aside.get((i.path, i.file.size), ())
+        ]
+        return len(others) < len(items) and all(
+            path in self._claims and self._claims[path].sha256 == hashes.get(path) for path in others
+        )
 
     @cached_property
-    def _aside(self) -> dict[tuple[str, int], set[str]]:
+    def _torn_aside(self) -> dict[tuple[str, int], set[str]]:
         found = defaultdict(set)
         for entry in self.ownership.ledger.rivals_aside():
-            found[entry.path, entry.size].add(entry.sha256)
+            if entry.origin.is_provisional:
+                found[entry.path, entry.size].add(entry.sha256)
         return found
 
     def _of_a_unit(self, unit: str, paths: list[str]) -> _Tear | None:
