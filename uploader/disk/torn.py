@@ -99,7 +99,7 @@ def _of_zip(file: BinaryIO) -> Ending:
     except zipfile.BadZipFile:
         return Ending.CUT_SHORT
     except (NotImplementedError, ValueError):
-        return Ending.UNTOLD
+        return Ending.UNTOLD  # A kind of zip that Python cannot read is neither whole nor torn by that.
     names = set(archive.namelist())
     top = min(names, default="").partition("/")[0]
     below = {name.removeprefix(top + "/") for name in names}

@@ -137,6 +137,7 @@ _NAMES_ATTRIBUTES = re.compile(r"(offending files?:|\)| -)( -)? \.gitattributes(
 _WAIT_IN_WORDS = re.compile(
     r"retry this action in (?:about )?(?P<count>\d{1,18}|an?) (?P<unit>second|minute|hour)"
 )
+_COUNT = r"(\d[\d,]{0,20})"
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 
@@ -174,12 +175,10 @@ class HubFailure(Exception):
 
     def file_counts(self) -> tuple[int | None, int | None]:
         """How many files the repo would hold, and its limit."""
-        return _number(r"would contain (\d[\d,]{0,20})", self.text), _number(
-            r"limit of (\d[\d,]{0,20})", self.text
-        )
+        return _number(f"would contain {_COUNT}", self.text), _number(f"limit of {_COUNT}", self.text)
 
     def directory_limit(self) -> int | None:
-        return _number(r"up to (\d[\d,]{0,20}) files", self.text)
+        return _number(f"up to {_COUNT} files", self.text)
 
 
 def classify(status: int, text: str, headers: Mapping[str, str], *, from_storage: bool = False) -> HubFailure:

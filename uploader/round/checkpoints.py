@@ -75,6 +75,12 @@ def is_a_step_in_a_folder(checkpoint: str) -> bool:
     return name_of(checkpoint).startswith("*")
 
 
+def is_a_step(manifest: Manifest, checkpoint: str) -> bool:
+    """Whether the numbers in its name count the steps of a training run."""
+    is_kept = kept_folders(manifest).matches(checkpoint)
+    return is_kept or names.names_a_step(checkpoint) or is_a_step_in_a_folder(checkpoint)
+
+
 def _by_their_files(files: Mapping[str, Artifact]) -> tuple[set[str], set[str]]:
     """The folders of one training step, with all below them; and others whose own files are a model."""
     steps = {folder_of(path) for path in files if path.endswith(names.ORBAX_METADATA)} - {""}

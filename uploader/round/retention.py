@@ -227,17 +227,14 @@ def _of_one_series(
     standing_in: list[_Checkpoint] = []
     latest, leaving = natural_order(kept[-1].folder), []
     for each in reversed(deleted):
+        order = natural_order(each.folder)
         # An earlier one that the job keeps, such as its best, is nothing to go on from.
-        later = (
-            other
-            for other in (*kept, *standing_in)
-            if natural_order(other.folder) > natural_order(each.folder)
-        )
+        later = (other for other in (*kept, *standing_in) if natural_order(other.folder) > order)
         rivals = (other for other in later if has_all_of(other.makeup, each.makeup))
         if each.is_whole and len(list(islice(rivals, artifact.keep_last.count))) < artifact.keep_last.count:
             standing_in.append(each)
             continue
-        is_older = natural_order(each.folder) < latest
+        is_older = order < latest
         leaving += [entry.path for entry in each.absent if is_older or entry.origin.is_provisional]
     if leaving:
         after = after + [path for each in standing_in for path in each.counting]

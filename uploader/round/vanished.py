@@ -5,9 +5,10 @@ preempted job would otherwise have nothing to go on from.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.disk.trainer_names import TRAINER_STATE, is_temporary, names_a_step
+from uploader.disk.trainer_names import TRAINER_STATE, is_temporary
 from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
 from uploader.lists import grouped
@@ -16,7 +17,7 @@ from uploader.manifest.rules import Rules
 from uploader.paths import folder_of, name_of
 from uploader.round.checkpoints import (
     Units,
-    is_a_step_in_a_folder,
+    is_a_step,
     kept_folders,
     natural_order,
     results_in,
@@ -84,13 +85,10 @@ class _Successors:
     """`now` judges what is on the disk, and `before` what has gone from it."""
 
     def __init__(self, rules: Rules, on_disk: Units, now: Wholeness, before: Wholeness) -> None:
-        self._kept, self._on_disk, self._now, self._before = (
-            kept_folders(rules.manifest),
-            on_disk,
-            now,
-            before,
-        )
-        newest_first = sorted(on_disk, key=natural_order, reverse=True)
+        self._manifest, self._kept = rules.manifest, kept_folders(rules.manifest)
+        self._on_disk, self._now, self._before = on_disk, now, before
+        self._order = cache(natural_order)
+        newest_first = sorted(on_disk, key=self._order, reverse=True)
         self._in_series, self._in_folder = grouped(newest_first, series_of), grouped(newest_first, folder_of)
 
     def of(self, holder: str | None, gone: list[str]) -> list[str] | None:
@@ -104,12 +102,12 @@ class _Successors:
             return has_as_much and not self._now.flaw(other)
 
         same_series = self._in_series.get(series_of(holder), [])
-        later = [other for other in same_series if natural_order(other) > natural_order(holder)]
-        is_a_step = self._kept.matches(holder) or names_a_step(holder) or is_a_step_in_a_folder(holder)
+        later = [other for other in same_series if self._order(other) > self._order(holder)]
+        is_step = is_a_step(self._manifest, holder)
         if holder in self._on_disk:
             if not is_sound(holder):
                 return None
-            if not (is_a_step and later):
+            if not (is_step and later):
                 return self._on_disk[holder]
             # The job may be halfway through deleting it.
             successor = next(filter(is_sound, later), None)
@@ -122,7 +120,7 @@ class _Successors:
         # What had a temporary name has been given its real one.
         renamed = self._in_folder.get(folder_of(holder), []) if is_temporary(holder) else []
         # An earlier step that the job keeps, such as its best, is nothing to go on from.
-        for other in (later if is_a_step else same_series) or renamed:
+        for other in (later if is_step else same_series) or renamed:
             has_all = self._now.is_described(other) or has_all_of(self._now.makeup(other), needed)
             if has_all and is_sound(other):
                 return self._on_disk[other]

@@ -15,8 +15,7 @@ from uploader.manifest.rules import Rules
 from uploader.paths import ancestors
 from uploader.round.checkpoints import (
     in_series,
-    is_a_step_in_a_folder,
-    kept_folders,
+    is_a_step,
     results_of,
     step_of,
     without_numbers,
@@ -93,12 +92,8 @@ class Wholeness:
 
     def predecessors(self, checkpoints: Iterable[str]) -> dict[str, str]:
         """For each of a training run's steps, the last one before it that has no flaw."""
-        kept, found = kept_folders(self._rules.manifest), {}
-        steps = (
-            each
-            for each in checkpoints
-            if kept.matches(each) or names.names_a_step(each) or is_a_step_in_a_folder(each)
-        )
+        found = {}
+        steps = (each for each in checkpoints if is_a_step(self._rules.manifest, each))
         for series in in_series(steps):
             for earlier, later in pairwise(series):
                 if not self.flaw(earlier):
