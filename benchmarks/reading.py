@@ -22,8 +22,8 @@ from uploader.formats.attempts import Attempt, Origin, Stage
 from uploader.formats.blobs import Repo
 from uploader.formats.pack import pack_line, shard_blob
 from uploader.formats.record import Entry, Record, Span, encode_record
+from uploader.lists import chunks
 from uploader.sandbox import Sandbox
-from uploader.threads import chunks
 
 REPO = Repo("bench/data", "dataset")
 FILE_BYTES = 4355

@@ -33,6 +33,15 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    """A few dozen files are enough to take the index out of memory, as a million do."""
+    monkeypatch.setattr("uploader.index.table.MOST_ROWS_IN_A_PAGE", 8)
+    monkeypatch.setattr("uploader.index.ledger.MOST_ROWS_IN_A_PAGE", 3)
+    monkeypatch.setattr("uploader.index.pages.PAGES_THAT_FIT", 6)
+    monkeypatch.setattr("uploader.index.pages.PAGES_OF_A_LARGER_TABLE", 4)
+
+
 @pytest.fixture(scope="session")
 def port():
     """Each test's Hub has the same address, so that a worker can serve one test after another."""

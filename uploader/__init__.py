@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uploader.commands.apply import ApplyResult, apply
+    from uploader.commands.apply import apply
     from uploader.commands.cache import CacheResult, cache
     from uploader.commands.check import CheckResult, check
     from uploader.commands.close import CloseResult, close
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from uploader.commands.fetch import FetchResult, fetch, fetch_dir, fetch_file, read_file
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
+    from uploader.commands.passes import ApplyResult
     from uploader.commands.plan import PlanResult, plan
     from uploader.commands.preflight import PreflightResult, preflight
     from uploader.commands.remove import RemoveResult, remove

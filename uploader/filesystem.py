@@ -18,13 +18,15 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 from uploader.commands.common import resolved_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.cache import state_folder
+from uploader.disk.state import state_folder
 from uploader.errors import Result, UploaderError, usage_error
+from uploader.formats.record import Entry
 from uploader.hub.failures import HubFailure
 from uploader.manifest.load import load_round
 from uploader.manifest.params import Params, as_text
 from uploader.paths import StrPath, join
 from uploader.progress import Progress
+from uploader.reading.index import microseconds_of
 from uploader.reading.ranges import Ranges
 from uploader.reading.reader import Reader, Round
 from uploader.remote.session import HubOptions, open_session
@@ -191,23 +193,23 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def info(self, path: str, **options: Any) -> Info:
         with _as_os_errors():
             round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
-        return _info(round, inner, round.index.position(inner))
+        return _info(round, inner, round.index.files.get(inner))
 
     def ls(self, path: str, detail: bool = True, refresh: bool = False, **options: Any) -> list[Any]:
         if refresh:
             self.invalidate_cache(path)
         with _as_os_errors():
             round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
-            if round.index.findings and round.index.position(inner) is None and not self._accepts_unfinished:
+            if round.index.findings and inner not in round.index.files and not self._accepts_unfinished:
                 _link(self._options).round(round.manifest.round, _MAX_AGE_OF_ABSENCE_SECONDS)
                 round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
                 round.require_whole()
             for refused, problem in round.index.refused.items():
-                if round.index.position(refused) is None and refused.startswith(join(inner, "")):
+                if refused not in round.index.files and refused.startswith(join(inner, "")):
                     raise UploaderError.of(problem)
-        position = round.index.position(inner)
-        children = round.index.children(inner) if position is None else [(inner, position)]
-        infos = [_info(round, child, position) for child, position in children]
+        file = round.index.files.get(inner)
+        children = [(inner, file)] if file else round.index.children(inner)
+        infos = [_info(round, child, entry) for child, entry in children]
         return infos if detail else [info["name"] for info in infos]
 
     # fsspec's own versions of these four take a refused token or a failing Hub for an absent file.
@@ -234,9 +236,9 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
         """DuckDB keeps what it has read of a file for as long as this stays the same."""
         with _as_os_errors():
             round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
-        position = round.index.position(inner)
-        positions = round.index.below(inner) if position is None else [position]
-        microseconds = max((round.index.times[each] for each in positions), default=0)
+        files = round.index.files
+        paths = [inner] if inner in files else files.below(inner)
+        microseconds = max((microseconds_of(files[each]) for each in paths), default=0)
         return datetime.fromtimestamp(0, timezone.utc) + timedelta(microseconds=microseconds)
 
     def get_file(self, rpath: str, lpath: Any, **options: Any) -> None:
@@ -259,12 +261,12 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
             self._refuse_to_write()
         with _as_os_errors():
             round, inner = self._find(path, 0)
-            if round.index.position(inner) is None:
+            if inner not in round.index.files:
                 message = f"{one_line(path)} is a folder. Name one of its files, or use `uploader.fetch_dir`."
                 raise IsADirectoryError(errno.EISDIR, message)
             entry = round.file(inner, warns=not self._accepts_unfinished)
             ranges = Ranges(lambda: _link(self._options).reader(), round, entry)
-        return RoundFile(self, _info(round, inner, round.index.position(inner)), ranges, **options)
+        return RoundFile(self, _info(round, inner, round.index.files.get(inner)), ranges, **options)
 
     def _find(self, path: str, max_age_of_absence: float) -> tuple[Round, str]:
         """The round, and the path of a file or folder that it has."""
@@ -328,22 +330,15 @@ def _reopen(fs: RoundFileSystem, path: str, sha256: str, position: int) -> Round
 
 
 def _has(round: Round, path: str) -> bool:
-    return not path or round.index.position(path) is not None or bool(round.index.below(path))
+    return not path or path in round.index.files or round.index.has_folder(path)
 
 
-def _info(round: Round, path: str, position: int | None) -> Info:
+def _info(round: Round, path: str, entry: Entry | None) -> Info:
     name = join(round.manifest.round, path).rstrip("/")
-    if position is None:
+    if entry is None:
         return {"name": name, "size": 0, "type": "directory"}
-    sha256 = round.index.sha256(position)
     # By the ETag, `datasets` knows when its own cache is out of date.
-    return {
-        "name": name,
-        "size": round.index.sizes[position],
-        "type": "file",
-        "sha256": sha256,
-        "ETag": sha256,
-    }
+    return {"name": name, "size": entry.size, "type": "file", "sha256": entry.sha256, "ETag": entry.sha256}
 
 
 def _raise_unless_absent(error: OSError) -> None:

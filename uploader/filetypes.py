@@ -1,6 +1,7 @@
 """Tells text from binary. In doubt a file is text, which no `discard` may give up."""
 
 import codecs
+import json
 import re
 
 SAMPLE_BYTES = 8192
@@ -20,12 +21,6 @@ _FOR_CREDENTIALS = re.compile(
     r"\.env(rc|\.(?!.*(example|sample|template|dist)).+)?|[._]netrc|\.(git-credentials|pgpass|pypirc)"
 )
 _NEVER_IN_TEXT = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f\xff]")
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def has_binary_name(path: str) -> bool:
@@ -51,11 +46,10 @@ def _decodes(sample: bytes, encoding: str) -> bool:
 
 def wide_encoding(sample: bytes) -> str | None:
     """UTF-16 or UTF-32, where a byte order mark says so and the sample bears it out."""
-    if sample[:1] not in (b"\xff", b"\xfe", b"\0"):
-        return None
-    return next(
-        (name for bom, name in BYTE_ORDER_MARKS if sample.startswith(bom) and _decodes(sample, name)), None
-    )
+    encoding = json.detect_encoding(sample)
+    if encoding in ("utf-16", "utf-32") and _decodes(sample, encoding):
+        return encoding
+    return None
 
 
 def is_binary(sample: bytes) -> bool:

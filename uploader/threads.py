@@ -4,7 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
-from contextlib import suppress
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from itertools import islice
 from typing import ParamSpec, TypeVar
 
@@ -13,23 +14,32 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Running(Future[R]):
-    """The outcome of the work of a `thread`."""
-
-    thread: threading.Thread
-
-    def interrupt(self, error: type[BaseException]) -> None:
-        """Raise this wherever the work computes, as Ctrl-C does in the main thread. It ends no wait."""
-        with suppress(ImportError, AttributeError):  # Then the work goes on to its next check.
-            from ctypes import c_ulong, py_object, pythonapi
-
-            if not self.done():
-                pythonapi.PyThreadState_SetAsyncExc(c_ulong(self.thread.ident or 0), py_object(error))
+class Abandoned(Exception):
+    """Ends a thread whose work nobody waits for any more."""
 
 
-def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Running[R]:
+_is_over: ContextVar[threading.Event | None] = ContextVar("is_over", default=None)
+
+
+@contextmanager
+def until(is_over: threading.Event) -> Iterator[None]:
+    """Threads that are spawned in the block, and theirs, end at a `stop_if_abandoned` once this is set."""
+    token = _is_over.set(is_over)
+    try:
+        yield
+    finally:
+        _is_over.reset(token)
+
+
+def stop_if_abandoned() -> None:
+    is_over = _is_over.get()
+    if is_over and is_over.is_set():
+        raise Abandoned
+
+
+def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
     """Start `work` on a thread of its own."""
-    future: Running[R] = Running()
+    future: Future[R] = Future()
 
     def run() -> None:
         try:
@@ -37,8 +47,7 @@ def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Running[R]
         except BaseException as error:  # noqa: BLE001 - raised again by future.result()
             future.set_exception(error)
 
-    future.thread = threading.Thread(target=run, daemon=True)
-    future.thread.start()
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
     return future
 
 
@@ -77,7 +86,3 @@ def ahead(items: Iterator[T], count: int) -> Iterator[T]:
         if not (item := coming.popleft().result()):
             return
         yield from item
-
-
-def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

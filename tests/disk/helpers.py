@@ -6,19 +6,20 @@ import os
 from contextlib import contextmanager
 
 from uploader.commands.common import root_of
-from uploader.disk.cache import Cache
 from uploader.disk.classify import resolve
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.walk import DiskFile, Tree
-from uploader.disk.watchdog import Watchdog
 from uploader.filetypes import has_binary_name
+from uploader.index.cache import Cache
+from uploader.index.files import Files
 from uploader.manifest.load import load_manifest
 from uploader.manifest.scope import Scope
+from uploader.watchdog import Watchdog
 
 
 def resolved(rules, paths, folders=()):
-    tree = Tree([DiskFile(path, 1) for path in paths], list(folders))
+    tree = Tree(Files(DiskFile(path, 1) for path in paths), list(folders))
     return resolve(rules, tree, Scope(), has_binary_name)
 
 
@@ -39,7 +40,9 @@ class Pass:
         cache = Cache(machine.cache, machine.said.append)
         self.hasher = hasher or Hasher(self.outputs.roots, cache, self.watchdog, scan=True)
         self.disk = self.outputs.of_disk(self.watchdog)
-        unknown = self.hasher.recall([item.file for item in self.disk.declared])
+        self.hasher.recall(item.file for item in self.disk.declared)
+        self.hasher.drop_removed()
+        unknown = [item.file for item in self.hasher.unhashed(self.disk.declared)]
         self.read = [file.path for file in unknown]
         assert self.hasher.read(unknown) == []
 

@@ -1,7 +1,8 @@
 import sqlite3
 import threading
 
-from uploader.disk.cache import Cache, state_folder
+from uploader.disk.state import state_folder
+from uploader.index.cache import Cache
 
 
 def test_a_cached_value_that_was_altered_is_not_used(tmp_path):
@@ -21,7 +22,7 @@ def test_state_never_lies_under_the_root(tmp_path, monkeypatch):
 
 def test_a_cache_on_a_frozen_disk_is_done_without(tmp_path, monkeypatch):
     said, over = [], threading.Event()
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.1)
     monkeypatch.setattr(sqlite3, "connect", lambda *arguments, **options: over.wait(60))
     cache = Cache(tmp_path, said.append, stall_timeout=0.1)
     cache.put({"a": b"1"})

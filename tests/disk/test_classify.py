@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.disk.helpers import resolved
+from tests.values import entry
 from uploader.disk.suggestion import suggested_rule
+from uploader.index.files import Files
 from uploader.manifest.scope import Scope
 from uploader.round.missing import missing_problems
 from uploader.text import printable
@@ -108,7 +110,12 @@ discard: [{files: "**/*.pt", reason: x}]
 """)
     disk = resolved(rules, ["c0/adapter/config.json", "c0/adapter/w.bin", "c0/o.pt"], ["c2/adapter"])
     missing = missing_problems(
-        rules, Scope(), disk, [("c1/adapter/config.json", rules.manifest.artifacts[0])]
+        rules,
+        Scope(),
+        disk,
+        Files(
+            [entry("c1/adapter/config.json", 1, "a")._replace(artifact=rules.manifest.artifacts[0].name)]
+        ).by_path,
     )
     paths = [
         "c2/adapter/*.json",

@@ -7,7 +7,7 @@ from tests.disk.helpers import Pass, failing, kinds, mapped, outputs_of
 from uploader import UploaderError
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.open_files import OpenFiles
-from uploader.disk.watchdog import Watchdog
+from uploader.watchdog import Watchdog
 
 
 def delete(done, path):
@@ -37,7 +37,7 @@ def test_a_file_that_is_open_for_writing_stays_until_it_is_closed(pod):
 def test_a_deletion_that_freezes_ends_and_removes_nothing_later(pod, monkeypatch):
     machine, thawed, threads, real = pod({"a": b"1"}), threading.Event(), [], os.lstat
     done = Pass(machine)
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.1)
     done.hasher.watchdog = Watchdog(0.1)
 
     def frozen(path, *, dir_fd=None):

@@ -9,7 +9,7 @@ from uploader.disk.turns import Turn
 @pytest.mark.parametrize("frozen", ["acquire", "release"])
 def test_a_frozen_volume_holds_up_no_work_and_leaves_no_lock(tmp_path, monkeypatch, frozen):
     monkeypatch.setattr("uploader.disk.turns._LONGEST_STALL", 0.6)
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.6)
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.6)
     thawed, released, flock = threading.Event(), threading.Event(), fcntl.flock
 
     def freezing_flock(file, operation):

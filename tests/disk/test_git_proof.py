@@ -96,7 +96,7 @@ def test_a_pushed_file_is_safe_and_watched_by_the_last_walk(clone, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("GIT_DIR", "/another/repository")
         assert clone.prove().revisions == {FIGURE: clone.first}
-    assert (clone.done.changes(), clone.done.disk.declared, clone.done.disk.file_count) == ([], [], 1)
+    assert (clone.done.changes(), list(clone.done.disk.declared), clone.done.disk.file_count) == ([], [], 1)
     clone.machine.write({FIGURE: b"two\n", "figures/late": b"1"})
     assert clone.done.changes() == [("changed", FIGURE), ("changed", "figures/late")]
 

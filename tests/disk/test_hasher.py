@@ -1,21 +1,19 @@
 import hashlib
 import marshal
 import os
-import sqlite3
 import struct
 import threading
 import time
-from contextlib import closing
 
 import pytest
 
 from tests.disk.helpers import Pass, mapped
-from uploader.disk.cache import Cache
 from uploader.disk.digest import digest_file
 from uploader.disk.hasher import Hasher
 from uploader.disk.open_files import OpenFiles, memory_devices
 from uploader.disk.walk import walk
-from uploader.disk.watchdog import Watchdog
+from uploader.index.cache import Cache
+from uploader.watchdog import Watchdog
 
 
 def test_on_a_slow_disk_small_files_are_read_side_by_side(tmp_path, monkeypatch):
@@ -106,8 +104,9 @@ def test_another_inode_costs_a_reading_and_is_no_change(pod):
     earlier = [item.file for item in first.disk.declared]
     renumbered = [file._replace(inode=file.inode + 1000) for file in earlier]
     pairs = zip(earlier, renumbered, strict=True)
-    assert [first.hasher.is_unchanged(*pair, set()) for pair in pairs] == [True, False]
-    assert first.hasher.recall(renumbered) == renumbered
+    assert [first.hasher.has_changed(*pair, set()) for pair in pairs] == [False, True]
+    first.hasher.recall(renumbered)
+    assert not first.hasher.digests
     assert first.hasher.read(renumbered) == []
 
 
@@ -120,6 +119,5 @@ def test_one_hasher_serves_many_passes_and_keeps_nothing_of_earlier_ones(pod):
         assert sorted(hasher.digests) == ["log", f"step-{step}"]
         assert hasher.digests["log"].sha256 == sha256_of(machine.root / "log")
         (machine.root / f"step-{step}").unlink()
-        with closing(sqlite3.connect(next(machine.cache.glob("*.sqlite")))) as database:
-            sizes |= {len(marshal.loads(value)) for (value,) in database.execute("SELECT value FROM cache")}
-    assert (sizes, Pass(machine).read) == ({3}, [])
+        sizes.add(len(Pass(machine, only=["log"]).hasher._remembered))
+    assert (sizes, Pass(machine).read) == ({2}, [])

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import threading
-from contextlib import contextmanager
 
 import pytest
 import yaml
@@ -12,7 +11,7 @@ import yaml
 from tests.disk.helpers import Pass, failing, kinds, outputs_of
 from tests.support import everything, texts
 from uploader import UploaderError
-from uploader.disk.watchdog import Watchdog
+from uploader.watchdog import Watchdog
 
 
 def look(machine, **scope):
@@ -64,23 +63,19 @@ def test_a_link_that_cannot_be_followed_ends_no_listing(pod, monkeypatch):
 
 
 def test_what_is_listed_but_not_found_is_named_unless_it_was_removed(pod, monkeypatch):
-    machine, real = pod({"fine": b"1", "ghost": b"2", "removed": b"3", "dead/x": b"4"}), os.scandir
+    machine = pod({"fine": b"1", "ghost": b"2", "removed": b"3", "dead/x": b"4"})
 
-    class Ghost:
-        def __init__(self, entry):
-            self.name, self.path = entry.name, entry.path
+    real_lstat = os.lstat
 
-        def stat(self, follow_symlinks):
-            if self.name == "removed":
-                os.unlink(self.path)
+    def lstat(path, **options):
+        if str(path).endswith("/removed") and os.access(path, os.F_OK):
+            os.unlink(path)
+        if str(path).endswith(("/ghost", "/removed")):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        return real_lstat(path, **options)
 
-    @contextmanager
-    def scandir(path):
-        with real(path) as entries:
-            yield [Ghost(entry) if entry.name in ("ghost", "removed") else entry for entry in entries]
+    monkeypatch.setattr(os, "lstat", lstat)
 
-    monkeypatch.setattr(os, "scandir", scandir)
     failing(monkeypatch, "scandir", "/dead", errno.ENOENT)
     disk = look(machine)
     assert [item.path for item in disk.declared] == ["fine"]
@@ -132,7 +127,7 @@ def test_a_root_that_cannot_be_looked_at_is_not_taken_for_absent(pod, monkeypatc
 
 def test_a_root_on_a_dead_mount_ends_in_time(pod, monkeypatch):
     machine, over = pod(texts(1)), threading.Event()
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.1)
     outputs = outputs_of(machine)
     outputs.watchdog = Watchdog(0.1)
     monkeypatch.setattr("uploader.disk.outputs._absence", lambda *arguments: over.wait(60))

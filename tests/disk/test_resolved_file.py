@@ -5,12 +5,12 @@ import pytest
 
 from uploader import UploaderError
 from uploader.disk.resolved_file import ResolvedFile
+from uploader.index.rows import Resolved
 
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
-    monkeypatch.setattr("uploader.disk.resolved_file.render", lambda resolved: [resolved])
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.1)
     return ResolvedFile(tmp_path / "resolved.json", "r", None, stall_timeout=0.1)
 
 
@@ -22,7 +22,7 @@ def test_a_write_that_freezes_ends_and_never_lands_later(file, tmp_path, monkeyp
         thawed.wait(60)
 
     monkeypatch.setattr(os, "fsync", frozen)
-    [problem] = file.update(lambda previous: b"new")
+    [problem] = file.update(lambda previous: Resolved("r", "hub", "0" * 64))
     thawed.set()
     threads[0].join(60)
     assert (problem.exit_code, "gave no answer" in problem.message, os.listdir(tmp_path)) == (4, True, [])
@@ -32,5 +32,7 @@ def test_a_read_that_freezes_ends(file):
     os.mkfifo(file.path)
     with pytest.raises(UploaderError, match="while the resolved manifest was read"):
         file.load()
-    assert [problem.exit_code for problem in file.update(lambda previous: b"new")] == [4]
+    assert [
+        problem.exit_code for problem in file.update(lambda previous: Resolved("r", "hub", "0" * 64))
+    ] == [4]
     os.close(os.open(file.path, os.O_WRONLY))

@@ -9,14 +9,14 @@ from tests.disk.helpers import Pass, kinds, outputs_of
 from tests.support import everything
 from uploader import UploaderError
 from uploader.commands.common import root_of, root_spellings
-from uploader.disk.cache import state_folder
 from uploader.disk.classify import BLOCKING_KINDS
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.listing import read_listing
 from uploader.disk.outputs import Outputs
-from uploader.disk.watchdog import Watchdog
+from uploader.disk.state import state_folder
 from uploader.manifest.load import load_manifest
 from uploader.manifest.scope import Scope
+from uploader.watchdog import Watchdog
 
 ROOTS = {"models": "out/m/1", "evals": "out/e"}
 
@@ -110,7 +110,7 @@ def test_a_listing_may_spell_each_root_in_any_way(machine, monkeypatch, lines):
     tree = read_listing("listing", spellings).tree
     assert [file.path for file in tree.files] == ["evals/b", "models/a"]
     assert outputs_of(machine).of_listing(tree).problems == []
-    del tree.files[0]
+    del tree.files.by_path[min(tree.files.by_path)]
     assert kinds(outputs_of(machine).of_listing(tree).problems) == [("absent-root", None)]
     Path("listing").write_text(lines.format(machine.root) + "\nout/beside")
     with pytest.raises(UploaderError, match="out/beside, which is not under"):

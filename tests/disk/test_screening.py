@@ -6,6 +6,7 @@ import pytest
 from tests.disk.helpers import Pass
 from tests.support import everything, fake_token
 from uploader.disk.screening import secret_problems
+from uploader.index.files import Files
 
 TOKEN = fake_token().encode()
 # With letters on both sides, as in a protobuf, it has no shape any more.
@@ -14,7 +15,7 @@ FOUND = b'{"token": "%s"}' % TOKEN
 
 
 def held_back(done, items=None, **options):
-    return sorted(p.path for p in secret_problems(items or done.disk.declared, done.hasher, **options))
+    return sorted(p.path for p in secret_problems(Files(items or done.disk.declared), done.hasher, **options))
 
 
 def test_a_credential_that_was_found_leaves_in_no_file_but_weights_and_archives(pod):

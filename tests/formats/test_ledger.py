@@ -6,7 +6,7 @@ import pytest
 
 from tests.values import HOME, OTHER, entry
 from uploader.formats.attempts import Attempt, Closing, Extent, Origin, Run, RunStage, Stage
-from uploader.formats.ledger import VERSIONS_KEPT, Ledger, merged
+from uploader.formats.merge import VERSIONS_KEPT, merged
 from uploader.formats.record import (
     ASIDE,
     Record,
@@ -14,12 +14,13 @@ from uploader.formats.record import (
     decode_record,
     encode_record,
 )
+from uploader.index.ledger import ledger_of
 
 A1, B1, B2 = entry("x", 1, "a"), entry("x", 1, "b"), entry("x", 2, "b")
 
 
 def ledger(*entries):
-    return Ledger([Record([each]) for each in entries], lambda repo: "one family")
+    return ledger_of([Record([each]) for each in entries], lambda repo: "one family")
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_the_merge(entries, current, is_tied, next_version):
     merged = ledger(*entries)
     found = merged.current.get("x")
     assert (found and found.sha256, "x" in merged.ties) == (current and current.sha256, is_tied)
-    assert merged.next_version("x", "one family", "r/x") == next_version
+    assert merged.version_of("x") + 1 == next_version
 
 
 def tombstone(each, **changes):
@@ -70,10 +71,10 @@ def test_a_tombstone_removes_the_version_that_it_names_and_the_earlier_ones(
     records = [*(Record([each]) for each in entries), Record(removed=tombstones)]
     for ordered in itertools.permutations(records):
         for some in (ordered, [merged(ordered)], [merged(ordered[:2]), *ordered[2:]]):
-            found = Ledger(some, lambda repo: "one family")
-            assert (found.current.get("x"), bool(found.forged)) == (current, is_forged)
-            assert (found.ties, found.aside) == ({}, [])
-            assert found.next_version("x", "one family", "r/x") == next_version
+            found = ledger_of(some, lambda repo: "one family")
+            assert (found.current.get("x"), bool(found.merged.forged)) == (current, is_forged)
+            assert (found.ties, list(found.aside())) == ({}, [])
+            assert found.version_of("x") + 1 == next_version
 
 
 def by(attempt, each, number=1):
@@ -119,9 +120,9 @@ def test_which_attempts_file_counts(entries, notes, tombstones, owner):
     records = [*(Record([each]) for each in entries), Record(attempts=notes, removed=tombstones)]
     for ordered in itertools.permutations(records):
         for some in (ordered, [merged(ordered)]):
-            found = Ledger(some, lambda repo: "one family")
+            found = ledger_of(some, lambda repo: "one family")
             assert [claim.origin.attempt for claim in found.claims("x")] == ([owner] if owner else [])
-            assert (found.forged, found.version_of("x")) == ([], max(each.version for each in entries))
+            assert (found.merged.forged, found.version_of("x")) == ({}, max(each.version for each in entries))
 
 
 def test_the_merge_of_a_late_pass_keeps_the_version_that_still_counts():
@@ -129,7 +130,7 @@ def test_the_merge_of_a_late_pass_keeps_the_version_that_still_counts():
     notes = [Attempt("a", 40), Attempt("b", 1, continues={"a": 38})]
     record = merged([Record(versions, attempts=notes[:1])])
     assert record.entries == versions[-VERSIONS_KEPT:]
-    assert Ledger([record, Record(attempts=notes)], lambda repo: "one family").current["x"] == versions[37]
+    assert ledger_of([record, Record(attempts=notes)], lambda repo: "one family").current["x"] == versions[37]
 
 
 def test_notes_read_back_and_a_merge_keeps_the_last_of_each_attempt():

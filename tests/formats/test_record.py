@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from tests.values import HOME, OTHER, entry
 from uploader.formats import census, resolved
 from uploader.formats.attempts import Origin
-from uploader.formats.ledger import Ledger, merged
+from uploader.formats.merge import merged
 from uploader.formats.older_records import decode_older_record
 from uploader.formats.pack import decode_index
 from uploader.formats.record import (
@@ -21,6 +22,8 @@ from uploader.formats.record import (
     encode_record,
     entry_bytes,
 )
+from uploader.index.ledger import ledger_of
+from uploader.index.rows import rows_of
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150)
 RELEASED = Path(__file__).parent / "version_1"
@@ -39,7 +42,7 @@ RECORDS = st.lists(st.lists(ENTRIES, max_size=4).map(Record), max_size=4)
 
 
 def ledger(records):
-    return Ledger(records, lambda repo: "one family")
+    return ledger_of(records, lambda repo: "one family")
 
 
 def outcome(records):
@@ -63,9 +66,7 @@ def test_the_highest_version_wins_and_two_hashes_under_it_are_a_conflict(records
     for path in {each.path for each in entries}:
         highest = max(entry.version for entry in entries if entry.path == path)
         hashes = {entry.sha256 for entry in entries if (entry.path, entry.version) == (path, highest)}
-        assert (
-            current[path].version == highest == ledger(records).next_version(path, "one family", "unused") - 1
-        )
+        assert current[path].version == highest == ledger(records).version_of(path)
         assert ties.get(path) == (hashes if len(hashes) > 1 else None)
 
 
@@ -116,13 +117,11 @@ def test_the_resolved_manifest_has_one_sorted_file_a_line_and_reads_back():
         for path, form in (("z", "plain"), ("é", "packed"), ("b", "split"))
     ]
     rows.append(resolved.FileRow("bad\udcff\n", "failed", error="its name"))
-    whole = resolved.Resolved("r", "https://hub", "0" * 64, files={row.path: row for row in rows})
-    content = b"".join(resolved.render(whole))
-    assert resolved.parse(content) == whole
+    summary, table = resolved.Summary("r", "https://hub", "0" * 64), rows_of(rows).table
+    content = b"".join(resolved.render(summary, table.texts()))
+    assert resolved.parse(io.BytesIO(content), list) == (summary, sorted(rows))
     assert all(json.dumps(row.to_json(), ensure_ascii=False).encode() in content for row in rows[:3])
-    assert [json.loads(line.rstrip(b","))["path"] for line in content.split(b"\n")[8:-2]] == sorted(
-        whole.files
-    )
+    assert [json.loads(line.rstrip(b","))["path"] for line in content.split(b"\n")[8:-2]] == sorted(table)
 
 
 def test_what_version_1_stored_still_opens():
@@ -135,8 +134,8 @@ def test_what_version_1_stored_still_opens():
         entry("z", 3, "c", form="split"),
     ]
     assert (record.discards, record.reroutes[0].reason) == ([("o.pt", 5, "0.1.0")], "file-cap")
-    rows = resolved.parse((RELEASED / "resolved.json").read_bytes()).files
-    assert list(rows.values()) == [resolved.FileRow.uploaded(entry) for entry in sorted(record.entries)]
+    _, rows = resolved.parse(io.BytesIO((RELEASED / "resolved.json").read_bytes()), list)
+    assert rows == [resolved.FileRow.uploaded(entry) for entry in sorted(record.entries)]
     tally = census.decode((RELEASED / "census.json").read_bytes())["datasets/lab/data"]
     assert (tally.total, tally.is_exact, tally.folders["b"].cursor) == (8, False, "/api/next")
     assert decode_index("p", (RELEASED / "index.json").read_bytes())[1] == [("d/y", 1, "ab" * 32, 0, 9)]

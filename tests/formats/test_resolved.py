@@ -1,3 +1,4 @@
+import io
 import json
 
 from hypothesis import HealthCheck, given, settings
@@ -6,7 +7,8 @@ from hypothesis import strategies as st
 from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Span
-from uploader.formats.resolved import FAILED, PENDING, FileRow, Resolved, Rows, parse, render
+from uploader.formats.resolved import FAILED, PENDING, FileRow, Summary, parse, render
+from uploader.index.rows import rows_of
 from uploader.paths import is_utf8
 
 UNTIMED = settings(
@@ -33,8 +35,7 @@ ENTRIES = st.builds(
 )
 UPLOADED_ROWS = ENTRIES.map(FileRow.uploaded)
 ROWS = (
-    ENTRIES
-    | UPLOADED_ROWS
+    UPLOADED_ROWS
     | UPLOADED_ROWS.map(lambda row: row._replace(status=FAILED, error="lost"))
     | st.tuples(NAMES, st.just(PENDING), st.sampled_from(["all", None]), st.integers(0, 9)).map(
         lambda fields: FileRow(*fields)
@@ -52,10 +53,15 @@ ROWS = (
 @UNTIMED
 @given(st.lists(ROWS, max_size=12))
 def test_every_row_is_written_as_its_json_and_read_back(some):
-    rows = Rows({row.path: row for row in some})
-    content = b"".join(render(Resolved("r", "hub", "0" * 64, files=rows)))
+    rows = rows_of(some)
+    content = b"".join(render(Summary("r", "hub", "0" * 64), rows.table.texts()))
     assert json.loads(content)["files"] == [rows[path].to_json() for path in sorted(rows)]
-    assert parse(content).files == dict(rows) == rows
+    for spelling in (
+        content,
+        content.replace(b"\n", b"\r\n"),
+        json.dumps(json.loads(content), indent=1).encode(),
+    ):
+        assert parse(io.BytesIO(spelling), rows_of)[1] == {row.path: row for row in some}
 
 
 @UNTIMED

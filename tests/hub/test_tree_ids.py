@@ -2,13 +2,13 @@ import pytest
 
 from tests.hub.support import DATA
 from tests.support import requests, tensor
-from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob
 from uploader.hub.client import Hub
 from uploader.hub.counting import FileCounter
 from uploader.hub.lookup import Lookup
 from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
+from uploader.index.cache import Cache
 
 FILES = {f"r/a/{n:03d}": b"1" for n in range(600)} | {"r/0.bin": tensor(1), "r/a.txt": b"1"}
 HUBS = [("git", "sha1"), ("git", "sha256"), ("empty", "sha1"), ("first-file", "sha1")]

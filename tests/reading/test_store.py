@@ -51,12 +51,10 @@ def test_a_disk_with_no_hard_links_gets_one_copy(cache, monkeypatch):
     assert (folder / "w").stat().st_ino == inode
 
 
-def test_a_gap_or_an_altered_byte_in_blocks_or_an_index_reads_as_absent(cache):
+def test_a_gap_or_an_altered_byte_in_blocks_reads_as_absent(cache):
     cache.put_blocks(SHA256, 2 * BLOCK_BYTES, CONTENT[2 * BLOCK_BYTES :])
-    cache.put_index("key", b"an index")
     assert cache.blocks(SHA256, 2 * BLOCK_BYTES, len(CONTENT)) == CONTENT[2 * BLOCK_BYTES :]
     assert cache.blocks(SHA256, BLOCK_BYTES, len(CONTENT)) is None
-    assert cache.index("key") == b"an index"
-    for path in (cache.folder / "blocks" / SHA256, cache.folder / "rounds/key"):
-        path.write_bytes(path.read_bytes()[:-1] + b"?")
-    assert cache.blocks(SHA256, 2 * BLOCK_BYTES, len(CONTENT)) is cache.index("key") is None
+    path = cache.folder / "blocks" / SHA256
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    assert cache.blocks(SHA256, 2 * BLOCK_BYTES, len(CONTENT)) is None

@@ -4,8 +4,8 @@ from tests.disk.helpers import resolved
 from tests.support import OVERFLOWING, everything
 from tests.values import entry
 from uploader.formats.attempts import Origin
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Record
+from uploader.index import ledger
 from uploader.manifest.families import Families
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
@@ -20,7 +20,7 @@ def rules_of(**keys):
 
 
 def ledger_of(rules, *records):
-    return Ledger(records, Families(rules.manifest).of_repo)
+    return ledger.ledger_of(records, Families(rules.manifest).of_repo)
 
 
 def round_of(*records, **keys):

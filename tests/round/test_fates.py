@@ -2,10 +2,12 @@ import logging
 
 import pytest
 
+from tests.round.rounds import rules_of
 from tests.values import entry
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.walk import DiskFile
 from uploader.formats.record import ASIDE
+from uploader.index.files import Files
 from uploader.problems import ExitCode, Problem, worst
 from uploader.round.fates import Fates, IllegalStep, State
 
@@ -29,7 +31,9 @@ STEPS = {
 
 def after(steps):
     fates = Fates()
-    fates.declare(ClassifiedTree(declared=[LocalFile(DiskFile("x", 1), None, "r/x")]))
+    fates.declare(
+        ClassifiedTree(declared=Files([LocalFile(DiskFile("x", 1), rules_of().manifest.artifacts[0], "r/x")]))
+    )
     for step in steps.split():
         STEPS[step](fates)
     return fates

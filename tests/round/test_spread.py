@@ -1,8 +1,8 @@
 import pytest
 
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Record
+from uploader.index.ledger import ledger_of
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
 from uploader.round.spread import divided_artifacts
@@ -35,7 +35,7 @@ def test_a_pass_warns_of_the_divided_artifacts_that_it_added_to(places, sent, sh
         )
         for path, suffix in places.items()
     ]
-    warnings = divided_artifacts(Rules(load_manifest(MANIFEST)), Ledger([Record(entries)], str), [sent])
+    warnings = divided_artifacts(Rules(load_manifest(MANIFEST)), ledger_of([Record(entries)], str), [sent])
     assert [warning.message.split(". ")[0] for warning in warnings] == [
         f"artifact `judge` is divided: {each}" for each in shares
     ]

@@ -1,7 +1,6 @@
-"""The short cuts that large rounds take give what the long way gives."""
+"""What only large rounds need: shards, rows that are kept in step, and a pass that stops at once."""
 
 import errno
-import json
 import pickle
 import signal
 import threading
@@ -9,16 +8,17 @@ import threading
 import pytest
 
 from tests.rounds.reader import one_worker  # noqa: F401
-from tests.support import assert_true_record, before, everything, named, record_files, refuse, requests, texts
+from tests.support import assert_true_record, before, everything, named, refuse, requests, texts
 from uploader.commands import passes
 from uploader.disk import sources
 from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, SourceChanged, Upload, changes_behind
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.index.table import Table
 from uploader.round import rows
 from uploader.sandbox import Reply
-from uploader.upload import diff, packing
+from uploader.upload import packing
 
 pytestmark = pytest.mark.hub
 
@@ -28,25 +28,6 @@ def test_the_rows_of_a_result_are_those_of_the_resolved_manifest(hub, pod):
     result = pickle.loads(pickle.dumps(machine.apply()))
     assert result.uploaded_sizes() == {("all", "lab/data"): [19, 19, 19]}
     assert {path: row.to_json() for path, row in result.files.items()} == machine.rows()
-
-
-@pytest.mark.parametrize("options", [{}, {"settled": True, "settle": 0}])
-def test_new_packed_files_are_recorded_alike_with_and_without_the_short_cut(hub, pod, monkeypatch, options):
-    machine = pod(texts(5), artifacts=everything(pack=True))
-    machine.apply(**options)
-
-    def recorded():
-        [path] = record_files(hub)
-        [group] = json.loads(hub.read("lab/data", path))["groups"]
-        return group | {"number": None}
-
-    by_short_cut = recorded()
-    hub.delete_repo("lab/data")
-    hub.create_repo("lab/data", private=True)
-    machine.resolved_path.unlink()
-    monkeypatch.setattr(diff._ChainDiff, "_is_new", lambda self, item: False)
-    machine.apply(**options)
-    assert recorded() == by_short_cut
 
 
 def test_a_member_that_changes_once_its_shard_is_named_holds_back_only_itself(hub, pod, monkeypatch):
@@ -136,28 +117,26 @@ def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hu
         before(hub, "commit", lambda: machine.write({"a/0005.json": b"changed"}))
     elif ending == "is cut short":
         refuse(hub, "commit", Reply.gateway(503), None)
-    rows_of, both, kept = rows._rows, [], []
+    after, both = passes.resolved_after, []
 
-    def both_ways(earlier, rules, scope, fates, log):
-        kept.extend(path for path, fate in fates.items() if fate.row)
-        both.extend(rows_of(each, rules, scope, fates, log) for each in (earlier, dict(earlier)))
+    def both_ways(previous, keeper, *arguments, **options):
+        both.extend(after(previous, each, *arguments, **options) for each in (keeper, rows.RowKeeper(None)))
         return both[0]
 
-    monkeypatch.setattr(rows, "_rows", both_ways)
+    monkeypatch.setattr(passes, "resolved_after", both_ways)
     machine.apply(expect=None, retry_budget=0, take_over=True)
     assert both[0] == both[1]
-    assert kept == ["a/0002.json", *["a/0005.json"] * (ending != "fails")]
+    assert len(both[0].files) == 7
 
 
 def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch):
-    monkeypatch.setattr(passes, "_SLOW_TO_STOP_FILES", 1)
     threads, give_up = [], threading.Event()
 
     def computing(*arguments):
         threads.append(threading.current_thread())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         while not give_up.is_set():
-            continue
+            Table((str(number), None) for number in range(100_000))
 
     monkeypatch.setattr("uploader.upload.run.find_races", computing)
     machine = pod(texts(2))

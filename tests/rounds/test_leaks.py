@@ -19,7 +19,6 @@ from tests.support import everything, fake_token, named, requests, tensor
 from uploader import limits
 from uploader.disk.containers import Inside
 from uploader.disk.screening import secret_problems
-from uploader.upload import head_start
 
 TOKEN, KEY = fake_token(), random.Random(3).randbytes(20).hex()
 LARGE = limits.REGULAR_FILE_BYTES + 1
@@ -113,7 +112,6 @@ def test_what_only_looks_like_a_container_raises_no_alarm(pod):
 
 @pytest.mark.hub
 def test_large_weights_are_scanned_before_any_transfer(hub, pod, monkeypatch):
-    monkeypatch.setattr(head_start, "WORTH_IT_BYTES", 1)
     assert named(pod({"last.ckpt": as_torch_saves(TOKEN, LARGE)}).apply(4), "secret") == ["last.ckpt"]
     assert not requests(hub, "preupload")
 

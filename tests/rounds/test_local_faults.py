@@ -91,7 +91,7 @@ def test_what_cannot_be_read_is_named_and_the_rest_lands(hub, pod, monkeypatch):
 
 def test_a_disk_that_never_answers_ends_the_run(hub, pod, monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr("uploader.disk.watchdog._SHORTEST_DEADLINE", 0.1)
+    monkeypatch.setattr("uploader.watchdog._SHORTEST_DEADLINE", 0.1)
     monkeypatch.setattr("uploader.disk.hasher.digest_file", lambda *arguments, **options: over.wait(60))
     result = pod(texts(1)).apply(expect=4, stall_timeout=1.5)
     over.set()

@@ -7,16 +7,16 @@ from uploader.upload.diff import Need, decide
 OURS, THEIRS, THEIRS_LATER = entry("x", 1, "ours"), entry("x", 1, "theirs"), entry("x", 2, "theirs", OTHER)
 SAME, SAME_ELSEWHERE = Copy(HOME, OURS), Copy(OTHER, OURS._replace(repo=OTHER))
 DIFFERENT, DIFFERENT_ELSEWHERE = Copy(HOME, None), Copy(OTHER, None)
-NOTHING, RECORD, SEND, CONFLICT = Need.NOTHING, Need.RECORD, Need.SEND, Need.CONFLICT
+RECORD, SEND, CONFLICT = Need.RECORD, Need.SEND, Need.CONFLICT
 
 CASES = {
     # name: recorded, copies, tied, need, need where it may replace
     "new": (None, [], False, SEND, SEND),
-    "done": (OURS, [SAME], False, NOTHING, NOTHING),
+    "recorded by another attempt": (OURS, [SAME], False, RECORD, RECORD),
     "sent by another tool": (None, [SAME], False, RECORD, RECORD),
     "recorded, and lost": (OURS, [], False, SEND, SEND),
     "recorded, and now in another repo": (OURS, [SAME_ELSEWHERE], False, RECORD, RECORD),
-    "in two repos": (OURS, [SAME_ELSEWHERE, SAME], False, NOTHING, NOTHING),
+    "in two repos": (OURS, [SAME_ELSEWHERE, SAME], False, RECORD, RECORD),
     "a stranger's bytes": (None, [DIFFERENT], False, CONFLICT, SEND),
     "changed since it was recorded": (THEIRS, [DIFFERENT], False, CONFLICT, SEND),
     "overwritten on the Hub": (OURS, [DIFFERENT], False, CONFLICT, SEND),

@@ -8,7 +8,9 @@ import click
 from uploader.cli import STARTED_AT, options
 from uploader.cli.output import say, say_table
 from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
-from uploader.commands.apply import ApplyResult, apply
+from uploader.commands.apply import apply
+from uploader.commands.passes import ApplyResult
+from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
 
 
@@ -58,9 +60,10 @@ def _apply_in_time(manifest: str, deadline: float | None, **given: Any) -> Apply
 
 
 def show_pass(result: ApplyResult) -> None:
+    files = result.files
     rows = [
-        (*key, f"{len(sizes):,}", human_size(sum(sizes)))
-        for key, sizes in sorted(result.uploaded_sizes().items())
+        (kind.artifact or "", kind.repo or "", f"{files.files[kind]:,}", human_size(files.sizes[kind]))
+        for kind in sorted(kind for kind in files.kinds() if kind.status == UPLOADED)
     ]
     say_table([("artifact", "repo", "files", "size"), *rows], right=(2, 3))
     for repo in result.created:

@@ -1,7 +1,5 @@
 """The `uploader` program: finds the command, and sets up what all share, such as signals and --verbose."""
 
-import atexit
-import gc
 import inspect
 import logging
 import os
@@ -17,7 +15,6 @@ from typing import Any
 import click
 
 from uploader import streams
-from uploader.allocator import tune_this_process
 from uploader.cli.output import DebugFormat, say, say_json
 from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
@@ -189,13 +186,8 @@ def main() -> None:
 
 
 def _run_command(name: str | None) -> int:
-    # A large round is millions of small objects and no cycles: collecting them often only costs time.
-    gc.set_threshold(200_000 if name in ("run", "watch") else 2_000_000, 50, 1000)
     if name == "apply" and not any(word.startswith(("--sandbox", "--help")) for word in sys.argv):
         import_module("uploader.hub.launch").launch_early()
-    tune_this_process()
-    # What is left at exit need not be searched for cycles.
-    atexit.register(gc.freeze)
     try:
         cli(prog_name="uploader")
     except SystemExit as ending:

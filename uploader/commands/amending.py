@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from uploader.commands.common import RoundResult, resolved_file_of
-from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
+from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, usage_error
-from uploader.formats.resolved import Resolved
+from uploader.index.rows import Resolved
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
@@ -63,7 +63,9 @@ def amending(
 
     def change(previous: Resolved | None) -> Resolved:
         assert previous
-        files = {path: row for path, row in previous.files.items() if not remote.ledger.has_removed(path)}
+        files = previous.files.copy()
+        for path in filter(remote.ledger.has_removed, previous.files):
+            files.remove(path)
         return replace(
             previous, files=files, state=result.state, complete=previous.complete and judgement.passes
         )

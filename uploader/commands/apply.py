@@ -13,7 +13,7 @@ from uploader.commands.passes import (
     outputs_of,
     require_seconds,
 )
-from uploader.disk.cache import state_folder
+from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings

@@ -8,13 +8,14 @@ from itertools import chain, islice
 from urllib.parse import quote
 
 from uploader.commands.common import RoundResult, resolved_file_of
-from uploader.disk.cache import state_folder
 from uploader.disk.classify import ClassifiedTree
+from uploader.disk.state import state_folder
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry, Reroute
-from uploader.formats.resolved import DISCARDED, IN_GIT, FileRow, Resolved
+from uploader.formats.resolved import DISCARDED, IN_GIT, FileRow
 from uploader.hub.failures import HubFailure
+from uploader.index.rows import Resolved
 from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
@@ -61,12 +62,12 @@ class Catalog:
         return self._not_uploaded(*self._local_rows(IN_GIT), *recorded_git_rows(self.rules, self.ledger))
 
     def _local_rows(self, status: str) -> list[FileRow]:
-        return [row for row in self.resolved.files.values() if row.status == status] if self.resolved else []
+        return list(self.resolved.files.with_status(status)) if self.resolved else []
 
     def _not_uploaded(self, *rows: FileRow) -> list[FileRow]:
         """The last row of each path that has no entry, in the order of the paths."""
         by_path = {row.path: row for row in rows}
-        return [by_path[path] for path in sorted(by_path.keys() - self.entries.keys())]
+        return [by_path[path] for path in sorted(by_path) if path not in self.entries]
 
     def rivals_aside(self) -> list[Entry]:
         return list(self.ledger.rivals_aside()) if self.ledger else []
@@ -127,8 +128,7 @@ def read_catalog(
     remote = session.round(manifest)
     ours = local if local and local.endpoint == session.hub.endpoint else None
     remote.read_also(ours)
-    remote.refresh()
-    remote.pin()
+    remote.refresh(pinned=True)
     catalog = Catalog(Rules(manifest), session.hub.endpoint, ours, remote)
     judgement = catalog.judgement or judge(round_of(remote, catalog.rules))
     if other_values := judgement.round.other_values():

@@ -11,8 +11,8 @@ from typing import Any
 from uploader.commands.catalog import Catalog, local_resolved, read_catalog
 from uploader.commands.common import HubResult, RoundResult, collecting, folder_argument, resolved_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.cache import state_folder
 from uploader.disk.destination import Destination
+from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.formats.record import Entry
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
@@ -131,7 +131,7 @@ def fetch_dir(
     path = _path_in_round(folder)
     options = partial(HubOptions, sandbox, retry_budget, stall_timeout)
     with _reading(manifest, params, options, say) as (reader, round):
-        if round.index.position(path) is not None:
+        if path in round.index.files:
             raise usage_error(f"{one_line(path)} is a file. Name its folder, or use `fetch_file`.")
         if not unfinished:
             round.require_whole()
@@ -202,7 +202,7 @@ def _path_in_round(given: StrPath) -> str:
 
 def _one_file(round: Round, given: StrPath) -> Entry:
     path = _path_in_round(given)
-    if round.index.position(path) is None and round.index.below(path):
+    if path not in round.index.files and round.index.has_folder(path):
         raise usage_error(f"{one_line(path or '.')} is a folder. Name one of its files, or use `fetch_dir`.")
     return round.file(path)
 

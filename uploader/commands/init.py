@@ -170,7 +170,7 @@ def _tree(roots: dict[str, Path], target: Path | None) -> Tree:
     tree = walk(Roots({name: from_os(str(root)) for name, root in roots.items()}), rules) if roots else Tree()
     if target is None:
         # `uploader init . > artifacts.yaml` has made the file already.
-        tree.files[:] = [file for file in tree.files if file.size or name_of(file.path) != MANIFEST_NAME]
+        tree.files = tree.files.where(lambda file: file.size > 0 or name_of(file.path) != MANIFEST_NAME)
     return tree
 
 

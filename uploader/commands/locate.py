@@ -9,7 +9,7 @@ from uploader.commands.catalog import Catalog, with_catalog
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder
-from uploader.disk.cache import state_folder
+from uploader.disk.state import state_folder
 from uploader.errors import passed
 from uploader.formats.record import Entry
 from uploader.formats.resolved import UPLOADED, FileRow

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from uploader.commands.common import collecting, root_of
 from uploader.commands.passes import ApplyResult, attempt_in, make_pass, outputs_of
 from uploader.credentials.known import Credential, in_variables
-from uploader.disk.cache import state_folder
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots
+from uploader.disk.state import state_folder
 from uploader.errors import UploaderError
 from uploader.manifest.load import ManifestSource, load_manifest
 from uploader.manifest.model import Manifest

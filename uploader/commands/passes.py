@@ -3,7 +3,6 @@
 import socket
 import threading
 import time
-from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,12 +16,12 @@ from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
-from uploader.disk.watchdog import Abandoned, Watchdog
-from uploader.errors import Interrupted, UploaderError, usage_error
+from uploader.errors import UploaderError, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Reroute
-from uploader.formats.resolved import FileRow, NewerResolved, Resolved, uploaded_sizes
+from uploader.formats.resolved import UPLOADED, NewerResolved
 from uploader.idle.alerts import DEADLINE_SECONDS, notify
+from uploader.index.rows import Resolved, Rows
 from uploader.manifest.model import Manifest
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import RootOverride
@@ -32,20 +31,19 @@ from uploader.progress import Say
 from uploader.remote.session import HubOptions, Session
 from uploader.round.fates import Fates, State
 from uploader.round.own_attempt import OwnAttempt
-from uploader.round.rows import PassLog, resolved_after
+from uploader.round.rows import PassLog, RowKeeper, resolved_after
 from uploader.round.starting import Request
 from uploader.round.tree import recorded_files
 from uploader.text import counted
-from uploader.threads import spawn
+from uploader.threads import spawn, until
 from uploader.upload.run import ApplyOptions, Pass
+from uploader.watchdog import Watchdog
 
 _OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
 _POLL_SECONDS = 0.05
 # Before a deadline, this much is kept for ending the transfers and writing the resolved manifest.
 _WIND_UP_SECONDS = 0.8
 _WIND_UP_SECONDS_PER_FILE = 20e-6
-# Such a pass computes for seconds between two checks, and would take half the time from writing its rows.
-_SLOW_TO_STOP_FILES = 200_000
 
 
 @dataclass(kw_only=True)
@@ -58,7 +56,7 @@ class ApplyResult(Verdict):
 
     resolved: Path | None = None
     complete: bool = False
-    files: Mapping[str, FileRow] = field(default_factory=dict, repr=False)
+    files: Rows = field(default_factory=Rows, repr=False)
     sent_files: int = 0
     sent_bytes: int = 0
     commits: int = 0
@@ -81,7 +79,10 @@ class ApplyResult(Verdict):
 
     def uploaded_sizes(self) -> dict[tuple[str, str], list[int]]:
         """The size of each uploaded file of the round, by its artifact and its repo."""
-        return uploaded_sizes(self.files)
+        sizes: dict[tuple[str, str], list[int]] = {}
+        for row in self.files.with_status(UPLOADED):
+            sizes.setdefault((row.artifact or "", row.repo or ""), []).append(row.size or 0)
+        return sizes
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -147,14 +148,17 @@ def make_pass(
 
     A pass that is cut off, by its deadline, by `stop` or by a signal, takes the session's connection with it.
     """
-    earlier = resolved_file.load()
+    resolved_file.cache = session.cache
+    keeper = RowKeeper(resolved_file.load())
     if isinstance(resolved_file.damage, NewerResolved):
         raise UploaderError.of(resolved_file.damage_problem())
-    fates = Fates(is_mid_run=outputs.scope.settled, earlier_rows=earlier.files if earlier else None)
+    fates = Fates(is_mid_run=outputs.scope.settled, on_step=keeper.note)
     log = PassLog()
     watchdog = Watchdog(session.options.stall_timeout)
     # On a thread of its own, it can be left behind wherever it happens to wait.
-    running = spawn(Pass(session, outputs, resolved_file, attempt, options, watchdog, fates, log).run)
+    is_over = threading.Event()
+    with until(is_over):
+        running = spawn(Pass(session, outputs, resolved_file, attempt, options, watchdog, fates, log).run)
     has_ended = False
     try:
         with collecting(result):
@@ -162,20 +166,27 @@ def make_pass(
                 if (stop and stop.is_set()) or _is_out_of_time(options.ends_at, fates):
                     raise UploaderError.of(Problem("deadline", _OUT_OF_TIME, ExitCode.HUB_FAILING))
             running.result()
-    except Interrupted:
-        if fates.disk.file_count >= _SLOW_TO_STOP_FILES:
-            running.interrupt(Abandoned)
-        raise
     finally:
         fates.freeze()
+        is_over.set()
         watchdog.abandon()
         if not has_ended:
+            log.judgement = None  # Working it out may take long.
             session.hub.connection.close()
         result.add(*fates.problems(was_cut_short=bool(result.problems)))
         result.note_attempt(attempt)
         session.progress.stage("writing the resolved manifest")
         with session.turn(str(resolved_file.path), outputs.roots).held():
-            _write_down(result, outputs, resolved_file, fates, log, session.hub.endpoint)
+            _write_down(
+                result,
+                outputs,
+                resolved_file,
+                keeper,
+                fates,
+                log,
+                session.hub.endpoint,
+                is_urgent=not has_ended,
+            )
 
 
 def _is_out_of_time(ends_at: float | None, fates: Fates) -> bool:
@@ -187,28 +198,37 @@ def _write_down(
     result: ApplyResult,
     outputs: Outputs,
     resolved_file: ResolvedFile,
+    keeper: RowKeeper,
     fates: Fates,
     log: PassLog,
     endpoint: str,
+    *,
+    is_urgent: bool,
 ) -> None:
     def change(previous: Resolved | None) -> Resolved:
         resolved = resolved_after(
-            previous, outputs.rules, outputs.scope, fates, log, endpoint, has_passed=not result.problems
+            previous,
+            keeper,
+            outputs.rules,
+            outputs.scope,
+            fates,
+            log,
+            endpoint,
+            has_passed=not result.problems,
         )
         result.files = resolved.files
         result.complete, result.reroutes = resolved.complete, resolved.reroutes
         return resolved
 
-    result.add(*resolved_file.update(change))
+    result.add(*resolved_file.update(change, is_urgent=is_urgent))
     result.resolved, result.complete = resolved_file.path, result.complete and not result.problems
     result.state = log.judgement.state.value if log.judgement else None
     result.removed, result.slots_freed = sorted(log.removed), log.slots_freed
     result.disk, result.matched = fates.counts()
-    result.sent_files, result.sent_bytes = len(fates.sent), sum(list(fates.sent.values()))
+    result.sent_files, result.sent_bytes = len(fates.sent), fates.sent_bytes
     result.commits, result.created = len(log.commits), log.created
-    result.deleted = [item.path for item in fates.files_in(State.DELETED)]
-    left = fates.left()
-    result.left_files, result.left_bytes = len(left), sum(file.size for file in left)
+    result.deleted = list(fates.files_in(State.DELETED).by_path)
+    result.left_files, result.left_bytes = fates.left()
     result.suggested_rule = suggested_rule(outputs.rules.manifest, fates.disk)
 
 

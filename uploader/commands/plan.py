@@ -21,7 +21,6 @@ from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.roots import Roots, real_path
 from uploader.disk.suggestion import near_misses, suggested_rule
-from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.filetypes import has_binary_name
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
@@ -37,6 +36,7 @@ from uploader.round.judge import RoundState, faults_of
 from uploader.round.tree import RoundTree, recorded_files
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
 from uploader.upload.torn_saves import cut_short
+from uploader.watchdog import Watchdog
 
 
 class RuleTotal(NamedTuple):

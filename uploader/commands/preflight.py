@@ -11,9 +11,9 @@ from uploader.commands.common import RoundResult, collecting, root_if_known
 from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
 from uploader.diagnosis.checks import findings_of, finish, start
 from uploader.diagnosis.machine import disk_checks, silent_disk
-from uploader.disk.cache import state_folder
 from uploader.disk.census_file import CensusStore
 from uploader.disk.git_proof import GIT_TIMEOUT
+from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally

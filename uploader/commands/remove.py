@@ -1,15 +1,16 @@
 """`remove`: take files, or a whole round, off the Hub."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from uploader.commands.amending import amending, checked_reason
 from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
-from uploader.formats.ledger import Ledger
 from uploader.formats.older_records import NO_MACHINE
 from uploader.formats.record import Entry, Record
+from uploader.index.ledger import Ledger
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
@@ -85,7 +86,7 @@ def remove(
 
 def _chosen(tree: RoundTree, ledger: Ledger, scope: Scope) -> list[Entry]:
     """A file that was removed before still answers its glob, so that the same command can be run again."""
-    entries = {entry.path: entry for entry in (*ledger.aside, *ledger.dropped)} | tree.recorded
+    entries = {entry.path: entry for entry in chain(ledger.aside(), ledger.dropped(), tree.recorded.values())}
     known = {*entries, *ledger.removed}
     if not known and not ledger.attempts.latest:
         raise UploaderError.of(NO_RECORDS)

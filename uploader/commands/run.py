@@ -23,9 +23,9 @@ from uploader.commands.preflight import preflight
 from uploader.commands.run_start import Beginning, RunStart, showing_life
 from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.credentials.known import in_assignments
-from uploader.disk.cache import state_folder
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
+from uploader.disk.state import state_folder
 from uploader.disk.writers import lagging_logs, not_live
 from uploader.errors import Interrupted, UploaderError, passed, usage_error
 from uploader.formats.attempts import Run

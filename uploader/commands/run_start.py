@@ -79,7 +79,7 @@ class RunStart:
                 raise UploaderError.of(
                     Problem("unfinished", describe_unseen(round.unseen_repos), ExitCode.HUB_MISMATCH)
                 )
-            attempt.look(round, outputs, session.cache, has_orphan=has_orphan)
+            attempt.look(round, outputs, has_orphan=has_orphan)
             start = attempt.decide(round, outputs)
             if isinstance(start, Problem):
                 raise UploaderError.of(start)
@@ -110,7 +110,7 @@ class RunStart:
         entries = [
             entry for entry in round.ledger.current.values() if entry.origin.attempt in old and entry.size
         ]
-        absent = {entry.path for entry in RootContents(self._outputs).absent(entries)}
+        absent = RootContents(self._outputs).absent(entry.path for entry in entries)
         logs = own_logs(self._outputs)
         for entry in sorted(entries, key=lambda entry: entry.size):
             if entry.path in absent or not (artifact := rules.declaring(entry.path)):
@@ -205,7 +205,7 @@ class RunStart:
         elif may_store:
             terms = ApplyOptions(keep_going=True, aside=frozenset(paths))
             made = self._passes.make(lambda manifest: Scope(partial=True), terms, threading.Event())
-            aside = {(entry.path, entry.sha256) for entry in self._read().ledger.aside}
+            aside = {(entry.path, entry.sha256) for entry in self._read().ledger.aside()}
             if all((path, hashes.get(path)) in aside for path in paths):
                 self._say(
                     f"{cause}. They are stored aside on the Hub, and the recorded versions take their place"

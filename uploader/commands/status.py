@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
@@ -11,12 +11,16 @@ from uploader import limits
 from uploader.commands.common import HubResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fleet import Candidate, Fleet, Memory, Visit, resolved_rounds, stands_for_many
-from uploader.disk.cache import Cache, state_folder
 from uploader.disk.resolved_file import ResolvedFile
+from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, passed, usage_error
 from uploader.filetypes import has_binary_name
 from uploader.formats.record import Entry
-from uploader.formats.resolved import FAILED, PENDING, UNDECLARED, Resolved
+from uploader.formats.resolved import FAILED, PENDING, UNDECLARED
+from uploader.index.cache import Cache
+from uploader.index.files import Files
+from uploader.index.rows import Resolved
+from uploader.index.table import Table
 from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
@@ -154,13 +158,14 @@ def _memory(cache: Cache) -> Memory[_Reading]:
 def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> _Reading:
     judgement = judge(round_of(remote, Rules(manifest)))
     findings = judgement.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
-    row, damage = _row(manifest, judgement.state, remote.ledger.current.values()), remote.damage()
+    row, damage = _row(manifest, judgement.state, remote.ledger.current), remote.damage()
     if damage:
         row = replace(row, error=str(damage[0]))
     return row, [*damage, *(finding for finding in findings if not finding.is_warning)]
 
 
-def _row(manifest: Manifest, state: RoundState, entries: Collection[Entry]) -> RoundStatus:
+def _row(manifest: Manifest, state: RoundState, files: Table[Entry]) -> RoundStatus:
+    entries = Files(table=files)
     stored = {(entry.repo, blob.path): blob for entry in entries for blob in entry.blobs}
     in_lfs = (b for b in stored.values() if b.size >= limits.LFS_FROM_BYTES or has_binary_name(b.path))
     return RoundStatus(
@@ -203,7 +208,9 @@ def _read_resolved(fleet: Fleet, candidate: Candidate, stall_timeout: float) -> 
             "it has no resolved manifest here, so it counts as empty. Drop --offline to ask the Hub, "
             "or commit the one that `apply` wrote."
         )
-        return _row(candidate.manifest, RoundState.EMPTY, ()), [Problem("resolved", message, ExitCode.OK)]
+        return _row(candidate.manifest, RoundState.EMPTY, Table()), [
+            Problem("resolved", message, ExitCode.OK)
+        ]
     manifest, state = fleet.with_values(candidate, resolved.params), _state_of(resolved)
     findings = []
     if state in (RoundState.OPEN, RoundState.FAILED):
@@ -212,17 +219,17 @@ def _read_resolved(fleet: Fleet, candidate: Candidate, stall_timeout: float) -> 
             "Drop --offline to learn from the Hub what it lacks."
         )
         findings.append(Problem("unfinished", message, ExitCode.HUB_MISMATCH))
-    return _row(manifest, state, recorded_files(Rules(manifest), None, resolved).values()), findings
+    return _row(manifest, state, recorded_files(Rules(manifest), None, resolved)), findings
 
 
 def _state_of(resolved: Resolved) -> RoundState:
     """A pass that could not reach the Hub leaves the state as it was, but its rows say what it left."""
     if resolved.state in (RoundState.FAILED, RoundState.CLOSED):
         return RoundState(resolved.state)
-    if any(row.status in (FAILED, PENDING, UNDECLARED) for row in resolved.files.values()):
+    if any(resolved.files.with_status(FAILED, PENDING, UNDECLARED)):
         return RoundState.OPEN
     if resolved.state in (RoundState.COMPLETE, RoundState.EMPTY):
         return RoundState(resolved.state)
-    if resolved.state is None and not any(resolved.claims()):
+    if resolved.state is None and not resolved.repos():
         return RoundState.EMPTY
     return RoundState.UNKNOWN if resolved.state is None and resolved.complete else RoundState.OPEN

@@ -4,7 +4,6 @@ The main thread only polls the job and the signals. Each pass runs on a thread o
 which a pass waits for can keep a signal from the job.
 """
 
-import gc
 import math
 import signal
 import socket
@@ -263,9 +262,6 @@ class Supervisor:
             result = self._passes.make(lambda manifest: Scope(partial=True, settled=True), terms, self._stop)
             self._announce([*self._passes.manifest_problems, *result.problems, *result.warnings])
             self._say(_at_stake(result))
-            # The command line collects rarely, and each pass leaves cycles that hold all it has read.
-            if terms.ends_at is None:
-                gc.collect()
             return result
 
         try:

@@ -9,10 +9,10 @@ from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fetch import RestoreResult, destination_at, of_a_part
 from uploader.errors import passed
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry
 from uploader.formats.split import LIST_SUFFIX, decode_list
 from uploader.hub.client import Hub
+from uploader.index.ledger import Ledger
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
@@ -58,7 +58,12 @@ def unpack(
             plain = {
                 blob.path: blob for blob in files if blob.path not in internal and not is_record(blob.path)
             }
-            entries = {path: entry for path, entry in snapshot.packs.members.items() if place.holds(path)}
+            entries = {
+                line.target: line
+                for line in filter(
+                    None, map(snapshot.packs.member, filter(place.holds, snapshot.packs.targets()))
+                )
+            }
             findings: list[Problem] = []
             ledgers = place.ledgers(hub, snapshot, entries.keys(), findings)
             findings += signs_of_a_part(place.repo, place.holds, ledgers)
@@ -86,7 +91,7 @@ def _removed(members: dict[str, Entry], ledgers: Iterable[Ledger], repo: Repo) -
     dead: set[tuple[Repo, str, str]] = set()
     living: set[tuple[Repo, str, str]] = set()
     for ledger in ledgers:
-        dead.update((entry.repo, entry.target, entry.sha256) for entry in ledger.dead)
+        dead.update((entry.repo, entry.target, entry.sha256) for entry in ledger.dead())
         living.update((entry.repo, entry.target, entry.sha256) for entry in ledger.current.values())
     dead -= living
     return [path for path, member in members.items() if (repo, path, member.sha256) in dead]

@@ -1,7 +1,8 @@
 """`verify`: hold the records against the Hub's head, and the disk against both. It writes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from uploader.commands.common import (
@@ -14,7 +15,7 @@ from uploader.commands.common import (
 )
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
-from uploader.disk.classify import ClassifiedTree, LocalFile
+from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.listing import Listing, read_listing
@@ -22,7 +23,6 @@ from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.suggestion import suggested_rule
 from uploader.disk.walk import Tree
-from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError, passed
 from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.blobs import Blob
@@ -46,6 +46,7 @@ from uploader.round.ownership import Ownership
 from uploader.round.set_apart import set_apart
 from uploader.round.starting import Request
 from uploader.round.tree import RoundTree, recorded_files
+from uploader.watchdog import Watchdog
 
 # From the scope that proves the least to the one that proves the most.
 _SCOPES = ("only", "records", "names", "partial", "round")
@@ -231,13 +232,13 @@ def _read_tree(
         raise UploaderError.of(other_values)
     listed_tree = local.listing.tree if local.listing else Tree()
     recorded = recorded_files(outputs.rules, remote.ledger, previous)
-    take_literally(outputs, lambda: (*recorded, *(file.path for file in listed_tree.files)))
+    take_literally(outputs, lambda: chain(recorded, listed_tree.files.by_path))
     disk = outputs.of_disk(watchdog, session.cache) if local.has_disk else outputs.of_listing(listed_tree)
     scope = replace(outputs.scope, partial=False) if local.lacks_a_root else outputs.scope
     if not hasher:
         return RoundTree(outputs.rules, scope, disk, remote.ledger, previous)
 
-    def hashes_of(items: list[LocalFile]) -> dict[str, str]:
+    def hashes_of(items: Collection[LocalFile]) -> dict[str, str]:
         hasher.read([item.file for item in items])  # One that cannot be read stays, and is named later.
         return {item.path: sha256 for item in items if (sha256 := hasher.sha256_of(item.path))}
 
@@ -253,7 +254,7 @@ def _ownership(session: Session, remote: RemoteRound, outputs: Outputs) -> Owner
         outputs.roots, options.hub_name, remote.name, options.stall_timeout, session.progress.say
     )
     attempt = OwnAttempt(files, Request())
-    attempt.look(round_of(remote, outputs.rules), outputs, session.cache)
+    attempt.look(round_of(remote, outputs.rules), outputs)
     if attempt.found and attempt.is_current:
         return Ownership(ledger, attempt.found.attempt, attempt.found.marks)
     return Ownership(ledger, Attempt(""))
@@ -265,13 +266,15 @@ def _compare_files(
     """Give each file its fate: those of the disk or listing, those in git, and those only recorded."""
     progress = session.progress
     if isinstance(source, Hasher):
-        known = _hashes(source, fates, progress)
+        items = fates.disk.declared
+        progress.stage("hashing", len(items), sum(item.file.size for item in items))
+        fates.report(source.read((item.file for item in items), progress.advance))
         progress.stage("comparing with the Hub")
-        check_disk(remote, tree, known, source, fates)
+        check_disk(remote, tree, lambda item: _hashed(source, item), source, fates)
         check_git(source, fates, session.options.stall_timeout)
     else:
         progress.stage("comparing with the Hub")
-        check_disk(remote, tree, _listed(tree.disk, source), None, fates)
+        check_disk(remote, tree, lambda item: _listed(source, item), None, fates)
         _leave_git_unproved(fates)
     check_claims(remote, tree, fates)
 
@@ -306,14 +309,10 @@ def _speaks_for_the_unfinished(tree: RoundTree, judgement: Judgement) -> bool:
     return True
 
 
-def _hashes(hasher: Hasher, fates: Fates, progress: Progress) -> dict[str, Blob]:
-    files = [item.file for item in fates.disk.declared]
-    progress.stage("hashing", len(files), sum(file.size for file in files))
-    fates.report(hasher.read(files, progress.advance))
-    digests = ((item, hasher.digests.get(item.path)) for item in fates.disk.declared)
-    return {item.path: Blob(item.target, d.size, d.sha256, d.git) for item, d in digests if d}
+def _hashed(hasher: Hasher, item: LocalFile) -> Blob | None:
+    digest = hasher.digests.get(item.path)
+    return digest and Blob(item.target, digest.size, digest.sha256, digest.git)
 
 
-def _listed(disk: ClassifiedTree, listing: Listing | None) -> dict[str, Blob]:
-    hashes = listing.hashes if listing else {}
-    return {item.path: Blob(item.target, -1, hashes.get(item.path, ""), "") for item in disk.declared}
+def _listed(listing: Listing | None, item: LocalFile) -> Blob:
+    return Blob.named(item.target, listing.hashes.get(item.path, "") if listing else "")

@@ -15,10 +15,11 @@ from pathlib import Path
 
 from uploader.diagnosis.checks import Check, checked, skipped, warning
 from uploader.diagnosis.git_remotes import check_git
-from uploader.disk.cache import Cache, state_folder
 from uploader.disk.roots import Roots
+from uploader.disk.state import state_folder
 from uploader.disk.turns import Turn
 from uploader.idle.gpus import GpuSampler, has_nvidia_smi
+from uploader.index.cache import Cache
 from uploader.manifest.model import Manifest
 from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from uploader.disk.atomic import write_atomically
-from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats import census
 from uploader.formats.census import Tally
+from uploader.index.cache import Cache
 from uploader.problems import ExitCode, Position, Problem
 
 

@@ -1,14 +1,19 @@
 """Holds a tree against a manifest: every entry is declared, discarded, ignored or a problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from uploader import limits
 from uploader.disk.contents import Contents
 from uploader.disk.walk import LEAVES_ROOT, DiskFile, Oddity, Tree, Via
 from uploader.filetypes import is_for_credentials
+from uploader.index.files import Files
+from uploader.index.pages import share
+from uploader.index.table import Column, Table, table_of_paths
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Artifact, Discard, Ignore, InGit
 from uploader.manifest.rules import Rules, describe
@@ -18,6 +23,9 @@ from uploader.text import yaml_string
 
 # Any of these stops `apply` before it sends a byte; other problems hold back only their file.
 BLOCKING_KINDS = frozenset({"root", "undeclared", "missing", "collision", "too-wide", "too-many-links"})
+
+
+share(Artifact)
 
 
 class LocalFile(NamedTuple):
@@ -45,7 +53,7 @@ class ClassifiedTree:
     """The entries of a tree, by the rule that takes them. `is_unseen`: the disk could not be looked at."""
 
     is_unseen: bool = False
-    declared: list[LocalFile] = field(default_factory=list)
+    declared: Files[LocalFile] = field(default_factory=Files)
     discarded: list[tuple[DiskFile, Discard]] = field(default_factory=list)
     ignored: list[tuple[DiskFile, Ignore]] = field(default_factory=list)
     # Declared files that a pass holds back before it starts, since their writer is not done with them.
@@ -63,20 +71,25 @@ class ClassifiedTree:
         not_uploaded = len(self.discarded) + len(self.in_git) + len(self.withheld)
         return len(self.declared) + not_uploaded + len(self.undeclared) + len(self.oddities)
 
-    def artifacts(self) -> dict[str, Artifact]:
+    def artifacts(self) -> Mapping[str, Artifact]:
         """That of each declared file that is not held back, by its path."""
-        return {item.file.path: item.artifact for item in self.declared}
+        return artifacts_of(self.declared)
 
-    def judged_paths(self) -> set[str]:
+    def of_artifacts(self) -> Files[LocalFile]:
+        """The declared files together with those that are held back."""
+        return self.declared.plus(self.withheld)
+
+    @cached_property
+    def judged_paths(self) -> Table[None]:
         """The paths of the entries that are not ignored."""
-        others: tuple[DiskFile | Oddity, ...] = (
-            *self.undeclared,
-            *self.oddities,
-            *(file for file, _ in (*self.discarded, *self.in_git)),
-        )
-        paths = {item.file.path for item in chain(self.declared, self.withheld)}
-        paths.update(entry.path for entry in others)
-        return paths
+        others = [item.path for item in self.withheld] + [file.path for file in self.undeclared]
+        others += [oddity.path for oddity in self.oddities]
+        others += [file.path for file, _ in (*self.discarded, *self.in_git)]
+        return table_of_paths(chain(self.declared.by_path, sorted(others)))
+
+
+def artifacts_of(items: Files[LocalFile]) -> Mapping[str, Artifact]:
+    return Column(items.by_path, attrgetter("artifact"))
 
 
 def resolve(
@@ -87,6 +100,20 @@ def resolve(
     on_file: Callable[[], None] = lambda: None,
 ) -> ClassifiedTree:
     found = ClassifiedTree(folders=tree.folders)
+    found.declared.add(_sort_files(found, rules, tree, scope, is_binary, on_file))
+    _sort_oddities(found, rules, tree, scope)
+    return found
+
+
+def _sort_files(
+    found: ClassifiedTree,
+    rules: Rules,
+    tree: Tree,
+    scope: Scope,
+    is_binary: Callable[[str], bool],
+    on_file: Callable[[], None],
+) -> Iterator[LocalFile]:
+    """Gives the declared files, and puts the others into `found`."""
     for file in tree.files:
         on_file()
         if not scope.has_path(file.path):
@@ -94,7 +121,9 @@ def resolve(
         rule, passed_over = rules.rule_on(file.path, is_binary)
         if isinstance(rule, Artifact):
             if not scope.artifacts or rule.name in scope.artifacts:
-                _declare(found, rules, LocalFile(file, rule, rule.path_in_repo(file.path)))
+                item = LocalFile(file, rule, rule.path_in_repo(file.path))
+                found.problems += _problems_of(rules, item)
+                yield item
         elif scope.artifacts:
             continue
         elif isinstance(rule, Discard):
@@ -106,6 +135,9 @@ def resolve(
         else:
             found.undeclared.append(file)
             found.problems.append(_undeclared(rules, file, passed_over))
+
+
+def _sort_oddities(found: ClassifiedTree, rules: Rules, tree: Tree, scope: Scope) -> None:
     for oddity in tree.oddities:
         if not _may_be_in_scope(oddity, rules, scope):
             continue
@@ -115,7 +147,6 @@ def resolve(
             message = _with_way_to_ignore(rules, oddity)
             found.oddities.append(oddity._replace(message=message))
             found.problems.append(Problem(oddity.kind, message, ExitCode.DISK, oddity.path))
-    return found
 
 
 def _ignoring(rules: Rules, oddity: Oddity) -> Ignore | None:
@@ -172,14 +203,13 @@ def _undeclared(rules: Rules, file: DiskFile, passed_over: str) -> Problem:
     return Problem("undeclared", f"{cause}. {fix}.", ExitCode.DISK, file.path)
 
 
-def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
-    found.declared.append(item)
+def _problems_of(rules: Rules, item: LocalFile) -> Iterator[Problem]:
     path, artifact = item.file.path, item.artifact
     if artifact.captures and (misfit := artifact.misfit(path)):
-        found.problems.append(Problem("strip", misfit, ExitCode.DISK, path))
+        yield Problem("strip", misfit, ExitCode.DISK, path)
     if item.file.via is Via.OUTSIDE_LINK and not artifact.follow_symlinks:
         message = f"{LEAVES_ROOT}, or {way_to_ignore(rules, path)}."
-        found.problems.append(Problem("link", message, ExitCode.DISK, path))
+        yield Problem("link", message, ExitCode.DISK, path)
     if (
         is_for_credentials(path) or is_for_credentials(item.file.real)
     ) and not artifact.allow_secrets.matches(path):
@@ -187,14 +217,14 @@ def _declare(found: ClassifiedTree, rules: Rules, item: LocalFile) -> None:
             "a file of this name is for credentials, and is never sent unasked. "
             f"Add it to the artifact's `allow_secrets`, or {way_to_ignore(rules, path)}."
         )
-        found.problems.append(Problem("secret", message, ExitCode.DISK, path))
+        yield Problem("secret", message, ExitCode.DISK, path)
     if rival := rules.private_rival(artifact, path, item.file.real):
         message = (
             f"{describe(artifact)} sends it to {artifact.chain.repos[0].id}, which is not marked "
             f"`private: true`, while {describe(rival)} means it for the private {rival.chain.repos[0].id}. "
             "Put the private artifact first, or add an `except` to one of them."
         )
-        found.problems.append(Problem("visibility", message, ExitCode.HUB_REFUSES, path))
+        yield Problem("visibility", message, ExitCode.HUB_REFUSES, path)
 
 
 def _may_be_in_scope(oddity: Oddity, rules: Rules, scope: Scope) -> bool:

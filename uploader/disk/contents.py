@@ -1,21 +1,20 @@
 """Looks into the checkpoint files of a walk, and remembers what each showed while it stays unchanged."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.disk.digest import FileChanged
 from uploader.disk.references import Targets, is_an_index, may_refer, words_of
 from uploader.disk.roots import Roots
 from uploader.disk.torn import Ending, ending_of, may_tell
 from uploader.disk.trainer_names import names_a_step, says_best_or_last
 from uploader.disk.walk import DiskFile, Tree
-from uploader.disk.watchdog import Watchdog
-from uploader.lists import grouped
+from uploader.index.cache import Cache
+from uploader.lists import chunks, grouped
 from uploader.paths import folder_of, join, name_of
-from uploader.threads import chunks
+from uploader.watchdog import Watchdog
 
 _FOLDERS_AT_ONCE = 50
 
@@ -42,10 +41,10 @@ class _Finding(NamedTuple):
 
 
 def look_into(
-    tree: Tree, declared: list[DiskFile], roots: Roots, cache: Cache, watchdog: Watchdog
+    tree: Tree, declared: Iterable[str], roots: Roots, cache: Cache, watchdog: Watchdog
 ) -> Contents:
     """A pointer counts whichever rule takes it."""
-    files = {file.path: file for file in declared if may_tell(file.path)}
+    files = {path: tree.files.by_path[path] for path in declared if may_tell(path)}
     files.update((file.path, file) for file in tree.files if may_refer(file))
     contents, targets = Contents(), Targets(tree)
     for file, finding in _findings(list(files.values()), roots, cache, watchdog):

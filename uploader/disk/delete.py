@@ -11,7 +11,7 @@ from uploader.disk.digest import FileChanged
 from uploader.disk.hasher import Hasher, unreadable
 from uploader.disk.outputs import Outputs
 from uploader.disk.roots import Roots
-from uploader.disk.walk import stamp_of
+from uploader.disk.stamps import stamp_of
 from uploader.paths import folder_of, name_of, to_os
 from uploader.problems import ExitCode, Problem
 

@@ -13,7 +13,7 @@ from uploader import limits
 from uploader.credentials.known import Credential
 from uploader.credentials.scanner import Secret, SecretScanner
 from uploader.disk.containers import Inside
-from uploader.disk.walk import stamp_of
+from uploader.disk.stamps import stamp_of
 from uploader.filetypes import (
     SAMPLE_BYTES,
     has_binary_name,
@@ -36,7 +36,8 @@ class Digest(NamedTuple):
     """What one reading of a file showed.
 
     `git` is its git hash, empty if it is too large to be stored outside LFS. `stamp` and `inode` are the
-    file's then. `searched_for` is the fingerprint of the known credentials that it was searched for.
+    file's then. `searched_for` is the fingerprint of the known credentials that it was searched for. It
+    `is_doubtful` if a process that we cannot see may have had the file open.
     """
 
     size: int
@@ -47,6 +48,7 @@ class Digest(NamedTuple):
     secrets: tuple[Secret, ...] = ()
     inode: int = 0
     searched_for: bytes = b""
+    is_doubtful: bool = False
 
     @property
     def is_lfs(self) -> bool:
@@ -147,10 +149,9 @@ def digest_file(
 
 
 def digest_of_weights(path: str, stamp: bytes, sha256: str, known: frozenset[Credential]) -> Digest | None:
-    """The digest of a large file of weights or a large archive, from a hash that another reader has found.
+    """The digest of a large file of weights or a large archive, searched anew, with the hash that it had.
 
-    None for any other file, since its scan has to read all of it. `stamp` is the one that the file had before
-    that reader began.
+    None for any other file, since its scan has to read all of it. `stamp` is the one that it had then.
     """
     descriptor, status = open_regular(path)
     try:

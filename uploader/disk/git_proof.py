@@ -21,10 +21,10 @@ from typing import NamedTuple
 from uploader.disk.hasher import Hasher
 from uploader.disk.roots import real_path
 from uploader.disk.walk import DiskFile
+from uploader.lists import chunks
 from uploader.paths import ancestors, folder_of, join, to_bytes, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.text import human_duration, one_line, redact, shell_word
-from uploader.threads import chunks
 
 logger = logging.getLogger(__name__)
 

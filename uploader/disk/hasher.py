@@ -5,23 +5,19 @@ reading. Any other file is read again by the last walk, and by the next pass. Wh
 cannot be seen, what was read beside a job is doubtful, and a last pass reads it again.
 """
 
-import marshal
 import math
 import os
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from uploader import limits
 from uploader.credentials.known import Credential, own_credentials
-from uploader.credentials.scanner import Secret
 from uploader.credentials.shapes import SCAN_VERSION
-from uploader.disk.cache import Cache
+from uploader.disk.classify import LocalFile
 from uploader.disk.digest import (
     Digest,
     FileChanged,
@@ -32,13 +28,20 @@ from uploader.disk.digest import (
 )
 from uploader.disk.open_files import OpenFiles, memory_devices
 from uploader.disk.roots import Roots
-from uploader.disk.walk import DiskFile, changed_at_ns
-from uploader.disk.watchdog import Watchdog
+from uploader.disk.stamps import changed_at_ns
+from uploader.disk.walk import DiskFile, file_at
 from uploader.filetypes import names_weights_or_archive
-from uploader.paths import folder_of, from_os, join, name_of, to_os
+from uploader.index import saved
+from uploader.index.cache import Cache
+from uploader.index.files import Files
+from uploader.index.saved import Saved
+from uploader.index.table import Table
+from uploader.lists import chunks
+from uploader.paths import name_of, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.processors import usable_cores
-from uploader.threads import chunks, in_parallel
+from uploader.threads import in_parallel
+from uploader.watchdog import Watchdog
 
 # Two for each core, since the secret scan holds the interpreter's lock and hashing does not.
 THREADS = min(32, 2 * usable_cores())
@@ -47,12 +50,9 @@ _WORTH_A_THREAD_BYTES = 2**16
 _FILES_PER_SHARE = 100
 _WAITING_THREADS = 16
 _SECOND_NS = 10**9
-_FOLDERS_AT_ONCE = 50
+_FILES_AT_ONCE = 8_000
 # Deleting many files looks at the processes this often.
 _OPEN_FILES_FRESH_SECONDS = 0.25
-
-# The digests of one folder, by the name of the file: each as a plain tuple, and whether it is doubtful.
-_Remembered = dict[str, tuple[tuple[Any, ...], bool]]
 
 
 def unreadable(path: str, error: OSError | FileChanged) -> Problem:
@@ -84,25 +84,27 @@ class Hasher:
         is_beside_a_job: bool = False,
         job_credentials: frozenset[Credential] = frozenset(),
     ) -> None:
-        self.digests: dict[str, Digest] = {}
         self.watchdog = watchdog
         self.roots = watchdog.run("the root was looked at", Roots.of(root).resolved)
         self._cache = cache
         self._scan, self._is_beside_a_job = scan, is_beside_a_job
         self._job_credentials = job_credentials
         self._memory_devices = memory_devices()
+        self._has_news = False
+        remembered = saved.load(cache, self._name())
+        self._remembered: Table[Digest] = remembered.tables["digests"] if remembered else Table()
         self._start_pass()
 
     def _start_pass(self) -> None:
-        self.digests.clear()
-        self._bare_hashes: dict[str, str] = {}
+        self.digests: Table[Digest] = Table()
         self.snapshots: dict[str, str] = {}
         self._unvouched: set[str] = set()
-        self._doubtful: set[str] = set()
+        self._is_in_doubt = False
         self.known: frozenset[Credential] = frozenset()
         if self._scan:
             self.known = self._job_credentials | self.watchdog.run("stored logins were read", own_credentials)
         self._learned_from: set[str] = set()
+        self.with_secrets: set[str] = set()
         self._open_files, self._looked_at = OpenFiles(), -math.inf
 
     def local_path(self, path: str) -> str:
@@ -112,41 +114,53 @@ class Hasher:
     def sha256_of(self, path: str) -> str | None:
         """None for a file that this pass has not hashed."""
         digest = self.digests.get(path)
-        return digest.sha256 if digest else self._bare_hashes.get(path)
+        return digest.sha256 if digest else None
 
-    def keep_only_hash(self, path: str) -> None:
-        """Free the rest of a digest that has served its purpose, since a round may have a million."""
-        self._bare_hashes[path] = self.digests.pop(path).sha256
-        if not self.digests:
-            self.digests.clear()  # Only this frees its table.
+    def unhashed(self, items: Files[LocalFile]) -> Files[LocalFile]:
+        return items.only(items.by_path.lacking_in(self.digests))
 
-    def recall(self, files: Sequence[DiskFile]) -> list[DiskFile]:
-        """Start a pass over these files. Take what the cache knows, and return those still to be read."""
+    def recall(self, files: Iterable[DiskFile]) -> None:
+        """Start a pass over these files, with the digests that the cache has for them."""
         self._start_pass()
-        open_paths, unknown = self.open_among(files), []
-        by_folder = _by_folder(files)
-        for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
-            for folder, remembered in self._remembered(folders).items():
-                for file in by_folder[folder]:
-                    fields, is_doubtful = remembered.get(name_of(file.path), ((), False))
-                    is_trusted = file.path not in open_paths and (self._is_beside_a_job or not is_doubtful)
-                    if fields and is_trusted and (digest := _digest_of(fields, file)):
-                        self.digests[file.path] = digest
-                        if is_doubtful:
-                            self._doubtful.add(file.path)
-                    else:
-                        unknown.append(file)
-        return unknown
+        seen = self.look_at_processes()
+        for batch in chunks(files, _FILES_AT_ONCE):
+            open_paths = self.watchdog.run("open files were listed", partial(seen.among, batch, self.roots))
+            known = {}
+            for file in batch:
+                digest = self._remembered.get(file.path)
+                if not digest or not _is_of(digest, file) or file.path in open_paths:
+                    continue
+                if digest.is_doubtful and not self._is_beside_a_job:
+                    continue
+                known[file.path] = digest
+                if digest.secrets:
+                    self.with_secrets.add(file.path)
+            self.digests.put_all(known.items())
+
+    def drop_removed(self) -> None:
+        """After a recall of all files. Otherwise ever more would be remembered where files come and go."""
+
+        def drop() -> None:
+            for path in self._remembered.lacking_in(self.digests):
+                self.watchdog.step()
+                if not file_at(self.roots, path):
+                    del self._remembered[path]
+
+        self.watchdog.run("files were looked for", drop)
 
     def read(
-        self,
-        files: Sequence[DiskFile],
-        on_bytes: Callable[[int], None] = lambda size: None,
-        threads: int = THREADS,
+        self, files: Iterable[DiskFile], on_bytes: Callable[[int], None] = lambda size: None
     ) -> list[Problem]:
         """Digest the files; those that cannot be read, or keep changing, come back as problems."""
-        if not files:
-            return []
+        problems = []
+        try:
+            for batch in chunks(files, _FILES_AT_ONCE):
+                problems += self._read_batch(batch, on_bytes)
+        finally:
+            self._save()
+        return problems
+
+    def _read_batch(self, files: list[DiskFile], on_bytes: Callable[[int], None]) -> list[Problem]:
         self._begin_reading(files)
 
         def on_chunk(chunk: bytes) -> None:
@@ -177,44 +191,12 @@ class Hasher:
             *(partial(read_all, [file]) for file in files if file.size >= _WORTH_A_THREAD_BYTES),
         ]
         for file in files:
-            self.digests.pop(file.path, None)
-            self._bare_hashes.pop(file.path, None)
-        try:
-            results = self.watchdog.run(
-                "files were hashed", lambda: in_parallel(lambda job: job(), jobs, threads)
-            )
-        finally:
-            self._remember(files)
+            self.digests.discard(file.path)
+            self.with_secrets.discard(file.path)
+        results = self.watchdog.run(
+            "files were hashed", lambda: in_parallel(lambda job: job(), jobs, THREADS)
+        )
         return [problem for problems in results for problem in problems]
-
-    def hand_out(self, files: Sequence[DiskFile]) -> list[DiskFile]:
-        """Those of the files that another reader may hash and send, since their scan is done and clean."""
-
-        def is_clean(file: DiskFile) -> bool:
-            try:
-                digest = self._digest_of_weights(file, "")
-                return digest is not None and not digest.secrets
-            except (OSError, FileChanged):
-                return False  # It is left to `read`, which names the cause.
-
-        if chosen := self.watchdog.run("files were opened", lambda: list(filter(is_clean, files))):
-            self._begin_reading(chosen)
-        return chosen
-
-    def take_back(self, hashes: Mapping[DiskFile, str | None]) -> list[Problem]:
-        """Take the hashes of files that were handed out, where they got one. A change is a problem."""
-
-        def take(file: DiskFile, sha256: str | None) -> Problem | None:
-            try:
-                if (digest := self._digest_of_weights(file, sha256 or "")) and sha256:
-                    self._keep(file, digest)
-            except (OSError, FileChanged) as error:
-                return unreadable(file.path, error)
-            return None
-
-        problems = self.watchdog.run("files were opened", lambda: list(starmap(take, hashes.items())))
-        self._remember(list(hashes))
-        return list(filter(None, problems))
 
     def learn_credentials(self, files: Iterable[DiskFile]) -> None:
         """Read the text of the credentials in these files, which no digest holds, to know them by."""
@@ -233,28 +215,44 @@ class Hasher:
 
         self.watchdog.run("files were scanned", read_all)
 
-    def not_searched(self) -> set[str]:
+    def not_searched(self) -> Iterator[str]:
         """The clean files that were read before all the credentials known by now were."""
         wanted = fingerprint(self.known)
-        return {
+        return (
             path
             for path, digest in self.digests.items()
             if digest.searched_for != wanted and not digest.secrets
-        }
+        )
 
-    def search_again(self, files: Sequence[DiskFile]) -> list[Problem]:
+    def search_again(self, files: Iterable[DiskFile]) -> list[Problem]:
         """Large weights keep their hash, since their scan reads only a small part."""
-        large = [file for file in files if file.size > limits.REGULAR_FILE_BYTES]
-        problems = self.take_back({file: self.digests[file.path].sha256 for file in large})
-        left = self.not_searched() - {problem.path for problem in problems} if large else None
-        return problems + self.read([file for file in files if left is None or file.path in left])
+        problems = []
 
-    def is_unchanged(self, earlier: DiskFile, file: DiskFile, open_paths: set[str]) -> bool:
-        """Whether a file of a later walk still has the bytes that were hashed after the `earlier` one."""
+        def is_searched_in_part(file: DiskFile) -> bool:
+            try:
+                digest = digest_of_weights(
+                    self.local_path(file.path), file.stamp, self.digests[file.path].sha256, self.known
+                )
+                if digest:
+                    self._keep(file, digest)
+            except (OSError, FileChanged) as error:
+                problems.append(unreadable(file.path, error))
+                return True
+            return digest is not None
+
+        def needs_reading(file: DiskFile) -> bool:
+            if file.size <= limits.REGULAR_FILE_BYTES:
+                return True
+            return not self.watchdog.run("files were opened", partial(is_searched_in_part, file))
+
+        return self.read(filter(needs_reading, files)) + problems
+
+    def has_changed(self, earlier: DiskFile, file: DiskFile, open_paths: set[str]) -> bool:
+        """Whether a file of a later walk has other bytes than were hashed after the `earlier` one."""
         is_same = (file.stamp, file.inode) == (earlier.stamp, earlier.inode)
         if is_same and file.path not in self._unvouched and file.path not in open_paths:
-            return True
-        return self.has_hashed_bytes(file.path)
+            return False
+        return file.path in self.digests and not self.has_hashed_bytes(file.path)
 
     def has_hashed_bytes(self, path: str, dir_fd: int | None = None) -> bool:
         """Read a file again, trusting no stamp. `dir_fd` is its folder, if that is open."""
@@ -264,9 +262,10 @@ class Hasher:
 
     def forget(self, paths: Iterable[str]) -> None:
         """These files were found to differ from their digests, so the next pass has to read them."""
-        files = [DiskFile(path, 0) for path in paths if self.sha256_of(path)]
-        self._unvouched.update(file.path for file in files)
-        self._remember(files)
+        for path in paths:
+            if path in self.digests:
+                self._distrust(path)
+        self._save()
 
     def is_open(self, path: str, inode: int) -> bool:
         """Whether some process had a file open for writing a moment ago."""
@@ -278,7 +277,7 @@ class Hasher:
     def look_at_processes(self) -> OpenFiles:
         return self.watchdog.run("open files were listed", lambda: OpenFiles.look(self.watchdog.step))
 
-    def open_among(self, files: Sequence[DiskFile]) -> set[str]:
+    def open_among(self, files: Iterable[DiskFile]) -> set[str]:
         """The paths of those files that some process has open for writing."""
         return self.watchdog.run(
             "open files were listed", lambda: self.look_at_processes().among(files, self.roots)
@@ -291,13 +290,7 @@ class Hasher:
         _outwait_clock_tick(files)
         seen = self.look_at_processes()
         self._unvouched |= self.watchdog.run("open files were listed", lambda: seen.among(files, self.roots))
-        if seen.hides_neighbours and self._is_beside_a_job:
-            # Nobody writes these through a mapping, and they are most of a job's bytes.
-            self._doubtful.update(file.path for file in files if not names_weights_or_archive(file.path))
-
-    def _digest_of_weights(self, file: DiskFile, sha256: str) -> Digest | None:
-        self.watchdog.step()
-        return digest_of_weights(self.local_path(file.path), file.stamp, sha256, self.known)
+        self._is_in_doubt = seen.hides_neighbours and self._is_beside_a_job
 
     def _read(self, file: DiskFile, on_chunk: Callable[[bytes], None]) -> Problem | None:
         self.watchdog.step()
@@ -319,72 +312,36 @@ class Hasher:
         # Programs map arrays and databases, not text.
         local = self.local_path(file.path)
         is_in_memory = digest.is_binary and os.stat(to_os(local)).st_dev in self._memory_devices
-        if not is_in_memory and (vouched := _digest_of(digest, file)):
-            digest = vouched
-        else:
-            self._unvouched.add(file.path)
+        # Nobody writes weights through a mapping, and they are most of a job's bytes.
+        if self._is_in_doubt and not names_weights_or_archive(file.path):
+            digest = digest._replace(is_doubtful=True)
         self.digests[file.path] = digest
+        if digest.secrets:
+            self.with_secrets.add(file.path)
+        if is_in_memory or file.path in self._unvouched or not _is_of(digest, file):
+            self._distrust(file.path)
+        elif self._cache.remembers and file.path not in self.snapshots:
+            self._remembered[file.path] = digest
+            self._has_news = True
 
-    def _key(self, folder: str) -> str:
-        scan = SCAN_VERSION if self._scan else ""
-        return f"digests-5:{marshal.version}:{scan}:{self.local_path(folder)}"
+    def _distrust(self, path: str) -> None:
+        self._unvouched.add(path)
+        if path in self._remembered:
+            self._remembered.discard(path)
+            self._has_news = True
 
-    def _remembered(self, folders: Sequence[str]) -> dict[str, _Remembered]:
-        stored = self._cache.get_many([self._key(folder) for folder in folders])
-        return {
-            folder: marshal.loads(value) if value else {}
-            for folder, value in zip(folders, stored, strict=True)
-        }
+    def _save(self) -> None:
+        if self._has_news:
+            self._has_news = False
+            saved.save(self._cache, self._name(), Saved({"digests": self._remembered}))
 
-    def _remember(self, files: Sequence[DiskFile]) -> None:
-        by_folder = _by_folder([file for file in files if self.sha256_of(file.path)])
-        for folders in chunks(list(by_folder), _FOLDERS_AT_ONCE):
-            values = {}
-            for folder, remembered in self._remembered(folders).items():
-                self._drop_removed(folder, remembered)
-                for file in by_folder[folder]:
-                    if file.path in self._unvouched:
-                        remembered.pop(name_of(file.path), None)
-                    else:
-                        remembered[name_of(file.path)] = (
-                            _fields_of(self.digests[file.path]),
-                            file.path in self._doubtful,
-                        )
-                values[self._key(folder)] = marshal.dumps(remembered)
-            self._cache.put(values)
-
-    def _drop_removed(self, folder: str, remembered: _Remembered) -> None:
-        """Otherwise a folder whose files come and go would be remembered with ever more of them."""
-        outside_pass = {name for name in remembered if not self.sha256_of(join(folder, name))}
-        if outside_pass:
-            local = to_os(self.local_path(folder))
-            with suppress(OSError):  # Then all of them go, which only costs time.
-                names = self.watchdog.run("a folder was listed", lambda: os.listdir(local))
-                outside_pass.difference_update(map(from_os, names))
-        for name in outside_pass:
-            del remembered[name]
+    def _name(self) -> str:
+        return f"digests:{SCAN_VERSION if self._scan else ''}:{self.roots}"
 
 
-def _fields_of(digest: Digest) -> tuple[Any, ...]:
-    """`marshal` takes no named tuple."""
-    size, sha256, git, is_binary, stamp, secrets, inode, searched_for = digest
-    return size, sha256, git, is_binary, stamp, tuple(map(tuple, secrets)), inode, searched_for
-
-
-def _digest_of(fields: tuple[Any, ...], file: DiskFile) -> Digest | None:
-    """None unless it is of the file as the walk saw it. It shares the walk's objects, to save memory."""
-    _, sha256, git, is_binary, stamp, secrets, inode, searched_for = fields
-    if stamp != file.stamp or inode != file.inode:
-        return None
-    found = tuple(map(Secret._make, secrets)) if secrets else ()
-    return Digest(file.size, sha256, git, is_binary, file.stamp, found, file.inode, searched_for)
-
-
-def _by_folder(files: Sequence[DiskFile]) -> dict[str, list[DiskFile]]:
-    folders: dict[str, list[DiskFile]] = defaultdict(list)
-    for file in files:
-        folders[folder_of(file.path)].append(file)
-    return folders
+def _is_of(digest: Digest, file: DiskFile) -> bool:
+    """Whether it is of the file as the walk saw it."""
+    return digest.stamp == file.stamp and digest.inode == file.inode
 
 
 def _outwait_clock_tick(files: Sequence[DiskFile]) -> None:

@@ -14,16 +14,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from uploader.disk.atomic import write_atomically
-from uploader.disk.cache import state_folder
 from uploader.disk.outputs import IDENTITY_FOLDER, PARTIAL_DOWNLOADS
 from uploader.disk.roots import Roots
+from uploader.disk.state import state_folder
 from uploader.disk.turns import Turn
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.identity import DamagedIdentity, Holder, Identity, decode, encode
 from uploader.paths import to_bytes, to_os
 from uploader.processes import process, process_table
 from uploader.progress import Say
 from uploader.text import one_line
+from uploader.watchdog import Watchdog
 
 PULSE_SECONDS = 0.25
 # Some file systems keep times in steps of two seconds.
@@ -35,7 +35,7 @@ class IdentityFiles:
 
     def __init__(self, roots: Roots, hub: str, round_name: str, stall_timeout: float, say: Say) -> None:
         self.roots, self.damage = roots, ""
-        self._watchdog, self._say = Watchdog(stall_timeout), say
+        self._watchdog, self.say = Watchdog(stall_timeout), say
         self._key = _digest(f"{hub}/{round_name}")
         self._folders = {name: Path(to_os(root), IDENTITY_FOLDER) for name, root in roots.folders.items()}
         self._state = state_folder(roots)
@@ -142,7 +142,7 @@ class IdentityFiles:
             return None
         except (OSError, DamagedIdentity) as error:
             if file == self._stand_in:
-                self._say(f"cannot use {file} ({error}); going on without it")
+                self.say(f"cannot use {file} ({error}); going on without it")
             else:
                 self.damage = f"{one_line(str(file))} cannot be used ({error})"
             return None
@@ -151,13 +151,13 @@ class IdentityFiles:
     def _taking_turns(self) -> Iterator[dict[str, Path]]:
         """Gives the folders to write to. The lock in the root is for other machines that share it."""
         with ExitStack() as stack:
-            stack.enter_context(Turn(self._state, str(self._stand_in), self._say).held())
+            stack.enter_context(Turn(self._state, str(self._stand_in), self.say).held())
             folders = {name: self._folders[name] for name in sorted(self.in_use() | self.bearers())}
             for folder in folders.values():
                 with suppress(OSError):  # Writing the identity fails too, and the state folder stands in.
                     folder.mkdir(exist_ok=True)
                     (folder / ".gitignore").write_text("*\n")
-                    stack.enter_context(Turn(folder, self._key, self._say).held())
+                    stack.enter_context(Turn(folder, self._key, self.say).held())
                     break
             yield folders
 
@@ -177,7 +177,7 @@ class IdentityFiles:
         except OSError as error:
             if not (is_written and folders) and not self._has_complained:
                 self._has_complained = True
-                self._say(
+                self.say(
                     f"cannot keep the attempt's identity in the root or in {self._state} ({error}); "
                     "later commands will count as another attempt"
                 )

@@ -4,11 +4,15 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 
 from uploader import limits
 from uploader.disk.classify import LocalFile, way_to_ignore
 from uploader.formats.older_records import older_conflicts_folder, older_records_folder
 from uploader.formats.record import records_folder
+from uploader.index.files import Files
+from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table
+from uploader.lists import chunks, grouped
 from uploader.manifest.families import Families
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
@@ -21,31 +25,64 @@ _REFUSED_FOLDER = re.compile(r"/(\.git|\.cache)/")
 
 
 def layout_problems(
-    manifest: Manifest, items: list[LocalFile], rules: Rules | None = None
+    manifest: Manifest, items: Files[LocalFile], rules: Rules | None = None
 ) -> Iterator[Problem]:
     rules = rules or Rules(manifest)
-    reserved = tuple(
-        folder(manifest.round) + "/"
-        for folder in (records_folder, older_records_folder, older_conflicts_folder)
-    )
+    folders = (records_folder, older_records_folder, older_conflicts_folder)
+    reserved = tuple(folder(manifest.round) + "/" for folder in folders)
     families = Families(manifest)
-    by_family: dict[str, list[LocalFile]] = defaultdict(list)
-    for item in items:
-        by_family[families.of_chain(item.artifact.chain)].append(item)
-        if cause := _unsafe(item, reserved):
-            message = f"{cause}. Rename it, or {way_to_ignore(rules, item.path)}."
-            yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
-        elif item.target.partition("/")[0] == ".gitattributes" and not item.may_pack:
-            message = (
-                "would take the place of the repo's own .gitattributes, which the Hub edits. "
-                f"Give artifact `{item.artifact.name}` a `prefix`, or {way_to_ignore(rules, item.path)}."
-            )
-            yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
-    for members in by_family.values():
-        folders = with_ancestors({folder_of(item.target) for item in members})
-        yield from _collisions(members, folders)
-        yield from _too_wide(members)
-        yield from _lookalikes(members, folders)
+    layouts: dict[str, _Layout] = defaultdict(_Layout)
+    layout_of = {artifact: layouts[families.of_chain(artifact.chain)] for artifact in manifest.artifacts}
+    for batch in chunks(items, MOST_ROWS_IN_A_PAGE):
+        for artifact, some in grouped(batch, attrgetter("artifact")).items():
+            layout_of[artifact].add(some)
+        for item in batch:
+            if cause := _unsafe(item, reserved):
+                message = f"{cause}. Rename it, or {way_to_ignore(rules, item.path)}."
+                yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
+            elif item.target.partition("/")[0] == ".gitattributes" and not item.may_pack:
+                message = (
+                    "would take the place of the repo's own .gitattributes, which the Hub edits. "
+                    f"Give artifact `{item.artifact.name}` a `prefix`, or {way_to_ignore(rules, item.path)}."
+                )
+                yield Problem("unsafe-name", message, ExitCode.DISK, item.path)
+    for layout in layouts.values():
+        yield from layout.problems(items)
+
+
+class _Layout:
+    """The paths of one family's repos, as far as it takes to find the few files that may be at fault."""
+
+    def __init__(self) -> None:
+        self._by_spelling: Table[tuple[str, ...]] = Table()
+        self._shared_spellings: set[str] = set()
+        self._widths: Counter[str] = Counter()
+        self._samples: dict[str, LocalFile] = {}
+
+    def add(self, items: list[LocalFile]) -> None:
+        paths: dict[str, tuple[str, ...]] = {}
+        for item in items:
+            spelling, folder = _folded(item.target), folder_of(item.target)
+            others = paths.get(spelling) or self._by_spelling.get(spelling) or ()
+            paths[spelling] = (*others, item.file.path)
+            if others:
+                self._shared_spellings.add(spelling)
+            self._samples.setdefault(folder, item)
+            if not item.may_pack:
+                self._widths[folder] += 1
+        self._by_spelling.put_all(paths.items())
+
+    def problems(self, items: Files[LocalFile]) -> Iterator[Problem]:
+        folders = with_ancestors(set(self._samples))
+        spellings = sorted(self._shared_spellings.union(map(_folded, folders)))
+        suspects = items.among(path for each in spellings for path in self._by_spelling.get(each) or ())
+        yield from _collisions(suspects, folders)
+        yield from _too_wide(self._widths, list(self._samples.values()))
+        yield from _lookalikes(suspects, folders)
+
+
+def _folded(path: str) -> str:
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
 
 
 def _unsafe(item: LocalFile, reserved: tuple[str, ...]) -> str | None:
@@ -78,9 +115,9 @@ def _collisions(items: list[LocalFile], folders: set[str]) -> Iterator[Problem]:
         yield Problem("collision", message, ExitCode.DISK, path)
 
 
-def _too_wide(items: list[LocalFile]) -> Iterator[Problem]:
-    widths = Counter(folder_of(item.target) for item in items if not item.may_pack)
-    widths.update(folder_of(folder) for folder in with_ancestors(set(widths)))
+def _too_wide(files_in: Counter[str], items: list[LocalFile]) -> Iterator[Problem]:
+    """`items` has a file of each folder."""
+    widths = files_in + Counter(folder_of(folder) for folder in with_ancestors(set(files_in)))
     for folder, width in widths.items():
         if width > limits.DIRECTORY_ENTRIES:
             artifact = next(
@@ -98,8 +135,7 @@ def _too_wide(items: list[LocalFile]) -> Iterator[Problem]:
 def _lookalikes(items: list[LocalFile], folders: set[str]) -> Iterator[Problem]:
     first: dict[str, str] = {}
     for path in (*sorted(folders), *(item.target for item in items)):
-        folded = path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
-        twin = first.setdefault(path if folded == path else folded, path)
+        twin = first.setdefault(_folded(path), path)
         if twin != path and folder_of(twin) == folder_of(path):
             message = (
                 f"differs from {one_line(twin)} only in case or Unicode form. Both keep their exact "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from uploader.disk.walk import DiskFile, Tree
 from uploader.errors import usage_error
 from uploader.filetypes import wide_encoding
+from uploader.index.files import Files
 from uploader.paths import folder_of, join, with_ancestors
 from uploader.text import one_line
 
@@ -73,7 +74,7 @@ def read_listing(source: str | os.PathLike[str], spellings: Mapping[str, list[st
             raise usage_error(f"{name}:{number}: this line {cause}")
     if folder := min(with_ancestors({folder_of(path) for path in hashes}).intersection(hashes), default=None):
         raise usage_error(f"the listing {name} names the folder {one_line(folder)}. {_HOW}")
-    return Listing(Tree([DiskFile(path, 0) for path in sorted(hashes)]), hashes if has_hashes else {})
+    return Listing(Tree(Files(DiskFile(path, 0) for path in sorted(hashes))), hashes if has_hashes else {})
 
 
 def _lines(content: bytes) -> list[str]:

@@ -9,10 +9,10 @@ import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from uploader.disk.cache import Cache, state_folder
 from uploader.disk.classify import ClassifiedTree, resolve
 from uploader.disk.contents import look_into
 from uploader.disk.digest import FileChanged, read_range
@@ -22,17 +22,21 @@ from uploader.disk.open_files import OpenFiles
 from uploader.disk.own_output import OwnOutput
 from uploader.disk.resolved_file import original_name, own_prefixes
 from uploader.disk.roots import Roots, real_path
+from uploader.disk.stamps import changed_at_ns
+from uploader.disk.state import state_folder
 from uploader.disk.suggestion import near_misses
-from uploader.disk.walk import DiskFile, Tree, WalkRules, changed_at_ns, walk
-from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
+from uploader.disk.walk import DiskFile, Tree, WalkRules, walk
 from uploader.errors import UploaderError
 from uploader.filetypes import SAMPLE_BYTES, has_binary_name, is_binary
+from uploader.index.cache import Cache
+from uploader.index.files import Files
 from uploader.manifest.globs import literal
 from uploader.manifest.model import Ignore, Manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import ancestors, folder_of, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
+from uploader.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 
 R = TypeVar("R")
 
@@ -105,7 +109,7 @@ class Outputs:
         tree = self._walk(watchdog)
         disk = self._checked(watchdog.run("files were sampled", lambda: self._resolve(tree, watchdog)))
         disk.problems += [problem for problem in self._look(self._absences) if problem.is_warning]
-        declared, memory = [item.file for item in disk.declared], cache or Cache(None, lambda line: None)
+        declared, memory = disk.declared.by_path, cache or Cache.forgetful()
         disk.contents = watchdog.run(
             "checkpoints were looked into", lambda: look_into(tree, declared, self.roots, memory, watchdog)
         )
@@ -113,7 +117,7 @@ class Outputs:
 
     def of_listing(self, tree: Tree) -> ClassifiedTree:
         files = [file for file in tree.files if not any(map(self.is_own, (file.path, *ancestors(file.path))))]
-        disk = self._checked(resolve(self.rules, Tree(files), self.scope, has_binary_name))
+        disk = self._checked(resolve(self.rules, Tree(Files(files)), self.scope, has_binary_name))
         listed = {file.path.partition("/")[0] for file in tree.files}
         for name in self.rules.manifest.root_names:
             if listed and name not in listed:
@@ -130,11 +134,9 @@ class Outputs:
 
     def changes_since(self, before: ClassifiedTree, hasher: Hasher, watchdog: Watchdog) -> list[Problem]:
         """Walk the scope once more, and name what is not as it was."""
-        unseen = {item.file.path: item.file for item in before.declared}
-        unseen.update((file.path, file) for file, _ in before.in_git)
-        tree = self._walk(watchdog, earlier=unseen)
+        tree = self._walk(watchdog)
         changes = watchdog.run(
-            "the last walk ran", lambda: list(self._changes(before, unseen, tree, hasher, watchdog))
+            "the last walk ran", lambda: list(self._changes(before, tree, hasher, watchdog))
         )
         hasher.forget(problem.path for problem in changes if problem.path)
         named = {problem.path for problem in changes}
@@ -148,7 +150,9 @@ class Outputs:
     def being_written(self, within_seconds: float) -> set[str]:
         """The files that are open for writing or have changed that recently, unless ignored or our log."""
         disk = self._look(lambda: self._resolve(self._walk(self.watchdog), self.watchdog))
-        files = [*(item.file for item in disk.declared), *disk.undeclared, *(file for file, _ in disk.in_git)]
+        files = Files(
+            chain((item.file for item in disk.declared), disk.undeclared, (file for file, _ in disk.in_git))
+        )
         since = time.time_ns() - int(within_seconds * 1e9)
         open_now = self._look(lambda: OpenFiles.look(self.watchdog.step).among(files, self.roots))
         own_logs = set(map(self.roots.path_of, self._look(OwnOutput.look).feeds))
@@ -168,7 +172,6 @@ class Outputs:
     def _changes(
         self,
         before: ClassifiedTree,
-        unseen: dict[str, DiskFile],
         now: Tree,
         hasher: Hasher,
         watchdog: Watchdog,
@@ -177,24 +180,25 @@ class Outputs:
         others = Tree(oddities=[oddity for oddity in now.oddities if oddity.path not in accounted])
         discarded = {file.path for file, _ in before.discarded}
         open_paths = hasher.open_among(now.files)
+        in_git = {file.path: file for file, _ in before.in_git}
         for file in now.files:
             watchdog.step()
-            if earlier := unseen.pop(file.path, None):
+            item = before.declared.by_path.get(file.path)
+            if earlier := item.file if item else in_git.pop(file.path, None):
                 try:
-                    if hasher.sha256_of(file.path) and not hasher.is_unchanged(earlier, file, open_paths):
+                    if hasher.has_changed(earlier, file, open_paths):
                         yield changed(file.path)
                 except (OSError, FileChanged) as error:
                     yield unreadable(file.path, error)
             elif file.path not in accounted:
-                others.files.append(file)
+                others.files.by_path[file.path] = file
+        unseen = [*before.declared.by_path.lacking_in(now.files.by_path), *in_git]
         yield from (changed(path, "vanished") for path in sorted(unseen))
         new = self._resolve(others, watchdog)
-        appeared = sorted(new.judged_paths() - {file.path for file, _ in new.discarded})
+        appeared = new.judged_paths.without(file.path for file, _ in new.discarded)
         yield from (changed(path, "changed" if path in discarded else "appeared") for path in appeared)
 
-    def _walk(
-        self, watchdog: Watchdog, *, whole: bool = False, earlier: dict[str, DiskFile] | None = None
-    ) -> Tree:
+    def _walk(self, watchdog: Watchdog, *, whole: bool = False) -> Tree:
         only = self.scope.only
         rules = WalkRules(
             enters=only.may_match_below if only and not whole else lambda folder: True,
@@ -204,12 +208,15 @@ class Outputs:
             may_leave_root=self.rules.may_leave_root,
             is_own=self.is_own,
             on_entry=watchdog.step,
-            earlier=earlier or {},
         )
         self._look(self._require_same_roots)
         tree = watchdog.run("the root was listed", lambda: walk(self.roots, rules))
-        if apart := self.set_apart:
-            tree.files = [f for f in tree.files if f.path not in apart or apart[f.path].stamp != f.stamp]
+        apart = [
+            file.path
+            for file in tree.files.among(self.set_apart)
+            if self.set_apart[file.path].stamp == file.stamp
+        ]
+        tree.files = tree.files.without(apart)
         tree.oddities = [o for o in tree.oddities if not (o.kind == "root" and self._may_lack(o.path))]
         return tree
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from uploader.disk.cache import state_folder
 from uploader.disk.lock import FrozenHolder, lock_file
 from uploader.disk.roots import Roots
-from uploader.disk.watchdog import Watchdog
+from uploader.disk.state import state_folder
 from uploader.errors import UploaderError
+from uploader.watchdog import Watchdog
 
 _LOCK_NAME = "in-use"
 _LONGEST_STALL = 15.0

@@ -84,7 +84,7 @@ def _as_gitignore_reads_it(glob: str, paths: list[str]) -> str | None:
 
 
 def _matches_anything(glob: str, disk: ClassifiedTree) -> bool:
-    paths = itertools.chain(disk.judged_paths(), (file.path for file, _ in disk.ignored))
+    paths = itertools.chain(disk.judged_paths, (file.path for file, _ in disk.ignored))
     return any(map(GlobSet([glob]).matches, paths))
 
 

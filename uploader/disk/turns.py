@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from uploader.disk.lock import FrozenHolder, lock_file
-from uploader.disk.watchdog import Watchdog
 from uploader.errors import UploaderError
 from uploader.paths import to_bytes
+from uploader.watchdog import Watchdog
 
 # Taking turns only spares the Hub some refused commits, so a disk that is silent for this long is given up.
 _LONGEST_STALL = 15.0

@@ -3,17 +3,18 @@
 import errno
 import os
 import stat
-import struct
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from uploader.disk.roots import Roots, real_path
+from uploader.disk.stamps import stamp_of
 from uploader.formats.traits import EXECUTABLE_BITS, Link
+from uploader.index.files import Files
+from uploader.index.table import MOST_ROWS_IN_A_PAGE
 from uploader.paths import from_os, is_within, join, to_os
 
 LEAVES_ROOT = "is a link that leaves the root. Set `follow_symlinks: true` on the artifact that takes it"
@@ -57,19 +58,11 @@ class Oddity(NamedTuple):
 
 @dataclass
 class Tree:
-    files: list[DiskFile] = field(default_factory=list)
+    files: Files[DiskFile] = field(default_factory=Files)
     folders: list[str] = field(default_factory=list)
     oddities: list[Oddity] = field(default_factory=list)
     # Ignored ones too.
     links: list[Link] = field(default_factory=list)
-
-
-_STAMP = struct.Struct("<qqq")
-
-
-def stamp_of(status: os.stat_result) -> bytes:
-    # Times wrap, so that a file dated centuries ahead still fits.
-    return _STAMP.pack(status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns % 2**63)
 
 
 def file_at(roots: Roots, path: str) -> DiskFile | None:
@@ -83,32 +76,15 @@ def file_at(roots: Roots, path: str) -> DiskFile | None:
     return DiskFile(path, status.st_size, stamp_of(status), inode=status.st_ino)
 
 
-def modified_at_ns(stamp: bytes) -> int:
-    """0 for a file of a listing."""
-    if not stamp:
-        return 0
-    _size, modified, _changed = _STAMP.unpack(stamp)
-    return int(modified)
-
-
-def changed_at_ns(stamp: bytes) -> int:
-    _size, _modified, changed = _STAMP.unpack(stamp)
-    return int(changed)
-
-
 @dataclass(frozen=True)
 class WalkRules:
-    """The walk's questions about a path. By default it follows every link that stays inside the root.
-
-    A file that is just as it is in `earlier` is given as that very object, so as not to be in memory twice.
-    """
+    """The walk's questions about a path. By default it follows every link that stays inside the root."""
 
     enters: Callable[[str], bool] = lambda folder: True
     ignores_link: Callable[[str], bool] = lambda path: False
     may_leave_root: Callable[[str], bool] = lambda folder: False
     is_own: Callable[[str], bool] = lambda path: False
     on_entry: Callable[[], None] = lambda: None
-    earlier: Mapping[str, DiskFile] = field(default_factory=dict)
 
 
 class _Place(NamedTuple):
@@ -132,16 +108,18 @@ class _Walk:
         self._waiting: list[_Place] = []
         self._times_followed: Counter[str] = Counter()
         self._is_in_a_maze = False
-        # Equal sizes share one object, which saves memory in a large round.
-        self._sizes: dict[int, int] = {}
+        self._found: list[DiskFile] = []
 
     def run(self) -> Tree:
         for name, folder in self._roots.folders.items():
             if not name or self._rules.enters(name):
                 self._waiting.append(_Place(name, folder, Via.DIRECT, ()))
         while self._waiting:
+            earlier = len(self._waiting) - 1
             self._read(self._waiting.pop())
-        self._tree.files.sort(key=attrgetter("path"))
+            # The table fills fastest in the order of the paths.
+            self._waiting[earlier:] = reversed(self._waiting[earlier:])
+        self._tree.files.add(self._found)
         self._tree.oddities.sort()
         return self._tree
 
@@ -163,44 +141,53 @@ class _Walk:
     def _visit_all(self, folder: _Place) -> set[str]:
         """Returns the names that were listed, and then not found."""
         not_found = set()
-        with os.scandir(to_os(folder.real)) as entries:
-            for entry in entries:
-                try:
-                    self._visit(folder, entry)
-                except FileNotFoundError:
-                    not_found.add(entry.name)
+        for name, may_be_folder in self._list(folder):
+            try:
+                self._visit(folder, name, may_be_folder)
+            except FileNotFoundError:
+                not_found.add(name)
         return not_found
 
     def _look_again(self, folder: _Place, names: set[str]) -> None:
         """An entry that is gone was as good as removed before the walk. One that is still listed is not."""
+        for name, may_be_folder in self._list(folder):
+            try:
+                if name in names:
+                    self._visit(folder, name, may_be_folder)
+            except FileNotFoundError as error:
+                if not _was_removed(to_os(_below(folder, name))):
+                    self._unreadable(join(folder.path, name), error)
+
+    def _list(self, folder: _Place) -> Iterator[tuple[str, bool]]:
+        """Each name in order, and whether it may be that of a folder."""
+        names, folders = [], set()
         with os.scandir(to_os(folder.real)) as entries:
             for entry in entries:
                 self._rules.on_entry()
-                try:
-                    if entry.name in names:
-                        self._visit(folder, entry)
-                except FileNotFoundError as error:
-                    if not _was_removed(entry.path):
-                        self._unreadable(join(folder.path, from_os(entry.name)), error)
+                names.append(entry.name)
+                if _may_be_folder(entry):
+                    folders.add(entry.name)
+        names.sort()
+        return ((from_os(name), name in folders) for name in names)
 
-    def _visit(self, folder: _Place, entry: os.DirEntry[str]) -> None:
+    def _visit(self, folder: _Place, name: str, may_be_folder: bool) -> None:
         self._rules.on_entry()
-        path = join(folder.path, from_os(entry.name))
+        path, real = join(folder.path, name), _below(folder, name)
         if self._rules.is_own(path):
             return
         try:
-            status = entry.stat(follow_symlinks=False)
+            status = os.lstat(to_os(real))
         except FileNotFoundError:
             raise
         except OSError as error:
-            self._unreadable(path, error, may_be_folder=_may_be_folder(entry))
+            self._unreadable(path, error, may_be_folder=may_be_folder)
             return
         if stat.S_ISREG(status.st_mode) and folder.via is Via.DIRECT:
             self._add_file(path, status, folder.via, "", None)
         elif stat.S_ISLNK(status.st_mode):
-            self._follow(folder, path, from_os(entry.path))
+            self._follow(folder, path, real)
         else:
-            self._add(folder._replace(path=path, real=from_os(entry.path)), status)
+            self._add(folder._replace(path=path, real=real), status)
 
     def _add(self, place: _Place, status: os.stat_result) -> None:
         if stat.S_ISREG(status.st_mode):
@@ -212,11 +199,13 @@ class _Walk:
             self._waiting.append(place)
 
     def _add_file(self, path: str, status: os.stat_result, via: Via, real: str, link: Link | None) -> None:
-        size = self._sizes.setdefault(status.st_size, status.st_size)
         bits = status.st_mode & EXECUTABLE_BITS
-        fields = (path, size, stamp_of(status), via, real, status.st_ino, bits, link)
-        earlier = self._rules.earlier.get(path)
-        self._tree.files.append(earlier if earlier and earlier == fields else DiskFile(*fields))
+        self._found.append(
+            DiskFile(path, status.st_size, stamp_of(status), via, real, status.st_ino, bits, link)
+        )
+        if len(self._found) == MOST_ROWS_IN_A_PAGE:
+            self._tree.files.add(self._found)
+            self._found = []
 
     def _target(self, real: str) -> str:
         return self._roots.path_of(real) or os.path.relpath(real, min(self._roots.folders.values()))
@@ -288,3 +277,7 @@ def _was_removed(local: str) -> bool:
         return _was_removed(folder)
     except OSError:
         return False
+
+
+def _below(folder: _Place, name: str) -> str:
+    return f"{folder.real.removesuffix('/')}/{name}"

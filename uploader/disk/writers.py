@@ -1,6 +1,7 @@
 """Finds the files of a round that a process may still write to, so that no last pass confirms them."""
 
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from uploader.disk.classify import ClassifiedTree
@@ -21,16 +22,15 @@ class Writers(NamedTuple):
 
 def writers_of(disk: ClassifiedTree, roots: Roots, seen: OpenFiles, idle: Collection[int] = ()) -> Writers:
     """The `idle` processes are of a job that has ended, and may have inherited our output."""
-    files = [*(item.file for item in (*disk.declared, *disk.withheld)), *(file for file, _ in disk.in_git)]
+    items, in_git = disk.of_artifacts(), [file for file, _ in disk.in_git]
     writers = Writers(set(), {})
-    if not (paths := seen.among(files, roots)):
+    if not (paths := seen.among(chain((item.file for item in items), in_git), roots)):
         return writers
     own = OwnOutput.look()
     for_our_sake = own.processes().union(idle)
-    live = {item.path for item in (*disk.declared, *disk.withheld) if item.artifact.live}
-    for file in files:
-        if file.path not in paths:
-            continue
+    open_items = items.among(paths)
+    live = {item.path for item in open_items if item.artifact.live}
+    for file in [item.file for item in open_items] + [file for file in in_git if file.path in paths]:
         local = roots.local_path(file.path)
         holders = seen.holders(local, file.inode)
         if real_path(local) not in own.feeds:

@@ -36,6 +36,11 @@ class Blob(NamedTuple):
     def of(cls, path: str, content: bytes | memoryview) -> "Blob":
         return cls(path, len(content), hashlib.sha256(content).hexdigest(), git_hash(content))
 
+    @classmethod
+    def named(cls, path: str, sha256: str = "") -> "Blob":
+        """One whose size is not known."""
+        return cls(path, -1, sha256, "")
+
     def same_bytes(self, other: "Blob") -> bool | None:
         """None where the two have no kind of hash in common."""
         if self.size != other.size and min(self.size, other.size) >= 0:

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from uploader.formats.attempts import Attempt, Closing, Extent, Origin, Run, RunStage, Stage
 from uploader.formats.blobs import Repo
 from uploader.formats.fields import count, string, strings_by_name, without
-from uploader.formats.ledger import Ledger
+from uploader.formats.merge import Merge, merge_of
 from uploader.formats.record import (
     ASIDE,
     Discarded,
     Entry,
+    GitFile,
     Record,
     Reroute,
     checked_record,
@@ -92,25 +93,21 @@ def decode_older_record(path: str, content: bytes, holder: Repo) -> Record:
     return checked_record(path, content, lambda document: _record(document, holder))
 
 
-def ledger_of(records: Sequence[Record], family_of: Callable[[Repo], str]) -> Ledger:
-    """The merge of records of any version."""
-    if not any(isinstance(record, OlderRecord) for record in records):
-        return Ledger(records, family_of)
-    return Ledger([*records, notes_for_older(records, family_of)], family_of)
-
-
 def notes_for_older(records: Sequence[Record], family_of: Callable[[Repo], str]) -> Record:
     """A note for each machine of the older records that has none yet, and their closing if it still holds."""
     older = [record for record in records if isinstance(record, OlderRecord)]
-    ledger = Ledger(older, family_of)
+    merge = merge_of(older, family_of)
+    in_git = {file.path: file for file in sorted(file for record in older for file in record.in_git)}
     seals = sorted((seal for record in older for seal in record.seals), key=lambda seal: seal.number)
-    file_sets = _file_sets(ledger.current.values())
+    file_sets = _file_sets(merge.current.values())
     vouched = {each.machine for seal in seals for each in seal.saw & file_sets}
     unfinished = {each.machine for each in file_sets} - vouched
     lifted = {failure for record in older for failure in record.lifted}
     failures = [failure for record in older for failure in record.failures]
-    causes = {f.machine: f.cause for f in failures if f.id not in lifted and not _is_made_up_for(f, ledger)}
-    is_silent = unfinished <= {NO_MACHINE} and not (seals or failures or lifted or ledger.removed)
+    causes = {
+        f.machine: f.cause for f in failures if f.id not in lifted and not _is_made_up_for(f, merge, in_git)
+    }
+    is_silent = unfinished <= {NO_MACHINE} and not (seals or failures or lifted or merge.removed)
 
     params: dict[str, dict[str, str]] = defaultdict(dict)
     for record in older:
@@ -131,7 +128,7 @@ def notes_for_older(records: Sequence[Record], family_of: Callable[[Repo], str])
             notes.attempts.append(replace(note, stage=Stage.UNKNOWN if is_silent else Stage.OPEN))
     closings = [seal for seal in seals if seal.reason and seal.saw == file_sets]
     if closings and not causes and not known:
-        notes.closings.append(Closing(closings[-1].reason, dict.fromkeys(params, 0), len(ledger.current)))
+        notes.closings.append(Closing(closings[-1].reason, dict.fromkeys(params, 0), len(merge.current)))
     return notes
 
 
@@ -149,19 +146,19 @@ def _file_sets(entries: Iterable[Entry]) -> set[_FileSet]:
     return {_FileSet(machine, len(some), _digest("".join(some))) for machine, some in lines.items()}
 
 
-def _is_made_up_for(failure: _Failure, ledger: Ledger) -> bool:
+def _is_made_up_for(failure: _Failure, merge: Merge, in_git: dict[str, GitFile]) -> bool:
     if not failure.names_all:
         return False
-    paths = {*ledger.current, *ledger.removed, *ledger.in_git}
+    paths = {*merge.current, *merge.removed, *in_git}
     by_hash = {_digest(path): path for path in paths}
-    return all(_has_arrived(by_hash.get(file.name, file.name), file, ledger) for file in failure.left)
+    return all(_has_arrived(by_hash.get(file.name, file.name), file, merge, in_git) for file in failure.left)
 
 
-def _has_arrived(path: str, file: _LeftFile, ledger: Ledger) -> bool:
-    if path in ledger.in_git and ledger.in_git[path].sha256 == file.sha256:
+def _has_arrived(path: str, file: _LeftFile, merge: Merge, in_git: dict[str, GitFile]) -> bool:
+    if path in in_git and in_git[path].sha256 == file.sha256:
         return True
-    last = ledger.current.get(path) or ledger.removed.get(path)
-    if path in ledger.ties or not last or last.version <= file.version:
+    last = merge.current.get(path) or merge.removed.get(path)
+    if path in merge.ties or not last or last.version <= file.version:
         return False
     is_other_size = isinstance(last, Entry) and file.size not in (None, last.size)
     return file.sha256 in ("", last.sha256) and not is_other_size

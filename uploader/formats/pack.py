@@ -17,8 +17,7 @@ INDEX_VERSION = 1
 # What a line adds to its content and its `src`, at the least.
 LINE_OVERHEAD_BYTES = 125
 
-_CONTROL_ESCAPES = [json.dumps(chr(control)).strip('"').encode() for control in range(32)]
-_NOT_CONTROLS = bytes(range(32, 256))
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 class DamagedPack(ValueError):
@@ -34,27 +33,12 @@ class Member(NamedTuple):
 
 
 def pack_line(src: str, content: bytes, sha256: str) -> bytes:
-    data, encoding = (
-        (_escaped(content), b"text") if _is_utf8(content) else (base64.b64encode(content), b"b64")
-    )
-    line = b'{"bytes": %d, "data": "%s", "enc": "%s", "sha256": "%s", "src": "%s"}\n'
-    return line % (len(content), data, encoding, sha256.encode(), _escaped(src.encode()))
-
-
-def _is_utf8(content: bytes) -> bool:
     try:
-        content.decode()
+        data, encoding = content.decode(), "text"
     except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _escaped(text: bytes) -> bytes:
-    """The inside of a JSON string, just as `json` writes it. That is slow on long text."""
-    text = text.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
-    for control in set(text.translate(None, _NOT_CONTROLS)):
-        text = text.replace(bytes([control]), _CONTROL_ESCAPES[control])
-    return text
+        data, encoding = base64.b64encode(content).decode(), "b64"
+    fields = {"bytes": len(content), "data": data, "enc": encoding, "sha256": sha256, "src": src}
+    return _ENCODER.encode(fields).encode() + b"\n"
 
 
 def unpack_line(line: bytes) -> tuple[str, bytes, str]:

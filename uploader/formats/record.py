@@ -99,6 +99,21 @@ class Entry(NamedTuple):
         )
 
 
+def unrecorded_entry(target: str, size: int, sha256: str, repo: Repo, blobs: tuple[Blob, ...]) -> Entry:
+    """For a file that is known only by its place in a repo."""
+    return Entry(
+        path=target,
+        target=target,
+        artifact="",
+        version=1,
+        size=size,
+        sha256=sha256,
+        repo=repo,
+        revision="",
+        blobs=blobs,
+    )
+
+
 class Reroute(NamedTuple):
     source: str
     destination: str

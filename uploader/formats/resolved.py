@@ -5,18 +5,16 @@ schema/resolved.schema.json describes it.
 
 import json
 import os
-import sys
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress, groupby
-from operator import attrgetter, is_not, itemgetter
-from types import NoneType
-from typing import Any, BinaryIO, NamedTuple
+from itertools import chain
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from uploader.formats.blobs import Blob, Repo, repo_type
-from uploader.formats.fields import MALFORMED, count, name_on_the_hub, string
+from uploader.formats.fields import MALFORMED, count, filled, name_on_the_hub, string, strings_by_name
 from uploader.formats.record import REPO_ID, REVISION, Entry, Reroute, Span
+from uploader.lists import chunks
 
 VERSION = 1
 UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED = "uploaded", "discarded", "undeclared", "pending", "failed"
@@ -25,11 +23,8 @@ _STATUSES = frozenset({IN_GIT, UPLOADED, DISCARDED, UNDECLARED, PENDING, FAILED}
 _FILES_LINE = b' "files": ['
 _HEAD_FIELDS = {"version": int, "round": str, "complete": bool, "manifest_sha256": str}
 _ROWS_AT_ONCE = 1000
-_OWN_FIELDS = ("path", "size", "sha256", "path_in_repo", "pack")
-_ESCAPED = bytes(range(32)) + b'"\\'
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
-_ROW_PLACE = attrgetter("artifact", "size", "sha256", "repo", "repo_type", "path_in_repo", "pack")
-_ENTRY_PLACE = attrgetter("artifact", "size", "sha256", "repo.id", "repo.type", "path_in_repo", "span")
+R = TypeVar("R")
 
 
 class DamagedResolved(ValueError):
@@ -66,46 +61,49 @@ class FileRow(NamedTuple):
 
     @classmethod
     def uploaded(cls, entry: Entry) -> "FileRow":
-        parts = tuple(Part(b.path, b.size, b.sha256) for b in entry.parts) if len(entry.blobs) > 1 else None
         return cls(
-            entry.path,
-            UPLOADED,
-            entry.artifact,
-            entry.size,
-            entry.sha256,
-            entry.repo.id,
-            entry.repo.type,
-            entry.revision,
-            entry.blobs[0].path,
-            entry.span,
-            parts,
+            path=entry.path,
+            status=UPLOADED,
+            artifact=entry.artifact,
+            size=entry.size,
+            sha256=entry.sha256,
+            repo=entry.repo.id,
+            repo_type=entry.repo.type,
+            revision=entry.revision,
+            path_in_repo=entry.path_in_repo,
+            pack=entry.span,
+            parts=_parts_of(entry),
         )
 
     def places(self, entry: Entry) -> bool:
         """Whether this is the entry's row, but for the commit."""
-        if len(entry.blobs) > 1:
-            return FileRow.uploaded(entry)._replace(revision=self.revision) == self
-        return self.status == UPLOADED and not self.parts and _ROW_PLACE(self) == _ENTRY_PLACE(entry)
+        return (
+            self.status == UPLOADED
+            and (self.artifact, self.size, self.sha256) == (entry.artifact, entry.size, entry.sha256)
+            and (self.repo, self.repo_type) == entry.repo
+            and (self.path_in_repo, self.pack, self.parts)
+            == (entry.path_in_repo, entry.span, _parts_of(entry))
+        )
 
     def as_claim(self, packed_target: str) -> Entry:
         """An `uploaded` row as an entry. A row has no hash of a shard or a parts list."""
         size, sha256, stored = self.size or 0, self.sha256 or "", self.path_in_repo or ""
-        parts = [Blob(part.path_in_repo, part.size, part.sha256, "") for part in self.parts or ()]
-        is_plain = not parts and not self.pack
-        first = Blob(stored, size, sha256, "") if is_plain else Blob(stored, -1, "", "")
-        repo = Repo(self.repo or "", repo_type(self.repo_type))
-        target, blobs = stored if is_plain else packed_target, (first, *parts)
+        if self.parts or self.pack:
+            parts = [Blob(part.path_in_repo, part.size, part.sha256, "") for part in self.parts or ()]
+            target, blobs = packed_target, (Blob.named(stored), *parts)
+        else:
+            target, blobs = stored, (Blob(stored, size, sha256, ""),)
         return Entry(
-            self.path,
-            target,
-            self.artifact or "",
-            1,
-            size,
-            sha256,
-            repo,
-            self.revision or "",
-            blobs,
-            self.pack,
+            path=self.path,
+            target=target,
+            artifact=self.artifact or "",
+            version=1,
+            size=size,
+            sha256=sha256,
+            repo=Repo(self.repo or "", repo_type(self.repo_type)),
+            revision=self.revision or "",
+            blobs=blobs,
+            span=self.pack,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -117,150 +115,49 @@ class FileRow(NamedTuple):
         return fields
 
 
-class Rows(Mapping[str, FileRow]):
-    """The rows of a round, by path. In `held`, an entry stands for its `uploaded` row.
-
-    That row is made only when it is asked for: a million would take seconds, and much memory.
-    """
-
-    def __init__(self, held: Mapping[str, FileRow | Entry]) -> None:
-        self.held = held
-
-    def __getitem__(self, path: str) -> FileRow:
-        return _as_row(self.held[path])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.held)
-
-    def __len__(self) -> int:
-        return len(self.held)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Mapping) or len(other) != len(self):
-            return False
-        # Rows that were kept from the other are the very same, and in the same order.
-        new = compress(self.held.items(), map(is_not, self.held.values(), _as_held(other).values()))
-        return all(other.get(path) == _as_row(row) for path, row in new)
-
-
-def _as_row(held: FileRow | Entry) -> FileRow:
-    return held if isinstance(held, FileRow) else FileRow.uploaded(held)
-
-
-def _as_held(rows: Mapping[str, FileRow]) -> Mapping[str, FileRow | Entry]:
-    return rows.held if isinstance(rows, Rows) else rows
-
-
-def uploaded_sizes(rows: Mapping[str, FileRow]) -> dict[tuple[str, str], list[int]]:
-    """The size of each uploaded file, by its artifact and its repo."""
-    sizes = defaultdict(list)
-    for row in _as_held(rows).values():
-        if isinstance(row, Entry):
-            sizes[row.artifact, row.repo.id].append(row.size)
-        elif row.status == UPLOADED:
-            sizes[row.artifact or "", row.repo or ""].append(row.size or 0)
-    return sizes
+def _parts_of(entry: Entry) -> tuple[Part, ...] | None:
+    if len(entry.blobs) == 1:
+        return None
+    return tuple(Part(blob.path, blob.size, blob.sha256) for blob in entry.parts)
 
 
 @dataclass
-class Resolved:
+class Summary:
+    """All of a resolved manifest but its rows."""
+
     round: str
     endpoint: str
     manifest_sha256: str
     complete: bool = False
     reroutes: list[Reroute] = field(default_factory=list)
     ignored: list[dict[str, Any]] = field(default_factory=list)
-    files: Mapping[str, FileRow] = field(default_factory=dict)
     state: str | None = None
     params: dict[str, str] = field(default_factory=dict)
 
-    def repos(self) -> set[Repo]:
-        named = {(row.repo, row.repo_type) for row in self.claims()}
-        return {Repo(repo or "", repo_type(kind)) for repo, kind in named}
 
-    def claims(self) -> Iterator[FileRow]:
-        """The rows that place a file on the Hub. One that was lost there is `failed`, and says where."""
-        return (row for row in self.files.values() if row.path_in_repo)
-
-
-def render(resolved: Resolved) -> Iterator[bytes]:
-    head = {
-        "version": VERSION,
-        "round": resolved.round,
-        "complete": resolved.complete,
-        **({"state": resolved.state} if resolved.state else {}),
-        **({"params": resolved.params} if resolved.params else {}),
-        "endpoint": resolved.endpoint,
-        "manifest_sha256": resolved.manifest_sha256,
-        "reroutes": [reroute.to_json() for reroute in resolved.reroutes],
-        "ignored": resolved.ignored,
+def render(summary: Summary, rendered_rows: Iterable[bytes]) -> Iterator[bytes]:
+    """The rows come from `render_rows`, in the order of their paths."""
+    head: dict[str, object] = {"version": VERSION, "round": summary.round, "complete": summary.complete}
+    head |= filled({"state": summary.state, "params": summary.params})
+    head |= {
+        "endpoint": summary.endpoint,
+        "manifest_sha256": summary.manifest_sha256,
+        "reroutes": [reroute.to_json() for reroute in summary.reroutes],
+        "ignored": summary.ignored,
     }
     fields = ",\n ".join(f'"{name}": {_ENCODER.encode(value)}' for name, value in head.items())
-    yield _utf8("{" + fields + ',\n "files": [')
-    rows = sorted(_as_held(resolved.files).values(), key=attrgetter("path"))
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        same_kind = (list(some) for _, some in groupby(rows[start : start + _ROWS_AT_ONCE], type))
-        yield _utf8((",\n" if start else "\n") + ",\n".join(map(_lines, same_kind)))
+    yield _utf8("{" + fields + ",\n") + _FILES_LINE
+    separator = b"\n"
+    for rows in rendered_rows:
+        yield separator
+        yield rows
+        separator = b",\n"
     yield b"\n]}\n"
 
 
-def _lines(rows: Sequence[FileRow | Entry]) -> str:
-    """The commonest rows are spelt out, so that a million are written soon after a signal."""
-    columns = _columns(rows)
-    shared = [column for name, column in columns.items() if name not in _OWN_FIELDS]
-    if any(column.count(column[0]) < len(rows) for column in shared):
-        runs = groupby(zip(zip(*shared, strict=True), rows, strict=True), itemgetter(0))
-        return ",\n".join(_lines([row for _, row in run]) for _, run in runs)
-    first, own = _as_row(rows[0]), [columns[name] for name in _OWN_FIELDS]
-    is_uploaded = first.status == UPLOADED and not first.parts and not first.error
-    is_pending = first.artifact and first == FileRow(
-        first.path, PENDING, first.artifact, first.size, first.sha256
-    )
-    if not (is_uploaded or is_pending) or not _need_no_escapes(*own):
-        return ",\n".join(_ENCODER.encode(_as_row(row).to_json()) for row in rows)
-    head = _ENCODER.encode({"status": first.status, "artifact": first.artifact})[1:-1]
-    if is_pending:
-        lines = [
-            f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}"}}'
-            if sha256
-            else f'{{"path": "{path}", {head}, "size": {size}}}'
-            for path, size, sha256, _, _ in zip(*own, strict=True)
-        ]
-        return ",\n".join(lines)
-    repo = _ENCODER.encode({"repo": first.repo, "repo_type": first.repo_type, "revision": first.revision})
-    place = f'{repo[1:-1]}, "path_in_repo"'
-    lines = [
-        f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}", '
-        f'"pack": {{"offset": {pack[0]}, "length": {pack[1]}}}}}'
-        if pack
-        else f'{{"path": "{path}", {head}, "size": {size}, "sha256": "{sha256}", {place}: "{path_in_repo}"}}'
-        for path, size, sha256, path_in_repo, pack in zip(*own, strict=True)
-    ]
-    return ",\n".join(lines)
-
-
-def _columns(rows: Sequence[FileRow | Entry]) -> dict[str, Sequence[Any]]:
-    """The values of each field. Rows that agree in all but `_OWN_FIELDS` are spelt alike."""
-    columns: dict[str, Sequence[Any]] = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
-    if isinstance(rows[0], FileRow):
-        return columns
-    blobs = columns["blobs"]
-    return {
-        **{name: columns[name] for name in ("path", "size", "sha256", "artifact", "repo", "revision")},
-        "path_in_repo": [first.path for first in map(itemgetter(0), blobs)],
-        "pack": columns["span"],
-        "parts": list(map(itemgetter(slice(1, None)), blobs)),
-    }
-
-
-def _need_no_escapes(
-    paths: Sequence[str], sizes: Sequence[Any], hashes: Sequence[Any], places: Sequence[Any], _: object
-) -> bool:
-    """A row that was read from the earlier file may hold anything."""
-    if set(map(type, sizes)) != {int} or not set(map(type, hashes)) <= {str, NoneType}:
-        return False
-    texts = _utf8("".join(filter(None, (*paths, *hashes, *set(places)))))
-    return len(texts.translate(None, _ESCAPED)) == len(texts)
+def render_rows(rows: Iterable[FileRow]) -> bytes:
+    """One to a line, so that a committed file diffs well, and a large one can be read in pieces."""
+    return _utf8(",\n".join(_ENCODER.encode(row.to_json()) for row in rows))
 
 
 def _utf8(text: str) -> bytes:
@@ -268,26 +165,15 @@ def _utf8(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def parse(content: bytes) -> Resolved:
+def parse(file: BinaryIO, collect: Callable[[Iterable[FileRow]], R]) -> tuple[Summary, R]:
+    """`collect` gets the rows, which are not all in memory at once unless the file was reformatted."""
     try:
-        # Rows shrink as they are read: a million dicts would take a gigabyte.
-        document = json.loads(content, object_hook=_row_or_fields)
-        version = document["version"]
-        if isinstance(version, int) and version > VERSION:
-            raise NewerResolved(f"it has version {version}, and this uploader reads version {VERSION}")
-        if version != VERSION or not all(isinstance(row, FileRow) for row in document["files"]):
-            raise ValueError("its version or one of its files is not valid")
-        return Resolved(
-            round=sys.intern(document["round"]),
-            endpoint=sys.intern(document["endpoint"]),
-            manifest_sha256=sys.intern(document["manifest_sha256"]),
-            complete=document["complete"] is True,
-            reroutes=[Reroute.from_json(fields) for fields in document["reroutes"]],
-            ignored=list(document["ignored"]),
-            files={row.path: row for row in document["files"]},
-            state=string(document["state"]) if "state" in document else None,
-            params={name: string(value) for name, value in document.get("params", {}).items()},
-        )
+        if head := _head(file):
+            with suppress(*MALFORMED):  # Reformatted or damaged: the whole file tells which.
+                return _summary(head), collect(map(_row, _fields_by_line(file)))
+        file.seek(0)
+        document = json.load(file)
+        return _summary(document), collect(map(_row, document["files"]))
     except NewerResolved:
         raise
     except KeyError as error:
@@ -296,35 +182,64 @@ def parse(content: bytes) -> Resolved:
         raise DamagedResolved(str(error)) from error
 
 
-def _row_or_fields(fields: dict[str, Any]) -> object:
-    """`sys.intern` shares the strings that repeat, and rejects what is not a string."""
-    # A parameter may be named `status` too.
-    if "status" not in fields or "path" not in fields:
-        return fields
-    path, status = string(fields["path"]), sys.intern(fields["status"])
+def _fields_by_line(file: BinaryIO) -> Iterator[dict[str, Any]]:
+    file.seek(0)
+    first = next(line for line in file if line.startswith(_FILES_LINE))
+    for lines in chunks(chain([first.removeprefix(_FILES_LINE)], file), _ROWS_AT_ONCE):
+        rows = b"".join(lines).rstrip().removesuffix(b"\n]}").removesuffix(b",")
+        if rows != b"]}":
+            yield from json.loads(b"[%s]" % rows)
+
+
+def _summary(document: dict[str, Any]) -> Summary:
+    version = document["version"]
+    if isinstance(version, int) and version > VERSION:
+        raise NewerResolved(f"it has version {version}, and this uploader reads version {VERSION}")
+    if version != VERSION or not isinstance(document["files"], list):
+        raise ValueError("its version or its list of files is not valid")
+    return Summary(
+        round=string(document["round"]),
+        endpoint=string(document["endpoint"]),
+        manifest_sha256=string(document["manifest_sha256"]),
+        complete=document["complete"] is True,
+        reroutes=[Reroute.from_json(fields) for fields in document["reroutes"]],
+        ignored=list(document["ignored"]),
+        state=string(document["state"]) if "state" in document else None,
+        params=strings_by_name(document.get("params", {})),
+    )
+
+
+def _row(fields: dict[str, Any]) -> FileRow:
+    path, status = string(fields["path"]), string(fields["status"])
     if status not in _STATUSES:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
         return FileRow(**{name: _field(name, fields[name]) for name in FileRow._fields if name in fields})
     if not REPO_ID.fullmatch(fields["repo"]) or not REVISION.fullmatch(fields["revision"]):
         raise ValueError("a repo or a commit is misspelt")
-    pack, parts = fields.get("pack"), fields.get("parts")
+    pack = parts = None
+    if fields.get("pack"):
+        pack = Span(count(fields["pack"]["offset"]), count(fields["pack"]["length"]))
+    if fields.get("parts"):
+        parts = tuple(map(_part, fields["parts"]))
     return FileRow(
-        name_on_the_hub(path),
-        status,
-        sys.intern(fields["artifact"]),
-        count(fields["size"]),
-        string(fields["sha256"]),
-        sys.intern(fields["repo"]),
-        repo_type(fields["repo_type"]),
-        sys.intern(fields["revision"]),
-        sys.intern(name_on_the_hub(fields["path_in_repo"])),
-        Span(count(pack["offset"]), count(pack["length"])) if pack else None,
-        tuple(Part(name_on_the_hub(p["path_in_repo"]), count(p["size"]), string(p["sha256"])) for p in parts)
-        if parts
-        else None,
+        path=name_on_the_hub(path),
+        status=status,
+        artifact=string(fields["artifact"]),
+        size=count(fields["size"]),
+        sha256=string(fields["sha256"]),
+        repo=fields["repo"],
+        repo_type=repo_type(fields["repo_type"]),
+        revision=fields["revision"],
+        path_in_repo=name_on_the_hub(fields["path_in_repo"]),
+        pack=pack,
+        parts=parts,
         error=_field("error", fields.get("error")),
     )
+
+
+def _part(fields: dict[str, Any]) -> Part:
+    return Part(name_on_the_hub(fields["path_in_repo"]), count(fields["size"]), string(fields["sha256"]))
 
 
 def _field(name: str, value: object) -> Any:

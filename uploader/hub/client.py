@@ -4,14 +4,12 @@ Reads retry by themselves. A commit never does, since one that seems to have fai
 """
 
 import itertools
-import logging
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
@@ -25,17 +23,14 @@ from uploader.hub.messages import (
     Identity,
     Page,
     RangeRequest,
-    Unhashed,
 )
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
 from uploader.hub.storage import Storage
+from uploader.lists import chunks
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
-from uploader.text import one_line
-from uploader.threads import chunks, in_parallel, spawn
-
-logger = logging.getLogger(__name__)
+from uploader.threads import in_parallel, spawn
 
 PATHS_PER_REQUEST = 500
 _EXPANDED_PATHS_PER_REQUEST = 50
@@ -56,22 +51,6 @@ class Prepared:
     ticket: int
 
 
-@dataclass
-class _Transfer:
-    """One that runs ahead of its commit."""
-
-    worker: Worker
-    hashes: Future[list[str | None]] = field(default_factory=Future)
-    failure: HubFailure | None = None
-
-    def finish(self) -> None:
-        """Wait for it. Its failure is raised only once, as that of a first try."""
-        self.hashes.result()
-        failure, self.failure = self.failure, None
-        if failure:
-            raise failure
-
-
 class Hub:
     """`endpoint` is the Hub's URL, or a label for a sandbox, whose port differs from run to run."""
 
@@ -85,7 +64,6 @@ class Hub:
         self._identity_lock = threading.Lock()
         self._last_commit_seconds = 0.0
         self._lacking_content: set[Repo] = set()
-        self._transfers: dict[tuple[Repo, str], _Transfer] = {}
 
     @property
     def warnings(self) -> list[Problem]:
@@ -317,27 +295,8 @@ class Hub:
         """Have the worker load what commits need while files are hashed. A failure shows at the first one."""
         spawn(self.connection.worker().call, "load")
 
-    def begin_transfer(self, repo: Repo, files: list[Unhashed]) -> Future[list[str | None]]:
-        """Transfer large files ahead of the `prepare` that will wait for them. It gives their hashes.
-
-        A file without one is left to that `prepare`, which also raises a failure that calls for a wait.
-        """
-        transfer = _Transfer(self.connection.worker())
-        transfer.hashes = spawn(self._transfer_unhashed, transfer, repo, files)
-        self._transfers.update(((repo, file.path), transfer) for file in files)
-        return transfer.hashes
-
-    def end_transfers(self) -> None:
-        """Stop those that no commit has come for. Only the end of its process stops a transfer."""
-        transfers, self._transfers = self._transfers, {}
-        for worker in {transfer.worker for transfer in transfers.values() if not transfer.hashes.done()}:
-            worker.end(HubFailure(Kind.TRANSIENT, "a transfer was no longer needed"))
-
     def prepare(self, request: CommitRequest) -> Prepared:
         """Transfer the LFS files. Nothing in the repo changes until `send`."""
-        for upload in request.uploads:
-            if transfer := self._transfers.get((request.repo, upload.blob.path)):
-                transfer.finish()
         is_resend = any(self.storage.was_lost(request.repo, upload.blob) for upload in request.uploads)
         if is_resend and self.connection.uses_xet(self.connection.worker()):
             self.connection.pause_xet()  # Xet trusts its cache of what it has sent.
@@ -380,21 +339,6 @@ class Hub:
 
     def drop(self, prepared: Prepared) -> None:
         prepared.worker.drop(prepared.ticket)
-
-    def _transfer_unhashed(self, transfer: _Transfer, repo: Repo, files: list[Unhashed]) -> list[str | None]:
-        try:
-            hashes: list[str | None] = self.connection.once(
-                f"uploading to {repo.id}", "transfer_unhashed", repo, files, worker=transfer.worker
-            )
-        except HubFailure as failure:
-            logger.debug("a transfer ahead of its commit failed: %s", one_line(str(failure)))
-            self.connection.note_transfer_failure(transfer.worker, failure)
-            # Any other is about certain files or the account, and the commit that it concerns meets it again.
-            transfer.failure = failure if failure.kind in RETRYABLE else None
-            return [None] * len(files)
-        if any(hashes):
-            self.connection.note_transfer(transfer.worker)
-        return hashes
 
     def _may_cure(self, prepared: Prepared, failure: HubFailure) -> bool:
         """The Hub lacks a file's content: it is transferred once more, and then by plain LFS.

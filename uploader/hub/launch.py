@@ -16,7 +16,7 @@ from uploader.processors import usable_cores
 # The worker imports from where this process does, never from the working folder. It runs in UTF-8
 # mode, so that the text of a path is its spelling on disk in any locale.
 _BOOTSTRAP = (
-    "import sys; del sys.path[0]; import gc, json; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
+    "import sys; del sys.path[0]; import json; sys.path[:] = json.loads(sys.argv[1]); "
     "from uploader.hub.worker.main import serve; serve(*map(int, sys.argv[2:]))"
 )
 # Xet's own retries would hide minutes of failure from the retry budget.

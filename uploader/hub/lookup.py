@@ -4,12 +4,13 @@ import marshal
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import PACK_FOLDER
 from uploader.hub import tree_ids
 from uploader.hub.client import PATHS_PER_REQUEST, Hub
 from uploader.hub.messages import Folder
+from uploader.index.cache import Cache
+from uploader.index.table import Table, table_of_paths
 from uploader.lists import grouped
 from uploader.paths import ancestors, folder_of, join, name_of, with_ancestors
 from uploader.threads import in_parallel
@@ -31,10 +32,10 @@ class Lookup:
 
     def __init__(self, hub: Hub, repo: Repo, revision: str, cache: Cache) -> None:
         self.repo, self.revision = repo, revision
-        self.found: dict[str, Blob | Folder] = {}
+        self.found: Table[Blob | Folder] = Table()
         self._hub = hub
         self._cache = cache
-        self._asked: set[str] = set()
+        self._asked = table_of_paths(())
 
     def file(self, path: str) -> Blob | None:
         found = self.found.get(path)
@@ -58,7 +59,8 @@ class Lookup:
         if not by_folder:
             return
         folders = with_ancestors(set(by_folder))
-        folders = (folders | {join(folder, PACK_FOLDER) for folder in (*folders, "")}) - self._asked
+        folders |= {join(folder, PACK_FOLDER) for folder in (*folders, "")}
+        folders = {folder for folder in sorted(folders) if folder not in self._asked}
         if len(folders) + sum(map(len, by_folder.values())) <= PATHS_PER_REQUEST:
             self._ask(sorted(folders.union(*by_folder.values())))
             return
@@ -71,13 +73,13 @@ class Lookup:
         folders = [
             folder for folder, files in by_folder.items() if folder and len(files) >= _WORTH_REMEMBERING
         ]
-        self.found |= self._hub.paths_once_visible(self.repo, self.revision, [*paths, *folders])
+        self.found.put_all(self._hub.paths_once_visible(self.repo, self.revision, [*paths, *folders]).items())
         held = {folder: by_folder[folder] for folder in folders if self.has_folder(folder)}
         self._cache.put(dict(self._to_remember(held)))
 
     def _ask(self, paths: Sequence[str]) -> None:
-        self.found |= self._hub.paths(self.repo, self.revision, paths)
-        self._asked.update(paths)
+        self.found.put_all(self._hub.paths(self.repo, self.revision, paths).items())
+        self._asked.put_all((path, None) for path in paths)
 
     def _look_for_folders(self, folders: set[str]) -> None:
         waiting, at_once = sorted(folders, key=lambda folder: (folder.count("/"), folder)), PATHS_PER_REQUEST
@@ -104,7 +106,7 @@ class Lookup:
         for entries in in_parallel(
             lambda folder: list(self._hub.listing(self.repo, self.revision, folder)), wide
         ):
-            self.found |= {entry.path: entry for entry in entries}
+            self.found.put_all((entry.path, entry) for entry in entries)
         self._ask([path for folder, paths in unknown.items() if folder not in wide for path in paths])
         self._cache.put(dict(self._to_remember({folder: by_folder[folder] for folder in unknown if folder})))
 
@@ -132,11 +134,15 @@ class Lookup:
 
     def _recall(self, answers: _Answers, paths: list[str]) -> list[str]:
         """Take what is remembered of the paths, and return the others."""
+        found, unknown = {}, []
         for path in paths:
-            if fields := answers.get(name_of(path)):
-                size, sha256, git = fields
-                self.found[path] = Blob(path, size, sha256, git)
-        return [path for path in paths if name_of(path) not in answers]
+            name = name_of(path)
+            if name not in answers:
+                unknown.append(path)
+            elif fields := answers[name]:
+                found[path] = Blob(path, *fields)
+        self.found.put_all(found.items())
+        return unknown
 
     def _to_remember(self, by_folder: dict[str, list[str]]) -> Iterator[tuple[str, bytes]]:
         for folder, paths in by_folder.items():

@@ -4,7 +4,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from uploader.disk.sources import Upload
-from uploader.disk.walk import DiskFile
 from uploader.formats.blobs import Blob, Repo
 
 
@@ -80,14 +79,6 @@ class CommitRequest(NamedTuple):
     uploads: list[Upload]
     deletes: list[str]
     parent: str | None = None
-
-
-class Unhashed(NamedTuple):
-    """A large file for `path` in a repo. It is read only if `local` still leads to the `file` of the walk."""
-
-    path: str
-    local: str
-    file: DiskFile
 
 
 class RangeRequest(NamedTuple):

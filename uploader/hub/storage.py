@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
 from uploader.hub.failures import HubFailure, Kind
-from uploader.threads import chunks, in_parallel
+from uploader.lists import chunks
+from uploader.threads import in_parallel
 
 # With the one that cannot exist, as many as the client puts in a request.
 OBJECTS_PER_REQUEST = 255

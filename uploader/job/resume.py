@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from uploader.disk.outputs import Outputs
 from uploader.formats.identity import Why
@@ -60,7 +61,7 @@ def plan_resumption(
     entries = _others(outputs, ownership, own, is_one_job=is_one_job) | own
     scope = among_recorded(Scope.of(rules.manifest, only), entries)
     contents = RootContents(outputs)
-    absent = {entry.path for entry in contents.absent(entries.values())}
+    absent = contents.absent(sorted(entries))
 
     def is_meant_to_be_gone(entry: Entry) -> bool:
         if not is_current or entry.origin.attempt not in worked_here:
@@ -128,7 +129,10 @@ def _compare(
     """Sort the files that are on this disk although they were last written elsewhere."""
     hashes, borrowed = hashes_of(list(entries)), ownership.borrowed()
     other = {path for path, entry in entries.items() if hashes.get(path) != entry.sha256}
-    earlier = {(entry.path, entry.sha256) for entry in ownership.ledger.entries() if entry.path in other}
+    earlier = {
+        (entry.path, entry.sha256)
+        for entry in chain.from_iterable(map(ownership.ledger.entries_of, sorted(other)))
+    }
     for path in sorted(other):
         sha256 = hashes.get(path, "")
         if (path, sha256) in earlier or (path in borrowed and borrowed[path].fits(sha256)):
@@ -145,7 +149,7 @@ def _withdrawn(ownership: Ownership, hashes_of: LocalHashes) -> list[str]:
         if tombstone.attempt in ownership.lineage and tombstone.reason in (vanished.REASON, MIRRORED)
     }
     given_up = {path for path in given_up if ledger.has_removed(path)}
-    versions = {(entry.path, entry.sha256) for entry in ledger.dead if entry.path in given_up}
+    versions = {(entry.path, entry.sha256) for entry in ledger.dead() if entry.path in given_up}
     # What lies behind a link is the file of another path.
-    given_up -= {entry.path for entry in ledger.dead if entry.traits.link}
+    given_up -= {entry.path for entry in ledger.dead() if entry.traits.link}
     return [path for path, sha256 in hashes_of(sorted(given_up)).items() if (path, sha256) in versions]

@@ -5,9 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from uploader.disk.cache import state_folder
 from uploader.disk.outputs import Outputs
 from uploader.disk.roots import real_path
+from uploader.disk.state import state_folder
 from uploader.job.code import digest_of
 from uploader.manifest.globs import escape
 from uploader.paths import from_os, join, to_os

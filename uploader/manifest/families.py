@@ -39,6 +39,11 @@ class Families:
                 key: min(joined) if old in joined else old for key, old in self._of_chain.items()
             }
 
+    @property
+    def signature(self) -> str:
+        """Equal for manifests whose repos have the same families."""
+        return ascii([(chain.key, chain.type, [spec.id for spec in chain.repos]) for chain in self._chains])
+
     def of_chain(self, chain: Chain) -> str:
         return self._of_chain[chain.key]
 

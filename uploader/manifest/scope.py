@@ -1,6 +1,6 @@
 """The part of a round that a command judges."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from uploader.errors import usage_error
@@ -82,7 +82,7 @@ class Scope:
     def must_be_whole(self, artifact: str) -> bool:
         return not self.is_narrow and (not self.partial or artifact in self.required)
 
-    def unmatched(self, in_scope: Callable[[], list[str]]) -> list[Problem]:
+    def unmatched(self, in_scope: Callable[[], Collection[str]]) -> list[Problem]:
         """Each `--only` glob, or the whole selection, that none of the paths in scope answers."""
         paths = in_scope() if self.is_narrow else []
         idle = [glob for glob in self.only if not any(map(GlobSet([glob]).matches, paths))]

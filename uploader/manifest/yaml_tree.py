@@ -5,6 +5,7 @@ its parser's events. Where the parser gives up, its complaint is reworded as the
 """
 
 import itertools
+import json
 import os
 import re
 import stat
@@ -18,7 +19,6 @@ from typing import Any, NoReturn
 import yaml
 
 from uploader.errors import UploaderError
-from uploader.filetypes import BYTE_ORDER_MARKS
 from uploader.problems import ExitCode, Position, Problem
 from uploader.text import yaml_string
 
@@ -167,7 +167,7 @@ def decode(name: str, data: bytes) -> Source:
     if len(data) > MAX_BYTES:
         message = f"a manifest may have {MAX_BYTES:,} bytes; write globs rather than a list of files"
         raise UploaderError.of(Problem("limit", message, ExitCode.INVALID, position=Position(name)))
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         source = Source(name, data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a"))
     except UnicodeDecodeError as error:
@@ -179,16 +179,6 @@ def decode(name: str, data: bytes) -> Source:
         message = f"control character U+{ord(found[0]):04X}; remove it, and save the file as UTF-8 text"
         raise UploaderError.of(source.problem_at_offset("encoding", message, found.start()))
     return source
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, the zero bytes of the first two ASCII characters tell.
-    zeros = tuple(byte == 0 for byte in data[:4])
-    unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
-    return unmarked.get(zeros, "utf-8") if len(zeros) == 4 else "utf-8"
 
 
 def tree_of_mapping(mapping: Mapping[str, object]) -> Node:

@@ -4,7 +4,6 @@
 which records the round has, and merges them only if they are not those of the cached index.
 """
 
-import gc
 import hashlib
 import os
 import shutil
@@ -29,7 +28,7 @@ from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
 from uploader.paths import ancestors, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.reading.index import FORMAT, Index, build_index, is_sha256
+from uploader.reading.index import Index, build_index, is_sha256
 from uploader.reading.store import Store
 from uploader.remote.chains import discover
 from uploader.remote.records import list_records
@@ -56,11 +55,11 @@ class Round:
     is_offline: bool
 
     def file(self, path: str, *, warns: bool = True) -> Entry:
-        if (position := self.index.position(path)) is None or path in self.index.refused:
+        if path not in self.index.files or path in self.index.refused:
             raise self.absence(path)
         if warns and (findings := self.index.findings):
             self.warn_once(" ".join(finding.message for finding in findings), about=self.index.state)
-        return self.index.entry(position)
+        return self.index.files[path]
 
     def require_whole(self) -> None:
         """For whoever takes what a folder has, and so would not notice what it lacks."""
@@ -80,7 +79,7 @@ class Round:
         start = folder and folder + "/"
         if refused := [problem for path, problem in self.index.refused.items() if path.startswith(start)]:
             raise UploaderError.of(*refused)
-        if not (entries := [self.index.entry(position) for position in self.index.below(folder)]):
+        if not (entries := [self.index.files[path] for path in self.index.files.below(folder)]):
             raise self.absence(folder)
         for path in (path for path in self.index.in_git if path.startswith(start)):
             self.warn_once(f"{one_line(path)} {self.index.absent[path]}")
@@ -129,7 +128,7 @@ class Reader:
         """The round as the Hub has it now. `resolved` is where its resolved manifest may lie."""
         options = self._session.options
         repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
-        key = _digest(FORMAT, options.hub_name, manifest.round, repos)
+        key = _digest(options.hub_name, manifest.round, repos)
         last = known.index if known else self._cached_index(key)
         try:
             opened = Round(manifest, self._index(manifest, resolved, key, last), is_offline=False)
@@ -234,9 +233,8 @@ class Reader:
             # Another process may have merged them already.
             if (index := last if last.basis == basis else self._cached_index(key)) and index.basis == basis:
                 return index
-        with _without_collection():
-            merged = self._merged(manifest, resolved, local)
-        self._try_to(lambda: self.store.put_index(key, merged.encode()))
+        merged = self._merged(manifest, resolved, local)
+        merged.save(self._session.cache, key)
         return merged
 
     def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
@@ -256,21 +254,20 @@ class Reader:
         claims = ResolvedFile(resolved, manifest.round, hub.endpoint, session.options.stall_timeout).load()
         remote = RemoteRound(hub, manifest, session.cache)
         remote.read_also(claims)
-        remote.refresh()
+        remote.refresh(pinned=True)
         records = sorted(
             (repo, f.blob) for repo, files in remote.records.files.items() for f in files.values()
         )
         basis = "" if remote.records.damaged or remote.former else _digest(local, records)
         index = build_index(remote, Rules(manifest), claims, basis)
-        if not index.paths and not index.refused and not index.absent and index.state != RoundState.FAILED:
+        if not index.files and not index.refused and not index.absent and index.state != RoundState.FAILED:
             if not any(remote.heads.values()):
                 in_parallel(hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
             raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
         return index
 
     def _cached_index(self, key: str) -> Index | None:
-        content = self.store.index(key)
-        return Index.decode(content) if content else None
+        return Index.load(self._session.cache, key)
 
     def _cached(self, entry: Entry) -> bytes | None:
         if file := self.store.open(entry.sha256):
@@ -421,15 +418,3 @@ def _writing_to(folder: Path, fix: str) -> Iterator[None]:
     except OSError as error:
         message = f"cannot write below {folder} ({error}). {fix}."
         raise UploaderError.of(Problem("local-write", message, ExitCode.DISK)) from error
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Records become millions of objects with no cycles, and searching those would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -4,7 +4,6 @@
     folders/KEY/PATH      what `fetch_dir` and `fetch_file` hand out. KEY stands for paths and hashes.
     downloads/KEY/        unfinished downloads, which the next call resumes
     blocks/SHA256         the pieces of a file that was read only in part
-    rounds/KEY            the index of a round
     set-aside/            what someone else had put into one of the folders
 
 Anyone may have changed a file here, so each is checked again before it is served. Only `folders` is built
@@ -24,8 +23,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from uploader.disk.atomic import replace
-from uploader.disk.cache import state_folder
 from uploader.disk.lock import FrozenHolder, lock_file
+from uploader.disk.state import state_folder
 from uploader.paths import ancestors, from_os, to_os
 from uploader.progress import Say
 
@@ -211,21 +210,6 @@ class Store:
 
     def drop_blocks(self, sha256: str) -> None:
         (self.folder / "blocks" / sha256).unlink(missing_ok=True)
-
-    def put_index(self, key: str, content: bytes) -> None:
-        with self._temporary() as temporary:
-            with open(temporary, "xb") as file:
-                file.write(_checksum(0, content))
-                file.write(content)
-            replace(temporary, self.make("rounds") / key)
-
-    def index(self, key: str) -> bytes | None:
-        try:
-            with open(self.folder / "rounds" / key, "rb") as file:
-                checksum, content = file.read(_CHECKSUM_BYTES), file.read()
-        except OSError:
-            return None
-        return content if checksum == _checksum(0, content) else None
 
     def _object(self, sha256: str) -> Path:
         return self.folder / "objects" / sha256[:2] / sha256

@@ -121,9 +121,9 @@ def commit_to(
                 return head.commit  # Another writer has said it.
             replaced = records.to_merge(repo, is_tight=repo in records.tight)
             spread = max(record.spread, spread_with(remote, repo))
-            file, content = records.compose(repo, replace(record, spread=spread), replaced)
-            if file.blob.path not in records.files[repo]:
-                uploads.append(Upload(file.blob, content))
+            new = records.compose(repo, replace(record, spread=spread), replaced)
+            if new.blob.path not in records.files[repo]:
+                uploads.append(Upload(new.blob, new.content))
                 paths += [old.blob.path for old in replaced]
         if not uploads and not paths:
             return head.commit

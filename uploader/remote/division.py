@@ -18,12 +18,12 @@ def holders(remote: RemoteRound) -> list[Repo]:
 
 def recorded_spread(remote: RemoteRound, repos: list[Repo]) -> Spread:
     files = (file for repo in repos for file in list(remote.records.files[repo].values()))
-    return max((file.record.spread for file in files), default=Spread())
+    return max((file.outline.spread for file in files), default=Spread())
 
 
 def _former(remote: RemoteRound, seen: list[Repo]) -> set[Repo]:
     """Repos that have left the manifest, and whose records the others have taken over. They come first."""
-    records = (file.record for repo in seen for file in list(remote.records.files[repo].values()))
+    records = (file.outline for repo in seen for file in list(remote.records.files[repo].values()))
     named_by_entries = {entry.repo for record in records for entry in record.entries}
     return {repo for repo in named_by_entries if not remote.names(repo)}
 

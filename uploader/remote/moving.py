@@ -42,7 +42,7 @@ def _move(remote: RemoteRound, repo: Repo, notes: Record, budget: RetryBudget) -
         records.read(repo, head.commit)
         if not (files := _one_commit_of(records.older(repo))):
             return
-        first, *others = records.pinned(repo, files, head.commit)
+        first, *others = records.whole(repo, files)
         uploads: dict[str, Upload] = {}
         for record in (replace(first, attempts=notes.attempts, closings=notes.closings), *others):
             path, content = encode_record(remote.name, record, repo)

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
-from uploader.formats.ledger import Ledger
-from uploader.formats.older_records import ledger_of
 from uploader.formats.record import Entry
 from uploader.hub.client import Hub
 from uploader.hub.messages import Folder
+from uploader.index.cache import Cache
+from uploader.index.ledger import Ledger
 from uploader.paths import folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.remote.records import RecordStore, record_folders
@@ -52,8 +51,7 @@ def read_records(hub: Hub, name: str, commits: Mapping[Repo, str], cache: Cache)
         unread = store.damage(ExitCode.OK)
     except UploaderError as error:
         unread = error.problems
-    records = [file.record for files in store.files.values() for file in files.values()]
-    return Reading(ledger_of(records, str), unread)
+    return Reading(store.ledger(commits), unread)
 
 
 def place_of(entry: Entry) -> Place:

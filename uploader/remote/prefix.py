@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.errors import UploaderError, usage_error
 from uploader.formats.blobs import Blob, Repo, repo_type
-from uploader.formats.ledger import Ledger
 from uploader.formats.pack import PACK_FOLDER
 from uploader.hub.client import Hub
+from uploader.index.cache import Cache
+from uploader.index.ledger import Ledger
 from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
@@ -53,7 +53,7 @@ class Prefix(NamedTuple):
         snapshot.packs.open(
             {folder for blob in files if name_of(folder := folder_of(blob.path)) == PACK_FOLDER}
         )
-        if not files and not any(map(self.holds, snapshot.packs.members)):
+        if not files and not any(map(self.holds, snapshot.packs.targets())):
             message = f"{self.repo.id} holds nothing under {self.path}/. Check the prefix."
             raise UploaderError.of(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
         return snapshot, files
@@ -71,7 +71,7 @@ class Prefix(NamedTuple):
         commits, top = {self.repo: snapshot.revision}, self.path.partition("/")[0]
 
         def read(name: str) -> Ledger:
-            ledger, unread = read_records(hub, name, commits, Cache(None, lambda line: None))
+            ledger, unread = read_records(hub, name, commits, Cache.forgetful())
             for problem in unread:
                 message = (
                     f"cannot tell what the round {name} has removed, or put elsewhere: {problem.message}"

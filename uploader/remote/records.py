@@ -2,12 +2,13 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import merged
+from uploader.formats.merge import merged
 from uploader.formats.older_records import OlderRecord, decode_older_record, older_records_folder
 from uploader.formats.record import (
     RECORD_NAME,
@@ -19,6 +20,11 @@ from uploader.formats.record import (
     records_folder,
 )
 from uploader.hub.client import Hub
+from uploader.index.cache import Cache
+from uploader.index.ledger import Ledger
+from uploader.index.records import RecordIndex
+from uploader.index.versions import IndexedRecord
+from uploader.manifest.families import Families
 from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
 from uploader.threads import in_parallel
@@ -32,11 +38,24 @@ _SPARE_RECORD_BYTES = 1_400_000
 
 @dataclass(eq=False)
 class RecordFile:
-    """`commit` is the one that added the file, once that is known."""
+    """`commit` is the one that added the file, once the Hub has told it to this process."""
 
     blob: Blob
-    record: Record
+    indexed: IndexedRecord
     commit: str | None = None
+
+    @property
+    def outline(self) -> Record:
+        return self.indexed.outline
+
+    @property
+    def lacks_commits(self) -> bool:
+        return not all(entry.revision for entry in self.outline.entries)
+
+
+class NewRecord(NamedTuple):
+    blob: Blob
+    content: bytes
 
 
 def record_folders(round_name: str) -> list[str]:
@@ -62,19 +81,31 @@ class RecordStore:
     `may_merge_many` goes false once the Hub has refused a merged record as too large.
     """
 
-    def __init__(self, hub: Hub, round_name: str, cache: Cache) -> None:
+    def __init__(self, hub: Hub, round_name: str, cache: Cache, families: Families | None = None) -> None:
         self.files: dict[Repo, dict[str, RecordFile]] = defaultdict(dict)
         self.damaged: dict[tuple[Repo, str], DamagedRecord] = {}
         self._hub, self._round, self._cache = hub, round_name, cache
         self.tight: set[Repo] = set()
         self.may_merge_many = True
         self._read_at: dict[Repo, str] = {}
+        self._index = RecordIndex(cache, hub.endpoint, round_name, families)
+
+    def ledger(self, repos: Iterable[Repo], assumed: Sequence[Record] = ()) -> Ledger:
+        """The merge of what was read in these repos, and of `assumed` notes that none has."""
+        files = {
+            (repo, file.blob): file.indexed for repo in repos for file in list(self.files[repo].values())
+        }
+        return self._index.ledger(files, assumed)
+
+    def forget(self, repo: Repo) -> None:
+        self._keep(repo, {})
+        del self.files[repo]
 
     def read(self, repo: Repo, revision: str) -> None:
         blobs = list_records(self._hub, repo, revision, self._round)
         self._hub.storage.lost(repo, revision, blobs)  # One request for all that a repo keeps in LFS.
         files = in_parallel(lambda blob: self._load(repo, revision, blob), blobs)
-        self.files[repo] = {file.blob.path: file for file in files if file}
+        self._keep(repo, {file.blob.path: file for file in files if file})
         self._read_at[repo] = revision
         present = {blob.path for blob in blobs} - self.files[repo].keys()
         for damaged_in, path in list(self.damaged):
@@ -86,13 +117,13 @@ class RecordStore:
         return any(file.blob.size <= _SPARE_RECORD_BYTES for file in self.files[repo].values())
 
     def older(self, repo: Repo) -> list[RecordFile]:
-        return [file for file in self.files[repo].values() if isinstance(file.record, OlderRecord)]
+        return [file for file in self.files[repo].values() if isinstance(file.outline, OlderRecord)]
 
     def to_merge(
         self, repo: Repo, *, is_tight: bool, at_most: int = 2 * _MERGE_FROM_RECORDS
     ) -> list[RecordFile]:
         """The files that the next record replaces: many, once they pile up; or else one, in a tight repo."""
-        files = [file for file in self.files[repo].values() if not isinstance(file.record, OlderRecord)]
+        files = [file for file in self.files[repo].values() if not isinstance(file.outline, OlderRecord)]
         files.sort(key=lambda file: file.blob.size)
         small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
         if len(small) >= _MERGE_FROM_RECORDS and at_most > 1 and self.may_merge_many:
@@ -101,34 +132,49 @@ class RecordStore:
             return many[: min(at_most, 2 * _MERGE_FROM_RECORDS)]
         return [file for file in files if file.blob.size <= _SPARE_RECORD_BYTES][:1] if is_tight else []
 
-    def compose(self, repo: Repo, record: Record, replaced: list[RecordFile]) -> tuple[RecordFile, bytes]:
-        """The file that holds a new record together with those that it replaces, and its content."""
+    def compose(self, repo: Repo, record: Record, replaced: list[RecordFile]) -> NewRecord:
+        """The file that holds a new record together with those that it replaces."""
         if replaced:
-            record = merged([*self.pinned(repo, replaced, self._read_at[repo]), record])
+            record = merged([*self.whole(repo, replaced), record])
         path, content = encode_record(self._round, record, repo)
-        return RecordFile(Blob.of(path, content), record), content
+        return NewRecord(Blob.of(path, content), content)
 
     def note_commit(
-        self, repo: Repo, commit: str, added: RecordFile, content: bytes, replaced: list[RecordFile]
+        self, repo: Repo, commit: str, added: NewRecord, replaced: list[RecordFile], *, is_own: bool
     ) -> None:
+        """Without `is_own`, the record was only found at that commit."""
         self._read_at[repo] = commit
-        for file in replaced:
-            self.files[repo].pop(file.blob.path, None)
-        self.files[repo][added.blob.path] = added
-        self._cache.put({_key(added.blob): content})
+        self._cache.put({_key(added.blob): added.content})
+        file = self.files[repo].get(added.blob.path)
+        if not file:
+            file = RecordFile(added.blob, self._index.add(lambda: _decode(added.blob, added.content, repo)))
+            if is_own:
+                file.commit, file.indexed = commit, file.indexed._replace(commit=commit)
+        staying = {path: each for path, each in self.files[repo].items() if each not in replaced}
+        self._keep(repo, staying | {added.blob.path: file})
 
-    def pinned(self, repo: Repo, files: list[RecordFile], revision: str) -> list[Record]:
-        """The records with every entry's commit spelt out. A record cannot name the commit that adds it.
+    def pin(self, repo: Repo, files: Iterable[RecordFile]) -> None:
+        """Ask for the commit that added each file, which a record cannot name itself.
 
-        Where the Hub does not tell that commit, `revision` stands in, at which the record was found.
+        Where the Hub does not tell it, the one stands in at which the record was found.
         """
-        unknown = [
-            file for file in files if not file.commit and not all(e.revision for e in file.record.entries)
-        ]
+        revision, unknown = self._read_at[repo], [f for f in files if not f.commit and f.lacks_commits]
         commits = self._hub.last_commits(repo, revision, [file.blob.path for file in unknown])
         for file in unknown:
             file.commit = commits.get(file.blob.path)
-        return [_pin(file.record, file.commit or revision) for file in files]
+            file.indexed = file.indexed._replace(commit=file.commit or revision)
+
+    def whole(self, repo: Repo, files: list[RecordFile]) -> list[Record]:
+        """The records with all their entries, and each entry's commit spelt out."""
+        self.pin(repo, files)
+        records = []
+        for file in files:
+            record = _decode(file.blob, self._content(repo, self._read_at[repo], file.blob), repo)
+            entries = [
+                entry.at(entry.repo, entry.revision or file.indexed.commit) for entry in record.entries
+            ]
+            records.append(replace(record, entries=entries))
+        return records
 
     def damage(self, exit_code: ExitCode) -> list[Problem]:
         fix = (
@@ -147,25 +193,34 @@ class RecordStore:
         known = self.files[repo].get(blob.path)
         if known and blob.same_bytes(known.blob):
             return known
-        content = self._cache.get(_key(blob))
-        if content is None or not blob.describes(content):
-            content = self._hub.read_checked(repo, revision, blob)
-            self._cache.put({_key(blob): content})
+        if indexed := self._index.recall(repo, blob):
+            return RecordFile(blob, indexed)
+        content = self._content(repo, revision, blob)
         try:
-            decode = decode_record if _version(blob) == VERSION else decode_older_record
-            return RecordFile(blob, decode(blob.path, content, repo))
+            return RecordFile(blob, self._index.add(lambda: _decode(blob, content, repo)))
         except DamagedRecord as error:
             self.damaged[repo, blob.path] = error
             return None
 
+    def _content(self, repo: Repo, revision: str, blob: Blob) -> bytes:
+        content = self._cache.get(_key(blob))
+        if content is None or not blob.describes(content):
+            content = self._hub.read_checked(repo, revision, blob)
+            self._cache.put({_key(blob): content})
+        return content
+
+    def _keep(self, repo: Repo, files: dict[str, RecordFile]) -> None:
+        earlier, self.files[repo] = self.files[repo], files
+        self._index.remove(file.indexed for path, file in earlier.items() if files.get(path) is not file)
+
+
+def _decode(blob: Blob, content: bytes, repo: Repo) -> Record:
+    decode = decode_record if _version(blob) == VERSION else decode_older_record
+    return decode(blob.path, content, repo)
+
 
 def _key(blob: Blob) -> str:
     return f"record:{blob.path}"
-
-
-def _pin(record: Record, commit: str) -> Record:
-    entries = [entry if entry.revision else entry.at(entry.repo, commit) for entry in record.entries]
-    return replace(record, entries=entries)
 
 
 def _version(blob: Blob) -> int:

@@ -1,28 +1,29 @@
 """A round as the Hub has it: its repos, their records, and what they really hold."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
+from operator import attrgetter
 
-from uploader.disk.cache import Cache
 from uploader.formats.attempts import Attempt, last_notes
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.ledger import Ledger
-from uploader.formats.older_records import ledger_of
 from uploader.formats.record import Entry, Record
-from uploader.formats.resolved import Resolved
 from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Head
+from uploader.index.cache import Cache
+from uploader.index.ledger import Ledger
+from uploader.index.rows import Resolved
+from uploader.index.table import BATCH_FILES
+from uploader.lists import chunks, grouped
 from uploader.manifest.families import Families, spec_of
 from uploader.manifest.model import Chain, Manifest
 from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover
 from uploader.remote.records import RecordStore
-from uploader.remote.snapshot import RepoSnapshot, paths_of
+from uploader.remote.snapshot import RepoSnapshot
 from uploader.text import one_line
 from uploader.threads import in_parallel
 
@@ -39,10 +40,10 @@ class RemoteRound:
     def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
         self.hub, self.name, self.chains = hub, manifest.round, manifest.chains
         self.families = Families(manifest)
-        self.records = RecordStore(hub, manifest.round, cache)
+        self.records = RecordStore(hub, manifest.round, cache, self.families)
         self.members: dict[str, list[ChainRepo]] = {}
         self.heads: dict[Repo, Head | None] = {}
-        self.ledger = Ledger([], self.families.of_repo)
+        self.ledger = Ledger.empty(self.families.of_repo)
         self.former: set[Repo] = set()
         self.cache = self._listings = cache
         self._snapshots: dict[Repo, RepoSnapshot] = {}
@@ -57,16 +58,16 @@ class RemoteRound:
         """Seconds since the last refresh began."""
         return time.monotonic() - self._refreshed_at
 
-    def refresh(self) -> None:
-        """Move to the present head of every repo, and read the records that are new."""
+    def refresh(self, *, pinned: bool = False) -> None:
+        """Move to the present head of every repo, and read the records that are new. It may `pin` them."""
         chains, self._refreshed_at = self.chains, time.monotonic()
         found = in_parallel(lambda chain: discover(self.hub, chain), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
         self.heads |= {repo: self.hub.head(repo) for repo in sorted(self.former)}
         commits = {repo: head.commit for repo, head in self.heads.items() if head}
-        for gone in self.heads.keys() - commits.keys():
-            self.records.files.pop(gone, None)
+        for gone in self.records.files.keys() & self.heads.keys() - commits.keys():
+            self.records.forget(gone)
         moved = [repo for repo, commit in commits.items() if self._read_at.get(repo) != commit]
         in_parallel(lambda repo: self.records.read(repo, commits[repo]), moved)
         if commits != self._read_at:
@@ -76,12 +77,15 @@ class RemoteRound:
                 for repo, snapshot in self._snapshots.items()
                 if commits.get(repo) == snapshot.revision
             }
-            self._merge(self.recorded())
-            if self.ledger.ties:
-                self.pin()
+            if not pinned:
+                self._merge()
+            pinned = pinned or bool(self.ledger.ties)
+        if pinned:
+            self.pin()
 
     def recorded(self) -> list[Record]:
-        return [file.record for repo in self._read_at for file in self.records.files[repo].values()]
+        """The outline of each record."""
+        return [file.outline for repo in self._read_at for file in self.records.files[repo].values()]
 
     @contextmanager
     def assuming(self, note: Attempt) -> Iterator[None]:
@@ -94,14 +98,14 @@ class RemoteRound:
             known, job=note.job, params=note.params, continues=note.continues, replaces=note.replaces
         )
         self._assumed = [Record(attempts=[assumed])]
-        self._merge(self.recorded())
+        self._merge()
         try:
             yield
         finally:
             is_recorded = _takes_the_same(self.last_note(note.id) or known, note)
             self._assumed = []
             if not is_recorded:
-                self._merge(self.recorded())
+                self._merge()
 
     def last_note(self, attempt: str) -> Attempt | None:
         """As the Hub has it, whatever is assumed."""
@@ -126,13 +130,7 @@ class RemoteRound:
         """What only the records of former repos say, which a machine with just the manifest cannot read."""
         if not self.former:
             return Record()
-        ours = [
-            f.record
-            for repo in self._read_at
-            if repo not in self.former
-            for f in self.records.files[repo].values()
-        ]
-        named = ledger_of(ours, self.families.of_repo)
+        named = self.records.ledger([repo for repo in self._read_at if repo not in self.former])
 
         def is_known(entry: Entry) -> bool:
             known = named.current.get(entry.path)
@@ -144,7 +142,7 @@ class RemoteRound:
             self.ledger.removed[path]._replace(version=entry.version, sha256=entry.sha256, attempt="")
             for path, current in named.current.items()
             if path in self.ledger.removed and self.ledger.has_removed(path)
-            for entry in named.ties.get(path, [current])
+            for entry in named.ties.get(path) or [current]
         ]
         attempts = self.ledger.attempts
         notes = filter(None, map(self.last_note, attempts.latest))
@@ -159,7 +157,7 @@ class RemoteRound:
     @contextmanager
     def looking_anew(self) -> Iterator[None]:
         """Ask the Hub itself about every path: before a deletion, no remembered answer may stand in."""
-        self._snapshots, self._listings = {}, Cache(None, lambda line: None)
+        self._snapshots, self._listings = {}, Cache.forgetful()
         self.hub.storage.forget()
         try:
             yield
@@ -167,34 +165,34 @@ class RemoteRound:
             self._listings = self.cache
 
     def damage(self, exit_code: ExitCode = ExitCode.HUB_MISMATCH) -> list[Problem]:
-        forged = set(self.ledger.forged)
-        message = (
-            "this record in {} has a tombstone for {} that fits no recorded version of it, so that file "
-            "stays in the round. Look into who wrote it; then restore the record from the repo's history, "
-            "or delete it."
-        )
-        return self.records.damage(exit_code) + [
-            Problem("damaged-record", message.format(repo.id, one_line(tombstone.path)), exit_code, path)
-            for repo in (self._read_at if forged else ())
-            for path, file in self.records.files[repo].items()
-            for tombstone in forged.intersection(file.record.removed)
-        ]
+        problems = self.records.damage(exit_code)
+        forged = {tombstone for some in self.ledger.merged.forged.values() for tombstone in some}
+        if not forged:
+            return problems
+        for repo in self._read_at:
+            for path, file in self.records.files[repo].items():
+                for tombstone in forged.intersection(file.outline.removed):
+                    message = (
+                        f"this record in {repo.id} has a tombstone for {one_line(tombstone.path)} that fits "
+                        "no recorded version of it, so that file stays in the round. Look into who wrote it; "
+                        "then restore the record from the repo's history, or delete it."
+                    )
+                    problems.append(Problem("damaged-record", message, exit_code, path))
+        return problems
 
     def pin(self) -> None:
         """Give every entry of the ledger its commit, which takes a slow call that uploads can spare."""
-
-        def pinned(repo: Repo) -> list[Record]:
-            return self.records.pinned(repo, list(self.records.files[repo].values()), self._read_at[repo])
-
-        self._merge([record for records in in_parallel(pinned, list(self._read_at)) for record in records])
+        in_parallel(
+            lambda repo: self.records.pin(repo, self.records.files[repo].values()), list(self._read_at)
+        )
+        self._merge()
 
     def snapshot(self, repo: Repo) -> RepoSnapshot | None:
         if repo not in self.heads:
             self.heads[repo] = self.hub.head(repo)
         if (head := self.heads[repo]) and repo not in self._snapshots:
-            packed = (entry for entry in self.ledger.entries() if entry.span and entry.repo == repo)
             self._snapshots[repo] = RepoSnapshot(
-                self.hub, repo, head.commit, self.cache, packed, self._listings
+                self.hub, repo, head.commit, self.cache, self.ledger, self._listings
             )
         return self._snapshots.get(repo)
 
@@ -203,28 +201,20 @@ class RemoteRound:
 
     def check(self, claims: Iterable[Entry]) -> Iterator[tuple[Entry, Entry | None]]:
         """Each claim, and where its bytes are at the head, if they are there."""
-        by_repo: dict[Repo, list[Entry]] = defaultdict(list)
-        for claim in claims:
-            by_repo[claim.repo].append(claim)
-        for repo, entries in by_repo.items():
-            if not (snapshot := self.snapshot(repo)):
-                self.hub.require_sight(repo)
-                yield from ((entry, None) for entry in entries)
-                continue
-            paths = [path for entry in entries for path in paths_of(entry)]
-            snapshot.look(paths)
-            snapshot.compare_ahead(blob for entry in entries if not entry.span for blob in entry.blobs)
-            snapshot.ask_storage_ahead(paths)
-            for entry in entries:
-                held = snapshot.holding(entry)
-                yield entry, None if held and snapshot.is_lost(held) else held
+        for batch in chunks(claims, BATCH_FILES):
+            for repo, entries in grouped(batch, attrgetter("repo")).items():
+                if snapshot := self.snapshot(repo):
+                    yield from zip(entries, snapshot.find(entries), strict=True)
+                else:
+                    self.hub.require_sight(repo)
+                    yield from ((entry, None) for entry in entries)
 
     def with_hashes(self, held: Entry) -> Entry:
         """Fill the gaps in what is known of a file that was found, from the Hub's own account of it."""
         if not (snapshot := self.snapshot(held.repo)):
             return held
         if held.span:
-            member = snapshot.packs.members[held.target]
+            member = snapshot.packs.member(held.target) or held
             return held._replace(size=member.size, sha256=member.sha256)
         pairs = ((blob, snapshot.lookup.file(blob.path) or blob) for blob in held.blobs)
         blobs = tuple(
@@ -250,8 +240,8 @@ class RemoteRound:
         visible = [repo for repo in noted if self.snapshot(repo)]
         return set(compress(visible, in_parallel(has_lost_commits, visible)))
 
-    def _merge(self, records: list[Record]) -> None:
-        self.ledger = ledger_of([*records, *self._assumed], self.families.of_repo)
+    def _merge(self) -> None:
+        self.ledger = self.records.ledger(self._read_at, self._assumed)
 
 
 def _takes_the_same(one: Attempt, other: Attempt) -> bool:

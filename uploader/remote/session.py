@@ -10,13 +10,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from uploader.disk.cache import Cache, state_folder
 from uploader.disk.roots import Roots
+from uploader.disk.state import state_folder
 from uploader.disk.turns import Turn
 from uploader.errors import Result, usage_error
 from uploader.formats.blobs import Repo, repo_type
 from uploader.hub.client import Hub
 from uploader.hub.connection import Connection
+from uploader.index.cache import Cache
 from uploader.limits import LONGEST_SECONDS
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import DEFAULT_MAX_FILES, Manifest

@@ -5,30 +5,31 @@ the commit that they name still has the old shard, and at the head a file is fou
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob
 from uploader.formats.pack import encode_index, index_path, members_of, shard_blob, shard_number
+from uploader.formats.record import Entry
 from uploader.hub.commit import try_commit
 from uploader.hub.messages import CommitRequest
 from uploader.paths import folder_of
 from uploader.remote.other_rounds import Place, place_of
+from uploader.remote.packs import Shard
 from uploader.remote.round import RemoteRound
-from uploader.remote.snapshot import RepoSnapshot, Shard
+from uploader.remote.snapshot import RepoSnapshot
 from uploader.text import counted
 
 _SHARDS_PER_COMMIT = 10
 
 
 def shards_with(snapshot: RepoSnapshot, places: set[Place]) -> list[Shard]:
-    targets = [target for repo, target, _ in places if repo == snapshot.repo]
+    targets = sorted(target for repo, target, _ in places if repo == snapshot.repo)
     snapshot.look(targets)
     snapshot.open_packs_above(targets)
-    return [
-        shard
-        for shard in snapshot.packs.shards.values()
-        if not places.isdisjoint(map(place_of, shard.members))
-    ]
+    lines = chain.from_iterable(map(snapshot.packs.lines_at, targets))
+    holders = {line.path_in_repo for line in lines if place_of(line) in places}
+    return [shard for path, shard in snapshot.packs.shards.items() if path in holders]
 
 
 def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator[str]:
@@ -45,9 +46,9 @@ def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator
                     b"" if blob in lost else remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
                 )
         else:
-            uploads = [
-                upload for shard in shards for upload in _rewritten(shard, contents[shard.blob], places)
-            ]
+            uploads = []
+            for shard, staying in _staying(snapshot, shards, places).items():
+                uploads += _rewritten(shard, contents[shard.blob], staying)
             deletes = [blob.path for shard in shards for blob in (shard.blob, shard.index_file) if blob]
             summary = f"{remote.name}: take old lines out of {counted(len(shards), 'shard')}"
             request = CommitRequest(snapshot.repo, summary, uploads, deletes, snapshot.revision)
@@ -63,22 +64,24 @@ def _due(remote: RemoteRound, places: set[Place]) -> tuple[RepoSnapshot, list[Sh
         shards = shards_with(snapshot, places)
         # One whose content is lost cannot be rewritten, only deleted.
         lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, (shard.blob for shard in shards))
-        if due := [
-            shard for shard in shards if shard.blob not in lost or not _is_needed(shard, snapshot, places)
-        ]:
+        in_lost = _staying(snapshot, [shard for shard in shards if shard.blob in lost], places)
+        if due := [shard for shard in shards if not _is_needed(in_lost.get(shard, []), snapshot)]:
             return snapshot, due[:_SHARDS_PER_COMMIT]
     return None
 
 
-def _is_needed(shard: Shard, snapshot: RepoSnapshot, places: set[Place]) -> bool:
-    """Whether a line of it stays, and no later shard has taken its place."""
-    staying = (member for member in shard.members if place_of(member) not in places)
-    return any(snapshot.packs.members[member.target].path_in_repo == shard.blob.path for member in staying)
+def _staying(snapshot: RepoSnapshot, shards: list[Shard], places: set[Place]) -> dict[Shard, list[Entry]]:
+    lines = snapshot.packs.lines_of(shards)
+    return {shard: [line for line in lines[shard] if place_of(line) not in places] for shard in shards}
 
 
-def _rewritten(shard: Shard, content: bytes, places: set[Place]) -> list[Upload]:
+def _is_needed(staying: list[Entry], snapshot: RepoSnapshot) -> bool:
+    """Whether one of the lines counts, since no later shard has taken its place."""
+    return any((snapshot.packs.member(line.target) or line).blobs == line.blobs for line in staying)
+
+
+def _rewritten(shard: Shard, content: bytes, staying: list[Entry]) -> list[Upload]:
     """With an index if it had one, and nothing if no line is left."""
-    staying = [member for member in shard.members if place_of(member) not in places]
     spans = sorted(member.span for member in staying if member.span)
     if not (lines := b"".join(content[offset : offset + length] for offset, length in spans)):
         return []

@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from uploader.disk.cache import Cache
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.client import Hub
 from uploader.hub.messages import Folder, Head
 from uploader.hub.tree_ids import git_tree_id
+from uploader.index.cache import Cache
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import Chain
 from uploader.remote.chains import discover

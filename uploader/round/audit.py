@@ -1,7 +1,7 @@
 """Holds files against what the Hub has at its head, and changes nothing there."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.git_proof import GIT_TIMEOUT, prove_in_git
@@ -9,6 +9,9 @@ from uploader.disk.hasher import Hasher
 from uploader.disk.sources import WholeFile
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.index.files import Files
+from uploader.index.table import BATCH_FILES, Table
+from uploader.lists import chunks
 from uploader.manifest.model import Chain
 from uploader.paths import is_utf8
 from uploader.problems import ExitCode, Problem
@@ -44,9 +47,9 @@ def check_git(hasher: Hasher, fates: Fates, stall_timeout: float) -> None:
         fates.report(proof.problems)
 
 
-def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> None:
+def check_again(remote: RemoteRound, items: Files[LocalFile], fates: Fates) -> None:
     """A file may have been verified hours ago, or by a listing that was remembered."""
-    verified = [fate.entry for item in items if (fate := fates.get(item.file.path)) and fate.entry]
+    verified = Files(fate.entry for fate in map(fates.get, items.by_path) if fate and fate.entry)
     if not verified:
         return
     remote.refresh()
@@ -54,9 +57,9 @@ def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> No
     ledger = remote.ledger
     now = (ledger.current.get(entry.path) for entry in verified if entry.path not in ledger.ties)
     with remote.looking_anew():
-        safe = {(entry.path, entry.sha256) for entry, held in remote.check(filter(None, now)) if held}
+        safe = Table((entry.path, entry.sha256) for entry, held in remote.check(filter(None, now)) if held)
     for entry in verified:
-        if (entry.path, entry.sha256) not in safe:
+        if safe.get(entry.path) != entry.sha256:
             message = (
                 f"was removed from {entry.repo.id}, or replaced, during the run. Run the same command again."
             )
@@ -64,12 +67,29 @@ def check_again(remote: RemoteRound, items: list[LocalFile], fates: Fates) -> No
 
 
 def check_disk(
-    remote: RemoteRound, tree: RoundTree, known: dict[str, Blob], hasher: Hasher | None, fates: Fates
+    remote: RemoteRound,
+    tree: RoundTree,
+    known: Callable[[LocalFile], Blob | None],
+    hasher: Hasher | None,
+    fates: Fates,
 ) -> None:
-    """Verify the files of a disk or a listing. `known` has what is known of each readable file's bytes."""
+    """Verify the files of a disk or a listing. `known` gives what is known of a readable file's bytes."""
+    for batch in chunks(tree.disk.declared, BATCH_FILES):
+        blobs = {item.path: blob for item in batch if (blob := known(item))}
+        _check_batch(remote, tree, batch, blobs, hasher, fates)
+
+
+def _check_batch(
+    remote: RemoteRound,
+    tree: RoundTree,
+    items: list[LocalFile],
+    known: dict[str, Blob],
+    hasher: Hasher | None,
+    fates: Fates,
+) -> None:
     recorded: list[Entry] = []
     unrecorded: dict[Chain, list[LocalFile]] = defaultdict(list)
-    for item in tree.disk.declared:
+    for item in items:
         if item.path not in known or not is_utf8(item.path):
             continue
         fates.hashed(item.path, known[item.path].sha256)
@@ -113,7 +133,7 @@ def check_round(
 
 def _exposures(remote: RemoteRound) -> Iterator[Problem]:
     """Of a public repo that has nothing of the round, it is enough to warn."""
-    in_use = {*holders(remote), *(entry.repo for entry in remote.ledger.current.values())}
+    in_use = {*holders(remote), *remote.ledger.counts.by_repo}
     for chain in remote.members.values():
         for member in chain:
             if member.head and (reason := exposure(member, chain[0])):

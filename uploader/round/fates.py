@@ -14,24 +14,24 @@ Only this module changes a state, and it refuses any other step. `Fates.problems
 
 import logging
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from enum import Enum
-from operator import attrgetter
+from typing import NamedTuple
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
-from uploader.disk.walk import DiskFile
-from uploader.disk.watchdog import Abandoned
 from uploader.formats.record import ASIDE, Entry
-from uploader.formats.resolved import UPLOADED, FileRow
+from uploader.index.files import Files
+from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table
+from uploader.lists import chunks
 from uploader.problems import ExitCode, Problem
 from uploader.text import one_line
+from uploader.threads import Abandoned
 
 logger = logging.getLogger(__name__)
 
 
-class State(Enum):
+class State(str, Enum):
     DECLARED = "an artifact takes it"
     HASHED = "it was read, and may leave the machine"
     TO_SEND = "the Hub lacks it"
@@ -45,9 +45,6 @@ class State(Enum):
     WAITING = "its writer is not done with it, so a pass in mid-run passes over it"
     FAILED = "a problem holds it back"
     STORED_ASIDE = "it failed, and its bytes are in the round's folder of conflicts"
-
-    # An enum's own hash is computed in Python, which a million files feel.
-    __hash__ = object.__hash__
 
 
 _UNCOMMITTED = {State.DECLARED, State.HASHED, State.TO_SEND, State.TO_RECORD, State.FOR_GIT}
@@ -75,87 +72,123 @@ class IllegalStep(Exception):
     """A bug in uploader, caught before it could call a file safe."""
 
 
-@dataclass(slots=True)
-class Fate:
-    """`file` is set for an artifact's file on this disk. `entry` is its last known place on the Hub.
+class Fate(NamedTuple):
+    """`artifact` and `size` are set for an artifact's file on this disk.
 
-    `row` is its row in the earlier resolved manifest, for as long as each step bears that out.
+    `entry` is the file's last known place on the Hub.
     """
 
     state: State
-    file: LocalFile | None = None
+    artifact: str = ""
+    size: int = 0
     sha256: str | None = None
     entry: Entry | None = None
     problem: Problem | None = None
     hub_lacked_it: bool = False
-    row: FileRow | None = None
+
+    @property
+    def is_here(self) -> bool:
+        return bool(self.artifact)
 
     @property
     def is_safe(self) -> bool:
         return self.state in _SAFE
 
-    def bears_out(self, row: FileRow) -> bool:
-        if self.state is State.HASHED:
-            return self.sha256 == row.sha256
-        return self.state in _SAFE and self.entry is not None and row.places(self.entry)
+
+class Amount(NamedTuple):
+    files: int
+    size: int
+
+
+class _Totals:
+    """By state: all files, those on this disk, and the bytes of those."""
+
+    def __init__(self) -> None:
+        self.files = dict.fromkeys(State, 0)
+        self.here = dict.fromkeys(State, 0)
+        self.size = dict.fromkeys(State, 0)
+
+    def add(self, fate: Fate, sign: int) -> None:
+        self.files[fate.state] += sign
+        if fate.artifact:
+            self.here[fate.state] += sign
+            self.size[fate.state] += sign * fate.size
 
 
 class Fates:
     """True at every moment, so that a pass which is cut short can still tell how far it got.
 
-    `sent` has the size of each file whose bytes this pass brought to the Hub. Several threads report here.
-    The `earlier_rows` are compared step by step, since after a signal there is no time for a million.
+    Several threads report here, and `on_step` hears of each change. `sent` has the size of each file whose
+    bytes this pass brought to the Hub.
     """
 
     def __init__(
-        self, *, is_mid_run: bool = False, earlier_rows: Mapping[str, FileRow] | None = None
+        self, *, is_mid_run: bool = False, on_step: Callable[[str, Fate], None] = lambda path, fate: None
     ) -> None:
-        self.earlier_rows = earlier_rows
-        self._is_mid_run, self._is_frozen = is_mid_run, False
-        self._bound: dict[str, list[str]] = {}
         self.disk = ClassifiedTree(is_unseen=True)
-        self.sent: dict[str, int] = {}
+        self.by_path: Table[Fate] = Table()
+        self.sent: Table[int] = Table()
+        self.sent_bytes = 0
         self.git_revisions: dict[str, str] = {}
         self.is_concluded = False
-        self._fates: dict[str, Fate] = {}
+        self._is_mid_run, self._is_frozen, self._on_step = is_mid_run, False, on_step
+        self._files: Files[LocalFile] = Files()
+        self._totals = _Totals()
+        self._bound: dict[str, list[str]] = {}
+        self._failures: dict[str, Problem] = {}
         self._findings: list[Problem] = []
         self._lock = threading.RLock()
         self._is_logging = logger.isEnabledFor(logging.DEBUG)
 
     def get(self, path: str) -> Fate | None:
-        return self._fates.get(path)
+        return self.by_path.get(path)
 
-    def items(self) -> Iterator[tuple[str, Fate]]:
-        return iter(self._fates.items())
+    def files_in(self, *states: State) -> Files[LocalFile]:
+        number = sum(self._totals.here[state] for state in states)
+        if number == len(self._files):
+            return self._files
+        if not number:
+            return Files()
+        return self._files.only(
+            path for path, fate in self.by_path.items() if fate.is_here and fate.state in states
+        )
 
-    def files_in(self, *states: State) -> list[LocalFile]:
-        return [fate.file for fate in self._fates.values() if fate.file and fate.state in states]
+    def failures(self) -> dict[str, Problem]:
+        """The first problem of each file that has one."""
+        with self._lock:
+            return dict(sorted(self._failures.items()))
 
     def verified_entries(self) -> Iterator[Entry]:
-        return (fate.entry for fate in self._fates.values() if fate.entry and fate.state in _SAFE)
+        return (fate.entry for fate in self.by_path.values() if fate.entry and fate.state in _SAFE)
 
     def counts(self) -> tuple[int, int]:
         """The files that are not ignored, and those of them that are verified or discarded."""
-        not_declared = (
-            self.disk.file_count - len(self.disk.declared) - len(self.disk.in_git) - len(self.disk.withheld)
-        )
-        states = Counter(map(attrgetter("state"), self._fates.values()))
-        safe = sum(states[state] for state in _SAFE)
-        return len(self._fates) + not_declared, safe + len(self.disk.discarded)
+        disk = self.disk
+        without_a_fate = len(disk.discarded) + len(disk.undeclared) + len(disk.oddities)
+        safe = sum(self._totals.files[state] for state in _SAFE)
+        return len(self.by_path) + without_a_fate, safe + len(disk.discarded)
 
     def declare(self, disk: ClassifiedTree) -> None:
         """Start from a classified disk. A pass starts over if the records show that some of it is retired."""
-        self.disk, self._findings = disk, []
-        self._fates = {item.file.path: Fate(State.DECLARED, item) for item in disk.declared}
-        if rows := self.earlier_rows:
-            for path, fate in self._fates.items():
-                if (row := rows.get(path)) and row.status == UPLOADED and fate.file:
-                    fate.row = row if row.size == fate.file.file.size else None
-        self._fates.update((file.path, Fate(State.FOR_GIT)) for file, _ in disk.in_git)
-        self._fates.update((item.file.path, Fate(State.DECLARED, item)) for item in disk.withheld)
+        files, fates, totals = disk.of_artifacts(), Table[Fate](), _Totals()
+        for batch in chunks(files, MOST_ROWS_IN_A_PAGE):
+            new = {item.path: Fate(State.DECLARED, item.artifact.name, item.file.size) for item in batch}
+            fates.put_all(new.items())
+            with self._lock:
+                self._require_running()
+                for path, fate in new.items():
+                    totals.add(fate, 1)
+                    self._on_step(path, fate)
+        for file, _ in disk.in_git:
+            fates[file.path] = Fate(State.FOR_GIT)
+            totals.add(fates[file.path], 1)
+        with self._lock:
+            self._require_running()
+            self.disk, self._files, self.by_path, self._totals = disk, files, fates, totals
+            self._findings, self._failures = [], {}
         self.report(disk.problems)
-        for path in (*(item.path for item in disk.withheld), *(file.path for file, _ in disk.in_git)):
-            if self._is_mid_run:
+        if self._is_mid_run:
+            for path in (*(item.path for item in disk.withheld), *(file.path for file, _ in disk.in_git)):
                 self.pass_over(path)
 
     def bind(self, paths: list[str]) -> None:
@@ -166,14 +199,17 @@ class Fates:
 
     def pass_over(self, path: str) -> None:
         with self._lock:
-            if self._fates[path].state in _UNCOMMITTED:
+            if self.by_path[path].state in _UNCOMMITTED:
                 self._step(path, State.WAITING)
                 self._hold_back_with(path)
 
     def stand_in(self, item: LocalFile) -> None:
         """A snapshot takes the place of a growing file, before that is hashed."""
-        fate = self._fates[item.path]
-        fate.file, fate.row = item, None
+        with self._lock:
+            self._require_running()
+            self._files = self._files.plus([item])
+            fate = self.by_path[item.path]
+            self._put(item.path, fate, fate._replace(size=item.file.size))
 
     def freeze(self) -> None:
         """The pass is over. A thread of it that is still running changes nothing, and deletes nothing."""
@@ -181,23 +217,26 @@ class Fates:
             self._is_frozen = True
 
     def is_held_back(self, path: str) -> bool:
-        return path in self._fates and self._fates[path].state in (State.WAITING, State.FAILED)
+        return path in self.by_path and self.by_path[path].state in (State.WAITING, State.FAILED)
 
     def is_held_back_unsent(self, path: str) -> bool:
         """Not so a failed file whose recorded version moves with its folder."""
-        return self.is_held_back(path) and self._fates[path].hub_lacked_it
+        return self.is_held_back(path) and self.by_path[path].hub_lacked_it
 
-    def left(self) -> list[DiskFile]:
+    def left(self) -> Amount:
         """What would be lost with this disk: its files that are neither safe nor given up."""
-        unsafe = [fate.file.file for fate in self._fates.values() if fate.state not in _SAFE and fate.file]
-        unpushed = [file for file, _ in self.disk.in_git if not self.is_safe(file.path)]
-        return [*unsafe, *unpushed, *self.disk.undeclared]
+        unsafe = [state for state in State if state not in _SAFE]
+        others = [file for file, _ in self.disk.in_git if not self.is_safe(file.path)] + self.disk.undeclared
+        return Amount(
+            files=sum(self._totals.here[state] for state in unsafe) + len(others),
+            size=sum(self._totals.size[state] for state in unsafe) + sum(file.size for file in others),
+        )
 
     def is_safe(self, path: str) -> bool:
-        return path in self._fates and self._fates[path].is_safe
+        return path in self.by_path and self.by_path[path].is_safe
 
     def sha256_of(self, path: str) -> str | None:
-        fate = self._fates.get(path)
+        fate = self.by_path.get(path)
         return fate.sha256 if fate else None
 
     def has_errors(self) -> bool:
@@ -205,11 +244,9 @@ class Fates:
 
     def hashed(self, path: str, sha256: str) -> None:
         """The hash is empty where a listing gives only the name."""
-        self._fates[path].sha256 = sha256
-        self._step(path, State.HASHED)
+        self._step(path, State.HASHED, sha256=sha256)
 
     def to_send(self, path: str) -> None:
-        self._fates[path].hub_lacked_it = True
         self._step(path, State.TO_SEND)
 
     def to_record(self, path: str) -> None:
@@ -217,47 +254,52 @@ class Fates:
 
     def committed(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if entry.version != ASIDE and (fate := self._fates.get(entry.path)) and fate.file:
-                self._step(entry.path, State.COMMITTED, entry)
+            fate = self.by_path.get(entry.path)
+            if fate and fate.is_here and entry.version != ASIDE:
+                self._step(entry.path, State.COMMITTED, entry=entry)
+
+    def note_sent(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            with self._lock:
+                self._require_running()
+                self.sent_bytes += entry.size - (self.sent.get(entry.path) or 0)
+                self.sent[entry.path] = entry.size
 
     def verified(self, entry: Entry) -> None:
         """The entry's bytes and its record were both found on the Hub, by path, size and hash."""
         with self._lock:
             # A file that moves with its folder may lie outside this pass, or have moved on already.
-            fate = self._fates.get(entry.path)
-            if (
-                not fate
-                or fate.state in (State.FOR_GIT, State.IN_GIT, State.WAITING)
-                or (fate.state is State.COMMITTED and fate.entry and fate.entry.version > entry.version)
-            ):
+            fate = self.by_path.get(entry.path)
+            if not fate or fate.state in (State.FOR_GIT, State.IN_GIT, State.WAITING):
+                return
+            has_moved_on = fate.entry is not None and fate.entry.version > entry.version
+            if has_moved_on and fate.state is State.COMMITTED:
                 return
             if entry.version == ASIDE:
-                self._store_aside(fate, entry)
-            elif fate.problem or not fate.sha256 or fate.sha256 == entry.sha256:
-                if fate.state is not State.VERIFIED or not fate.entry or fate.entry.version <= entry.version:
-                    self._step(entry.path, State.VERIFIED, entry)
-            else:
+                self._store_aside(entry)
+            elif fate.sha256 and fate.sha256 != entry.sha256 and not fate.problem:
                 raise IllegalStep(f"{entry.path} cannot be verified by other bytes than its own")
+            elif not (has_moved_on and fate.state is State.VERIFIED):
+                self._step(entry.path, State.VERIFIED, entry=entry)
 
     def in_git(self, path: str, sha256: str, revision: str) -> None:
-        self._fates[path].sha256, self.git_revisions[path] = sha256, revision
-        self._step(path, State.IN_GIT)
+        self.git_revisions[path] = revision
+        self._step(path, State.IN_GIT, sha256=sha256)
 
     def claim(self, entry: Entry) -> None:
         """Take in a recorded file that is not on this disk, or no longer."""
         with self._lock:
             self._require_running()
-            if fate := self._fates.get(entry.path):
-                fate.file = fate.problem = fate.sha256 = None
-                self._step(entry.path, State.CLAIMED, entry)
-            else:
-                self._fates[entry.path] = Fate(State.CLAIMED, entry=entry)
+            fate = self.by_path.get(entry.path)
+            if fate:
+                self._require_step(entry.path, fate, State.CLAIMED)
+            self._put(entry.path, fate, Fate(State.CLAIMED, entry=entry))
 
     def fail(self, path: str, problem: Problem) -> None:
         """A file's first problem is its row's. Any other is reported all the same."""
         located = replace(problem, path=path)
         with self._lock:
-            fate = self._fates.get(path)
+            fate = self.by_path.get(path)
             if self._is_mid_run and problem.kind in ("changed", *_WARNINGS_IN_MID_RUN):
                 if problem.kind != "changed":
                     self._findings.append(replace(located, exit_code=ExitCode.OK))
@@ -266,8 +308,7 @@ class Fates:
             elif fate and fate.state is State.WAITING:
                 return  # The pass that takes it will meet the problem again.
             elif fate and not fate.problem:
-                self._step(path, State.FAILED)
-                fate.problem = located
+                self._step(path, State.FAILED, problem=located)
                 self._hold_back_with(path)
             elif not fate or not fate.problem or fate.problem.kind != located.kind:
                 self._findings.append(located)
@@ -296,17 +337,18 @@ class Fates:
         bug = "This is a bug in uploader; run the same command again."
         if not self.is_concluded:
             return [*found, Problem("bug", f"the pass ended early. {bug}", ExitCode.BUG)]
-        unsettled = (
-            path for path, fate in self._fates.items() if not fate.is_safe and fate.state is not State.WAITING
-        )
+        settled = (*_SAFE, State.WAITING)
+        if sum(self._totals.files[state] for state in settled) == len(self.by_path):
+            return found
+        unsettled = (path for path, fate in self.by_path.items() if fate.state not in settled)
         message = f"was neither verified nor refused. {bug}"
         return found + [Problem("bug", message, ExitCode.BUG, path) for path in unsettled]
 
     def delete(self, path: str, remove: Callable[[], Problem | None]) -> None:
         """Call `remove`, which takes the file off the disk, only if the file is safe on the Hub."""
         self._require_running()
-        if not self.is_concluded or self._fates[path].state is not State.VERIFIED:
-            raise IllegalStep(f"{path} cannot be deleted: {self._fates[path].state.value}")
+        if not self.is_concluded or self.by_path[path].state is not State.VERIFIED:
+            raise IllegalStep(f"{path} cannot be deleted: {self.by_path[path].state.value}")
         if problem := remove():
             self._findings.append(problem)
         else:
@@ -322,31 +364,63 @@ class Fates:
             del self._bound[other]
         message = f"was not sent, since it is of no use without {one_line(path)}. Run the same command again."
         for other in others:
-            if self._fates[other].state in _UNCOMMITTED:
+            if self.by_path[other].state in _UNCOMMITTED:
                 self.fail(other, Problem("changed", message, ExitCode.DISK))
 
     def _found(self) -> list[Problem]:
-        return [
-            *dict.fromkeys(self._findings),
-            *(fate.problem for fate in self._fates.values() if fate.problem),
-        ]
+        return [*dict.fromkeys(self._findings), *self.failures().values()]
 
-    def _store_aside(self, fate: Fate, entry: Entry) -> None:
-        self._step(entry.path, State.STORED_ASIDE)
-        if fate.problem:
+    def _store_aside(self, entry: Entry) -> None:
+        problem = self.by_path[entry.path].problem
+        if problem:
             note = f" This version is safe at {entry.path_in_repo} in {entry.repo.id}."
-            fate.problem = replace(fate.problem, message=fate.problem.message + note)
+            problem = replace(problem, message=problem.message + note)
+        self._step(entry.path, State.STORED_ASIDE, problem=problem)
 
-    def _step(self, path: str, state: State, entry: Entry | None = None) -> None:
+    def _step(
+        self,
+        path: str,
+        state: State,
+        *,
+        sha256: str | None = None,
+        entry: Entry | None = None,
+        problem: Problem | None = None,
+    ) -> None:
+        """What is not given stays as it was."""
         with self._lock:
             self._require_running()
-            fate = self._fates[path]
-            if (fate.problem and state is not State.STORED_ASIDE) or fate.state is State.WAITING:
-                return  # Work that was under way when the file was held back cannot save it.
-            if fate.state not in _REACHED_FROM[state]:
-                raise IllegalStep(f"{path} cannot go from {fate.state.name} to {state.name}")
-            if self._is_logging:
-                logger.debug("%s: %s -> %s", one_line(path), fate.state.name, state.name)
-            fate.state, fate.entry = state, entry or fate.entry
-            if fate.row and not fate.bears_out(fate.row):
-                fate.row = None
+            fate = self.by_path[path]
+            hub_lacked_it = fate.hub_lacked_it or state is State.TO_SEND
+            is_held_back = fate.state is State.WAITING or (fate.problem and state is not State.STORED_ASIDE)
+            if is_held_back:
+                # Work that was under way when the file was held back cannot save it.
+                state, entry, problem = fate.state, None, None
+            else:
+                self._require_step(path, fate, state)
+            new = Fate(
+                state=state,
+                artifact=fate.artifact,
+                size=fate.size,
+                sha256=fate.sha256 if sha256 is None else sha256,
+                entry=entry or fate.entry,
+                problem=problem or fate.problem,
+                hub_lacked_it=hub_lacked_it,
+            )
+            self._put(path, fate, new)
+
+    def _require_step(self, path: str, fate: Fate, state: State) -> None:
+        if fate.state not in _REACHED_FROM[state]:
+            raise IllegalStep(f"{path} cannot go from {fate.state.name} to {state.name}")
+        if self._is_logging:
+            logger.debug("%s: %s -> %s", one_line(path), fate.state.name, state.name)
+
+    def _put(self, path: str, old: Fate | None, new: Fate) -> None:
+        self.by_path[path] = new
+        self._totals.add(new, 1)
+        if old:
+            self._totals.add(old, -1)
+        if new.problem:
+            self._failures[path] = new.problem
+        elif old and old.problem:
+            del self._failures[path]
+        self._on_step(path, new)

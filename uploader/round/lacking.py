@@ -2,37 +2,45 @@
 
 import os
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import lru_cache
 
 from uploader.disk.outputs import IDENTITY_FOLDER, Outputs
 from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
+from uploader.index.files import Files
+from uploader.index.table import Table, table_of_paths
 from uploader.manifest.model import Artifact
 from uploader.paths import ancestors, folder_of, join, name_of, to_os
 from uploader.round.checkpoints import kept_folders, natural_order, outermost, series_of
 from uploader.round.ownership import Ownership
 
+_FOLDERS_TO_REMEMBER = 64
+
 
 class RootContents:
-    """Looks at the root as it is now, whatever the scope of a pass. Each folder is listed once."""
+    """Looks at the root as it is now, whatever the scope of a pass."""
 
     def __init__(self, outputs: Outputs) -> None:
         self._outputs, self._rules = outputs, outputs.rules
-        self._names_in: Callable[[str], set[str] | None] = cache(outputs.names_in)
+        self._names_in: Callable[[str], set[str] | None] = lru_cache(_FOLDERS_TO_REMEMBER)(outputs.names_in)
         self._kept = kept_folders(outputs.rules.manifest)
 
-    def absent(self, entries: Iterable[Entry]) -> list[Entry]:
+    def absent(self, paths: Iterable[str]) -> Table[None]:
         """Those that an artifact declares and that are not here. What cannot be looked at is not absent."""
 
-        def look() -> list[Entry]:
-            return [e for e in entries if not self._has(e.path) and self._rules.declaring(e.path)]
+        def look() -> Table[None]:
+            return table_of_paths(
+                path for path in paths if not self._has(path) and self._rules.declaring(path)
+            )
 
         return self._outputs.watchdog.run("the root was looked at", look)
 
-    def unaccounted(self, ownership: Ownership) -> list[Entry]:
+    def unaccounted(self, ownership: Ownership) -> Files[Entry]:
         """The attempt's files whose absence shows that this root is no longer the one that it worked in."""
-        absent = self.absent(ownership.claims())
-        return [entry for entry in absent if not ownership.why_absent(entry) and not self.is_given_up(entry)]
+        absent = ownership.claims(self.absent(ownership.ledger.current))
+        return Files(
+            entry for entry in absent if not ownership.why_absent(entry) and not self.is_given_up(entry)
+        )
 
     def is_given_up(self, entry: Entry) -> bool:
         """Whether the root itself shows that the job, `mirror` or `keep_last` has let an absent file go."""

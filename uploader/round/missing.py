@@ -2,14 +2,16 @@
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from itertools import islice
+from functools import cached_property, lru_cache, partial
+from itertools import chain, islice
 from operator import itemgetter
 
 from uploader.disk.classify import ClassifiedTree
+from uploader.formats.record import Entry
+from uploader.index.table import Table
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import Artifact, Each
 from uploader.manifest.rules import Rules
@@ -28,10 +30,10 @@ def missing_problems(
     rules: Rules,
     scope: Scope,
     disk: ClassifiedTree,
-    elsewhere: Iterable[tuple[str, Artifact]] = (),
+    elsewhere: Table[Entry] | None = None,
     is_retired: Callable[[str], bool] = lambda folder: False,
 ) -> list[Problem]:
-    """Judge the disk together with the recorded files that are not on it.
+    """Judge the disk together with the recorded files that are not on it, each under today's artifact.
 
     A narrow scope gets only warnings, for the folders that lie wholly in it.
     """
@@ -40,12 +42,16 @@ def missing_problems(
     sampled = [a for a in artifacts if scope.is_narrow and a.each and a.name in (scope.artifacts or [a.name])]
     if not judged and not sampled:
         return []
-    held: dict[Artifact, list[str]] = defaultdict(list)
-    for item in (*disk.declared, *disk.withheld):
-        held[item.artifact].append(item.file.path)
-    for path, artifact in elsewhere:
-        held[artifact].append(path)
-    declared = _Paths([path for paths in held.values() for path in paths])
+    here, absent = disk.of_artifacts(), elsewhere or Table()
+    declared = _Paths(lambda: chain(here.by_path, absent))
+    counts = Counter(item.artifact.name for item in here) + Counter(
+        entry.artifact for entry in absent.values()
+    )
+
+    def paths_of(artifact: Artifact) -> Iterator[str]:
+        yield from (item.path for item in here if item.artifact is artifact)
+        yield from (path for path, entry in absent.items() if entry.artifact == artifact.name)
+
     given_up = [file.path for file, _ in (*disk.discarded, *disk.ignored)]
     problems: list[Problem] = []
 
@@ -63,14 +69,14 @@ def missing_problems(
             if scope.has(problem.path or "", taker.name):
                 problems.append(replace(problem, exit_code=ExitCode.OK))
     for artifact in judged:
-        own = _Paths(held[artifact])
+        own, number = _Paths(partial(paths_of, artifact)), counts[artifact.name]
         problems += _expected(artifact, own)
         for each in artifact.each:
             problems += _each(artifact, each, declared, folders_of(artifact, each))
         problems += _swallowed(artifact, declared, given_up)
-        if not artifact.count.holds(len(own.paths)):
-            message = f"has {counted(len(own.paths), 'file')}, but its `count` is {artifact.count}."
-            fix = _FIX if len(own.paths) < artifact.count.min else "Correct the count or the globs."
+        if not artifact.count.holds(number):
+            message = f"has {counted(number, 'file')}, but its `count` is {artifact.count}."
+            fix = _FIX if number < artifact.count.min else "Correct the count or the globs."
             problems.append(_missing(artifact, f"{message} {fix}", None, artifact.position))
     for folder, path in absent_parts(rules, declared.paths, disk.contents.parts).items():
         owner = rules.declaring(path)
@@ -84,7 +90,7 @@ def lacking(artifacts: list[Artifact], folder: str, paths: list[str]) -> list[st
     """What `each.has` asks of a folder that holds these paths, and does not find."""
     if not artifacts:
         return []
-    held, below = _Paths(paths), with_ancestors({folder, *map(folder_of, paths)})
+    held, below = _Paths(lambda: paths), with_ancestors({folder, *map(folder_of, paths)})
     within = [other for other in below if f"{other}/".startswith(f"{folder}/")]
     absent: list[str] = []
     for artifact in artifacts:
@@ -103,8 +109,12 @@ def _globs(glob: str) -> GlobSet:
 class _Paths:
     """Answers whether a brace-free glob matches any path, looking only at those that could."""
 
-    def __init__(self, paths: list[str]) -> None:
-        self.paths = paths
+    def __init__(self, paths: Callable[[], Iterable[str]]) -> None:
+        self._paths = paths
+
+    @property
+    def paths(self) -> Iterable[str]:
+        return self._paths()
 
     @cached_property
     def _sorted(self) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from uploader.formats.attempts import Attempt, Closing, Run, RunStage, Stage
-from uploader.formats.ledger import Ledger, Share
+from uploader.index.ledger import Ledger, Share
 from uploader.lists import grouped
 from uploader.manifest.params import as_options
 from uploader.manifest.rules import Rules
@@ -33,7 +33,7 @@ class RecordedRound:
             return True
         if attempt.stage is not Stage.FINISHED:
             return False
-        has_landed = self.ledger.landed.get(attempt.id, 0) >= attempt.files
+        has_landed = self.ledger.landed(attempt) >= attempt.files
         return has_landed and not self.ledger.shares.get(attempt.id, Share()).provisional
 
     def is_accepted(self, attempt: Attempt) -> bool:

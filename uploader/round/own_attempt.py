@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from uploader.disk.cache import Cache
 from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.older_identity import older_identity
 from uploader.disk.outputs import Outputs
@@ -67,12 +66,14 @@ class OwnAttempt:
     def ownership(self, round: Round) -> Ownership:
         return Ownership(round.ledger, self.attempt, self.identity.marks)
 
-    def look(self, round: Round, outputs: Outputs, cache: Cache, *, has_orphan: bool = False) -> None:
+    def look(self, round: Round, outputs: Outputs, *, has_orphan: bool = False) -> None:
         """Find the root's identity, and whether it is current. An orphan is a killed run's command."""
         self.found, self.is_current = self.files.read(), False
         self._why_not_current = self.files.damage
         if not self.found and not self.files.damage:
-            self.found = older_identity(round.ledger, round.rules.manifest.round, self.files.roots, cache)
+            self.found = older_identity(
+                round.ledger, round.rules.manifest.round, self.files.roots, self.files.say
+            )
         if not self.found:
             return
         attempt, self.living = self.found.attempt, self.files.living(self.found)
@@ -88,7 +89,9 @@ class OwnAttempt:
             self.is_current = self.files.bearers() >= set(self.found.roots) or not self.files.bearers()
         elif lacking := RootContents(outputs).unaccounted(ownership):
             files = counted(len(lacking), "file")
-            self._why_not_current = f"it lacks {files} of its attempt, such as {one_line(lacking[0].path)}"
+            self._why_not_current = (
+                f"it lacks {files} of its attempt, such as {one_line(next(iter(lacking)).path)}"
+            )
         else:
             self.is_current = bool(self.files.in_use()) or any(ownership.claims())
 
@@ -120,8 +123,7 @@ class OwnAttempt:
         has_identity = self.found and self.found.attempt.id in round.ledger.attempts.latest
         if has_identity or self.files.damage or self.request.run or not self.request.is_whole:
             return False
-        entries = round.ledger.current.values()
-        return bool(entries) and not RootContents(outputs).absent(entries)
+        return bool(round.ledger.current) and not RootContents(outputs).absent(round.ledger.current)
 
     def worked_here(self, round: Round) -> frozenset[str]:
         """The attempts of whose files the root has the latest versions, as far as it has them at all."""

@@ -11,8 +11,8 @@ from functools import cached_property
 
 from uploader.formats.attempts import Attempt
 from uploader.formats.identity import Mark, Why
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Tombstone
+from uploader.index.ledger import Ledger
 
 _NEVER_REMOVED = (Why.DELETED, Why.LEFT_OUT)
 
@@ -37,8 +37,9 @@ class Ownership:
                 own = entry
         return own
 
-    def claims(self) -> Iterator[Entry]:
-        return filter(None, map(self.claim, self.ledger.current))
+    def claims(self, paths: Iterable[str] | None = None) -> Iterator[Entry]:
+        """All of them, or those among these paths."""
+        return filter(None, map(self.claim, self.ledger.current if paths is None else paths))
 
     def other_owner(self, path: str) -> str | None:
         """An attempt besides this one that has a part in the file."""
@@ -79,7 +80,7 @@ class Ownership:
             # It has replaced them, and then died before it had a file of its own.
             if other.job == self.attempt.job and other.id not in self.ledger.attempts.authors:
                 concerned.update(other.replaces)
-        return [e for e in self.ledger.dropped if e.origin.attempt in concerned and not self._is_settled(e)]
+        return [e for e in self.ledger.dropped() if e.origin.attempt in concerned and not self._is_settled(e)]
 
     def _is_settled(self, dropped: Entry) -> bool:
         current = self.ledger.current.get(dropped.path)

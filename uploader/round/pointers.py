@@ -1,12 +1,13 @@
 """Keeps a pointer, such as latest.txt or the link `last`, in step with the checkpoint that it names."""
 
 from collections.abc import Iterable, Mapping
-from itertools import filterfalse
+from itertools import chain, filterfalse
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.trainer_names import TRAINER_STATE
-from uploader.formats.ledger import Ledger
 from uploader.formats.traits import PLAIN, Traits
+from uploader.index.files import Files
+from uploader.index.ledger import Ledger
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
 from uploader.paths import ancestors, name_of
@@ -50,13 +51,15 @@ def still_named(ledger: Ledger, leaving: Iterable[str]) -> set[str]:
 
 
 def hold_back_early(
-    rules: Rules, ledger: Ledger, wave: list[LocalFile], named: Mapping[str, tuple[str, ...]], fates: Fates
+    rules: Rules, ledger: Ledger, wave: Files[LocalFile], named: Mapping[str, tuple[str, ...]], fates: Fates
 ) -> None:
     """Fail each follower in a wave whose checkpoint is not whole on the Hub."""
-    if not (due := [item.path for item in wave if item.path in named]):
+    if not (due := [item.path for item in wave.among(named)]):
         return
-    on_disk = [item.path for item in (*fates.disk.declared, *fates.disk.withheld)]
-    wholeness, is_result = Wholeness(rules, (*on_disk, *ledger.current)), results_of(rules.manifest)
+    wholeness, is_result = (
+        Wholeness(rules, chain(fates.disk.of_artifacts().by_path, ledger.current)),
+        results_of(rules.manifest),
+    )
 
     def has_arrived(target: str) -> bool:
         state = (path for path in wholeness.below(target) if not is_result(path) and path not in named)

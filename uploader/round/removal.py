@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import ASIDE, Entry, Record, Tombstone
-from uploader.lists import grouped
+from uploader.lists import chunks, grouped
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_record, commit_to, homes_for_records
@@ -22,7 +23,6 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.stale_lines import drop_lines
 from uploader.round.ownership import Ownership
 from uploader.text import counted
-from uploader.threads import chunks
 
 _DELETES_PER_COMMIT = 900
 _PATHS_PER_COMMIT = 10_000
@@ -60,7 +60,7 @@ def plan_removal(remote: RemoteRound, entries: list[Entry], reason: str) -> Remo
     bars = tuple(sorted(remote.ledger.attempts.live))
     entries = [*_displaced_by(remote, entries), *entries]
     paths = {entry.path for entry in entries}
-    leaving = {*entries, *(entry for entry in remote.ledger.entries() if entry.path in paths)}
+    leaving = {*entries, *chain.from_iterable(map(remote.ledger.entries_of, sorted(paths)))}
     tombstones = []
     for path, versions in grouped(leaving, attrgetter("path")).items():
         tombstones += [Tombstone(path, *last, reason, bars=bars) for last in _last_versions(versions)]
@@ -71,10 +71,10 @@ def plan_departure(
     ownership: Ownership, remote: RemoteRound, reasons: dict[str, str], dropped: list[Entry]
 ) -> Removal:
     """For an attempt: what it takes to let its own versions of these paths go, and the `dropped` files."""
-    own = (entry for entry in remote.ledger.entries() if entry.origin.attempt in ownership.lineage)
-    why = dict.fromkeys(dropped, REPLACED) | {
-        entry: reasons[entry.path] for entry in own if entry.path in reasons
-    }
+    why = dict.fromkeys(dropped, REPLACED)
+    for path, reason in sorted(reasons.items()):
+        own = (entry for entry in remote.ledger.entries_of(path) if entry.origin.attempt in ownership.lineage)
+        why.update(dict.fromkeys(own, reason))
     why |= dict.fromkeys(_displaced_by(remote, [e for e in why if e.path in reasons]), REPLACED)
     tombstones = []
     for (path, attempt), versions in grouped(why, attrgetter("path", "origin.attempt")).items():
@@ -133,7 +133,7 @@ def _displaced_by(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
     """The files whose places these have taken. Left behind, they would count again, without their bytes."""
     ledger, paths = remote.ledger, {entry.path for entry in entries}
     displaced = []
-    for entry in ledger.displaced.values():
+    for entry in ledger.merged.displaced.values():
         winner = ledger.at_target(remote.families.of_repo(entry.repo), entry.target)
         if winner and winner.path in paths:
             displaced.append(entry)
@@ -202,13 +202,15 @@ def _find_deletes(
                 and snapshot.has(blob)
             ):
                 owner[entry.repo, found] = entry.path
-    for (repo, path), last_member in shards.items():
-        snapshot = remote.snapshot(repo)
-        shard = snapshot.packs.shards.get(path) if snapshot else None
-        if shard and shard.members and all((repo, m.target, m.sha256) in unneeded for m in shard.members):
-            owner |= {(repo, blob): last_member for blob in (shard.blob, shard.index_file) if blob}
-        elif shard:
-            removal.lines |= given_up.intersection(map(place_of, shard.members))
+    for snapshot in filter(None, map(remote.snapshot, {repo for repo, _ in shards})):
+        repo, packs = snapshot.repo, snapshot.packs
+        concerned = (shard for path, shard in packs.shards.items() if (repo, path) in shards)
+        for shard, lines in packs.lines_of(concerned).items():
+            if lines and unneeded.issuperset(map(place_of, lines)):
+                last_member = shards[repo, shard.blob.path]
+                owner |= {(repo, blob): last_member for blob in (shard.blob, shard.index_file) if blob}
+            else:
+                removal.lines |= given_up.intersection(map(place_of, lines))
     for file, path in owner.items():
         removal.deletes[path].append(file)
     for path, entry in removal.entries.items():

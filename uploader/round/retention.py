@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.contents import Contents
+from uploader.disk.stamps import modified_at_ns
 from uploader.disk.trainer_names import TRAINER_STATE
-from uploader.disk.walk import modified_at_ns
 from uploader.formats.record import Entry
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
@@ -172,7 +172,7 @@ def remnants(rules: Rules, paths: Iterable[str]) -> set[str]:
     if not (kept := kept_folders(rules.manifest)):
         return set()
     place_of, holder = place_finder(rules), cache(lambda folder: outermost(kept, f"{folder}/"))
-    below = grouped(paths, lambda path: holder(folder_of(path)))
+    below = grouped((path for path in paths if holder(folder_of(path))), lambda path: holder(folder_of(path)))
     found = set()
     for series in in_series(filter(None, below)):
         has_later = False

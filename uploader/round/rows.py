@@ -2,29 +2,21 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
-from uploader.disk.classify import LocalFile
 from uploader.disk.walk import DiskFile
 from uploader.formats.blobs import Repo
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Reroute
-from uploader.formats.resolved import (
-    DISCARDED,
-    FAILED,
-    IN_GIT,
-    PENDING,
-    UNDECLARED,
-    UPLOADED,
-    FileRow,
-    Resolved,
-    Rows,
-)
+from uploader.formats.resolved import DISCARDED, FAILED, IN_GIT, PENDING, UNDECLARED, UPLOADED, FileRow
+from uploader.index.ledger import Ledger
+from uploader.index.rows import Resolved, Rows
 from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
+from uploader.problems import Problem
 from uploader.round.fates import Fate, Fates, State
 from uploader.round.judge import Judgement, RoundState
 from uploader.round.tree import is_in_scope
@@ -50,8 +42,46 @@ class PassLog:
     judgement: Judgement | None = None
 
 
+class RowKeeper:
+    """Keeps each file's row in step with its fate, so that little is left to do when a pass is cut short."""
+
+    def __init__(self, previous: Resolved | None, rewritten: Collection[Repo] = ()) -> None:
+        self.previous, self._rewritten = previous, rewritten
+        self.rows = previous.files.copy() if previous else Rows()
+
+    def note(self, path: str, fate: Fate) -> None:
+        earlier = None if fate.hub_lacked_it else self.rows.table.get(path)
+        if fate.is_here and not fate.is_safe:
+            row = _unsafe_row(path, fate, earlier)
+        elif fate.entry and fate.state is not State.CLAIMED:
+            row = self._placed_row(fate.entry, fate.problem, earlier)
+        else:
+            return
+        if row is not earlier:
+            self.rows.put(row)
+
+    def _placed_row(self, entry: Entry, problem: Problem | None, earlier: FileRow | None) -> FileRow:
+        """A file that has not moved keeps its `earlier` commit, so that no new head changes its row."""
+        if earlier and earlier.places(entry) and entry.repo not in self._rewritten:
+            row = earlier
+        else:
+            row = FileRow.uploaded(entry)
+        return row._replace(status=FAILED, error=problem.message) if problem else row
+
+
+def _unsafe_row(path: str, fate: Fate, earlier: FileRow | None) -> FileRow:
+    if fate.problem:
+        return FileRow(path, FAILED, fate.artifact, fate.size, fate.sha256, error=fate.problem.message)
+    if earlier and earlier.status == UPLOADED and fate.state is not State.WAITING:
+        is_same = earlier.size == fate.size and fate.sha256 in (None, earlier.sha256)
+        if is_same:
+            return earlier
+    return FileRow(path, PENDING, fate.artifact, fate.size, fate.sha256)
+
+
 def resolved_after(
     previous: Resolved | None,
+    keeper: RowKeeper,
     rules: Rules,
     scope: Scope,
     fates: Fates,
@@ -60,96 +90,62 @@ def resolved_after(
     *,
     has_passed: bool,
 ) -> Resolved:
-    disk, files = fates.disk, _rows(previous.files if previous else {}, rules, scope, fates, log)
-    reroutes = sorted({*log.reroutes, *(previous.reroutes if previous else ())})
-    ignored = previous.ignored if previous and (scope.is_narrow or disk.is_unseen) else _ignored(disk.ignored)
-    manifest, state = rules.manifest, previous.state if previous else None
+    """`previous` is the file as it is now, which another process may have written during the pass."""
+    if previous is not keeper.previous or log.rewritten:
+        keeper = RowKeeper(previous, log.rewritten)
+        for path, fate in fates.by_path.items():
+            keeper.note(path, fate)
+    disk, rows, manifest = fates.disk, keeper.rows, rules.manifest
+    _drop_outdated(rows, rules, scope, fates, log)
+    _add_others(rows, rules, scope, fates, log)
+    resolved = Resolved(manifest.round, endpoint, manifest.sha256, params=dict(manifest.params), files=rows)
+    resolved.reroutes, resolved.ignored = sorted(log.reroutes), _ignored(disk.ignored)
+    if previous:
+        resolved.reroutes, resolved.state = sorted(log.reroutes.union(previous.reroutes)), previous.state
+    if previous and (scope.is_narrow or disk.is_unseen):
+        resolved.ignored = previous.ignored
     if log.judgement:
-        state = None if log.judgement.state is RoundState.UNKNOWN else log.judgement.state.value
-    is_complete = has_passed and log.judgement is not None and log.judgement.passes
-    resolved = Resolved(
-        manifest.round,
-        endpoint,
-        manifest.sha256,
-        is_complete,
-        reroutes,
-        ignored,
-        Rows(files),
-        state,
-        dict(manifest.params),
-    )
+        state = log.judgement.state
+        resolved.state = None if state is RoundState.UNKNOWN else state.value
+        resolved.complete = has_passed and log.judgement.passes
     # A pass over a part of the round leaves it complete only by changing nothing.
-    return resolved if scope.name == "round" or resolved == previous else replace(resolved, complete=False)
+    if scope.name != "round" and resolved != previous:
+        resolved.complete = False
+    return resolved
 
 
-def _rows(
-    before: Mapping[str, FileRow], rules: Rules, scope: Scope, fates: Fates, log: PassLog
-) -> dict[str, FileRow | Entry]:
-    disk, were_compared = fates.disk, fates.earlier_rows is before and not log.rewritten
+def _drop_outdated(rows: Rows, rules: Rules, scope: Scope, fates: Fates, log: PassLog) -> None:
+    """Of the files that had no fate in this pass."""
+    has_judged_all = fates.is_concluded and not scope.settled
+    ledger = log.judgement.round.ledger if log.judgement else None
 
-    def has_own_row(path: str) -> bool:
-        return bool((fate := fates.get(path)) and (fate.file or fate.entry))
-
-    def outlives_pass(row: FileRow) -> bool:
-        if row.path_in_repo and log.judgement and log.judgement.round.ledger.has_removed(row.path):
-            return False
-        if disk.is_unseen or not is_in_scope(rules, scope, row.path):
+    def is_outdated(path: str) -> bool:
+        if ledger and ledger.has_removed(path) and rows[path].path_in_repo:
             return True
-        return (scope.settled or not fates.is_concluded) and (
-            bool(row.path_in_repo) or row.status in (DISCARDED, IN_GIT)
-        )
+        if fates.disk.is_unseen or not is_in_scope(rules, scope, path):
+            return False
+        return has_judged_all or not (rows[path].path_in_repo or rows[path].status in (DISCARDED, IN_GIT))
 
-    files: dict[str, FileRow | Entry] = dict(before)
-    unaccounted = len(before)
-    for path, fate in fates.items():
-        if fate.row and were_compared:
-            unaccounted -= 1
-            continue
-        earlier = before.get(path)
-        if fate.file and not fate.is_safe:
-            files[path] = _unsafe_row(fate, fate.file, earlier)
-        elif fate.entry and (earlier or fate.problem):
-            files[path] = _placed_row(fate, fate.entry, None if path in fates.sent else earlier, log)
-        elif fate.entry:
-            files[path] = fate.entry
-        else:
-            continue
-        unaccounted -= earlier is not None
-    for path, row in before.items() if unaccounted else ():
-        if not has_own_row(path) and not outlives_pass(row):
-            del files[path]
-    # Where two rows have one path, the later wins.
-    for rows in (
+    for path in filter(is_outdated, rows.table.copy().lacking_in(fates.by_path)):
+        rows.remove(path)
+
+
+def _add_others(rows: Rows, rules: Rules, scope: Scope, fates: Fates, log: PassLog) -> None:
+    """The files that no artifact takes. Where two rows have one path, the later wins."""
+    disk = fates.disk
+    ledger = log.judgement.round.ledger if log.judgement and not scope.is_narrow else None
+    for row in chain(
         recorded_discard_rows(rules, log.recorded_discards),
-        recorded_git_rows(
-            rules, log.judgement.round.ledger if log.judgement and not scope.is_narrow else None
-        ),
+        recorded_git_rows(rules, ledger),
         (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
         (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
         (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
     ):
-        files.update((row.path, row) for row in rows if not has_own_row(row.path))
-    files.update((file.path, _git_row(file, fates)) for file, _ in disk.in_git)
-    return files
-
-
-def _unsafe_row(fate: Fate, item: LocalFile, earlier: FileRow | None) -> FileRow:
-    path, artifact, size = item.file.path, item.artifact.name, item.file.size
-    if fate.problem:
-        return FileRow(path, FAILED, artifact, size, fate.sha256, error=fate.problem.message)
-    if earlier and earlier.status == UPLOADED and not fate.hub_lacked_it:
-        is_same = earlier.size == size and fate.sha256 in (None, earlier.sha256)
-        if is_same and fate.state is not State.WAITING:
-            return earlier
-    return FileRow(path, PENDING, artifact, size, fate.sha256)
-
-
-def _placed_row(fate: Fate, entry: Entry, earlier: FileRow | None, log: PassLog) -> FileRow | Entry:
-    """A file that has not moved keeps its `earlier` commit, so that no new head changes its row."""
-    kept = earlier if earlier and entry.repo not in log.rewritten and earlier.places(entry) else None
-    if fate.problem:
-        return (kept or FileRow.uploaded(entry))._replace(status=FAILED, error=fate.problem.message)
-    return kept or entry
+        fate = fates.get(row.path)
+        if not fate or not (fate.is_here or fate.entry):
+            rows.put(row)
+    for file, _ in disk.in_git:
+        rows.put(_git_row(file, fates))
 
 
 def _git_row(file: DiskFile, fates: Fates) -> FileRow:

@@ -1,6 +1,6 @@
 """Sets apart the files in a root that its attempt must not send: borrowed ones, and removed ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
@@ -9,7 +9,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.round.ownership import Ownership
 from uploader.text import one_line
 
-Hashes = Callable[[list[LocalFile]], dict[str, str]]
+Hashes = Callable[[Collection[LocalFile]], Mapping[str, str]]
 
 
 def set_apart(
@@ -24,9 +24,7 @@ def set_apart(
     borrowed, barred = ownership.borrowed(), {} if overwrite else ownership.barred
     if not borrowed and not barred:
         return disk
-    items = [
-        item for item in (*disk.declared, *disk.withheld) if item.path in borrowed or item.path in barred
-    ]
+    items = disk.of_artifacts().among([*borrowed, *barred])
     hashes, problems = hashes_of(items), []
     for item in items:
         sha256, tombstones = hashes.get(item.path, ""), barred.get(item.path, [])
@@ -48,7 +46,7 @@ def set_apart(
             problems.append(Problem("removed", message, ExitCode.HUB_REFUSES, item.path))
     return replace(
         disk,
-        declared=[item for item in disk.declared if item.path not in outputs.set_apart],
+        declared=disk.declared.without(outputs.set_apart),
         withheld=[item for item in disk.withheld if item.path not in outputs.set_apart],
         problems=[*(each for each in disk.problems if each.path not in outputs.set_apart), *problems],
     )

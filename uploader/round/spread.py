@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.blobs import Repo
-from uploader.formats.ledger import Ledger
 from uploader.formats.older_records import OlderRecord
 from uploader.formats.record import Entry
+from uploader.index.ledger import Ledger
 from uploader.lists import grouped
 from uploader.manifest.model import Artifact
 from uploader.manifest.rules import Rules
@@ -20,11 +20,13 @@ from uploader.text import counted, one_line, shell_word
 
 def divided_artifacts(rules: Rules, ledger: Ledger, sent: Iterable[str]) -> Iterator[Problem]:
     """A warning for each such artifact that a pass has added to. `sent` are the paths that it sent."""
-    if len({entry.repo for entry in ledger.current.values()}) < 2:
+    if len(ledger.counts.by_repo) < 2:
         return
     grown = {rules.declaring(path) for path in sent}
+    if not grown:
+        return
     files: dict[Artifact | None, Counter[Repo]] = defaultdict(Counter)
-    for path, entry in ledger.current.items() if grown else ():
+    for path, entry in ledger.current.items():
         files[rules.declaring(path)][entry.repo] += 1
     for artifact in rules.manifest.artifacts:
         if artifact in grown and len(files[artifact]) > 1:

@@ -4,23 +4,29 @@ Every rule about a round is judged here, on that union and by today's manifest, 
 artifact's name in a record is history, and decides nothing.
 """
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import chain
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
-from uploader.formats.ledger import Ledger
+from uploader.disk.trainer_names import UNFINISHED_MARK
 from uploader.formats.record import Entry
-from uploader.formats.resolved import Resolved
+from uploader.index.ledger import Ledger
+from uploader.index.rows import Resolved
+from uploader.index.table import Table, table_of_paths
+from uploader.index.versions import note_targets
 from uploader.manifest.families import Families
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import Chain, Discard
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
-from uploader.paths import ancestors, folder_of, with_ancestors
+from uploader.paths import ancestors, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.round.checkpoints import kept_folders, outermost, results_of
+from uploader.round.collisions import clashes
 from uploader.round.conflicts import collision, race
 from uploader.round.missing import missing_problems
 from uploader.round.ownership import Ownership
@@ -63,17 +69,13 @@ class RoundTree:
     ) -> None:
         self.rules, self.scope, self.disk, self.ledger = rules, scope, disk, ledger
         self.ownership = ownership
-        self._artifacts = {artifact.name: artifact for artifact in rules.manifest.artifacts}
         self._everything = recorded_files(rules, ledger, resolved)
-        self._on_disk = disk.judged_paths() if self._everything else set()
-        self.recorded: dict[str, Entry] = {}
-        self.elsewhere: dict[str, Entry] = {}
+        self._absent = self._everything.only(self._everything.lacking_in(disk.judged_paths))
         self.undeclared: set[str] = set()
-        for path, entry in self._everything.items():
-            if path in self._on_disk:
-                self.recorded[path] = entry
-            elif scope.has_path(path):
-                self._take_in(entry)
+        self._renamed: Table[Entry] = Table()
+        self.elsewhere = self._absent.only(filter(self._takes_in, filter(scope.has_path, self._absent)))
+        self.elsewhere.put_all(self._renamed.items())
+        self._absent_in_scope = self.elsewhere.copy()
         self.vanished = self._vanished()
         self.departures = [] if disk.is_unseen else list(self._departures())
         self._retired = {folder for each in self.departures for folder in each.folders}
@@ -81,15 +83,20 @@ class RoundTree:
         self._place_of = place_finder(rules)
         self._let_depart()
 
+    @cached_property
+    def recorded(self) -> Table[Entry]:
+        on_disk = self._everything.lacking_in(self._absent)
+        recorded = self._everything.only(heapq.merge(on_disk, self._absent_in_scope))
+        recorded.put_all(self._renamed.items())
+        return recorded
+
     def missing(self, *, is_closed: bool = False) -> list[Problem]:
         """Nothing is missing from a closed round, unless this disk has something to add to it."""
         known = ((item, self._everything.get(item.file.path)) for item in self.disk.declared)
         if is_closed and all(entry and item.file.size in (0, entry.size) for item, entry in known):
             return []
-        declared = (
-            (p, self._artifacts[e.artifact]) for p, e in self.elsewhere.items() if p not in self.undeclared
-        )
-        emptied = remnants(self.rules, chain(self.elsewhere, (item.file.path for item in self.disk.declared)))
+        declared = self.elsewhere.without(self.undeclared)
+        emptied = remnants(self.rules, chain(self.elsewhere, self.disk.declared.by_path))
 
         def is_given_up(folder: str) -> bool:
             return any(above in self._retired or above in emptied for above in ancestors(f"{folder}/"))
@@ -109,40 +116,23 @@ class RoundTree:
         return [file.path for file, rule in self.disk.discarded if isinstance(rule, _Retiring)]
 
     def unmatched(self) -> list[Problem]:
-        return self.scope.unmatched(lambda: [*self.disk.judged_paths(), *self.recorded])
+        return self.scope.unmatched(
+            lambda: table_of_paths(chain(self.disk.judged_paths, self._absent_in_scope))
+        )
 
     def collisions(self, sha256_of: Callable[[str], str | None] = lambda path: None) -> list[Problem]:
         """Files that cannot both be restored, of which at least one is known only from the records.
 
         Two files may share a path in a repo if they have the same bytes, as far as `sha256_of` knows them.
         """
-        passed_over = self._on_disk | self.vanished.keys() if self.vanished else self._on_disk
-        absent = [entry for path, entry in self._everything.items() if path not in passed_over]
+        absent = self._absent.without(self.vanished)
         if not absent:
             return []
-        families = Families(self.rules.manifest)
-        places: dict[str, dict[str, Entry | LocalFile]] = defaultdict(dict)
-        for entry in absent:
-            places[families.of_repo(entry.repo)][entry.target] = entry
-        pairs: list[tuple[str, str, str]] = []
-        for item in self.disk.declared:
-            rival = places[families.of_chain(item.artifact.chain)].setdefault(item.target, item)
-            # A listing gives no sizes.
-            is_other_size = (
-                isinstance(rival, Entry) and bool(item.file.stamp) and rival.size != item.file.size
-            )
-            if isinstance(rival, Entry) and (
-                is_other_size or sha256_of(item.path) not in (None, "", rival.sha256)
-            ):
-                pairs.append((item.path, rival.path, f"both map to {item.target} in the repo"))
-        local: dict[str, Entry | LocalFile] = {entry.path: entry for entry in absent}
-        local.update((item.file.path, item) for item in self.disk.declared)
-        for files in (local, *places.values()):
-            pairs += _files_against_folders(files)
         problems: dict[str, Problem] = {}
-        for one, other, clash in pairs:
+        families, on_disk = Families(self.rules.manifest), self.disk.judged_paths
+        for one, other, clash in clashes(self.disk.declared, absent, self._by_target(), families, sha256_of):
             if all(map(self._is_declared, (one, other))) and any(map(self._is_in_scope, (one, other))):
-                is_here = one in self._on_disk or other in self._on_disk
+                is_here = one in on_disk or other in on_disk
                 problems.setdefault(one, collision(one, other, clash, is_one_on_disk=is_here))
                 problems.setdefault(other, collision(other, one, clash, is_one_on_disk=is_here))
         return list(problems.values())
@@ -161,18 +151,17 @@ class RoundTree:
 
         `found` are files on the Hub that may have no record.
         """
+        if all(chain.type != "model" for chain in self.rules.manifest.chains):
+            return {}
         folders: dict[tuple[Chain, str], list[Entry]] = defaultdict(list)
-        if any(chain.type == "model" for chain in self.rules.manifest.chains):
-            for path, entry in (self._everything | {entry.path: entry for entry in found}).items():
-                artifact = self.rules.declaring(path)
-                if (
-                    artifact
-                    and artifact.chain.type == "model"
-                    and not entry.span
-                    and not self.is_retired(path)
-                    and path not in self.vanished
-                ):
-                    folders[artifact.chain, folder_of(entry.target)].append(entry)
+        entries = self._everything.copy()
+        entries.put_all((entry.path, entry) for entry in found if not entry.span)
+        for path, entry in entries.items():
+            if entry.span or self.is_retired(path) or path in self.vanished:
+                continue
+            artifact = self.rules.declaring(path)
+            if artifact and artifact.chain.type == "model":
+                folders[artifact.chain, folder_of(entry.target)].append(entry)
         return {
             key: entries
             for key, entries in folders.items()
@@ -209,18 +198,29 @@ class RoundTree:
                 )
                 yield Problem("stored-aside", message, ExitCode.OK, entry.path)
 
-    def _take_in(self, entry: Entry) -> None:
-        artifact = self.rules.declaring(entry.path)
+    def _takes_in(self, path: str) -> bool:
+        """Whether a recorded file that is not on this disk belongs to the scope's artifacts."""
+        artifact, entry = self.rules.declaring(path), self._absent[path]
         if self.scope.artifacts and not (artifact and artifact.name in self.scope.artifacts):
-            return
+            return False
         if not artifact:
-            self.undeclared.add(entry.path)
+            self.undeclared.add(path)
         elif artifact.name != entry.artifact:
-            entry = entry._replace(artifact=artifact.name)
-        self.recorded[entry.path] = self.elsewhere[entry.path] = entry
+            self._renamed[path] = entry._replace(artifact=artifact.name)
+        return True
+
+    def _by_target(self) -> Table[tuple[str, ...]]:
+        """The files that may lie at each path in a repo."""
+        if not self.ledger:
+            by_target, unrecorded = Table[tuple[str, ...]](), iter(self._absent)
+        else:
+            by_target = self.ledger.versions.by_target.copy()
+            unrecorded = self._absent.lacking_in(self.ledger.current)
+        note_targets(by_target, map(self._absent.__getitem__, unrecorded))
+        return by_target
 
     def _is_declared(self, path: str) -> bool:
-        return path in self._on_disk or self.rules.declaring(path) is not None
+        return path in self.disk.judged_paths or self.rules.declaring(path) is not None
 
     def _is_in_scope(self, path: str) -> bool:
         return is_in_scope(self.rules, self.scope, path)
@@ -229,35 +229,40 @@ class RoundTree:
         if not self.ownership or self.disk.is_unseen:
             return {}
         by_a_rule = (file.path for file, rule in self.disk.discarded if not isinstance(rule, _Retiring))
-        candidates = (*self.elsewhere, *by_a_rule, *(file.path for file, _ in self.disk.in_git))
+        candidates = chain(self.elsewhere, by_a_rule, (file.path for file, _ in self.disk.in_git))
         claims = filter(None, map(self.removable, candidates))
         return {claim.path: claim for claim in claims if claim.origin.is_provisional}
 
     def _departures(self) -> Iterator[Departure]:
-        declared = [path for path in self.elsewhere if path not in self.undeclared]
+        declared = self.elsewhere.without(self.undeclared)
         if kept_folders(self.rules.manifest):
             yield from retired(self.rules, self._holdings(declared))
         for artifact in self.rules.manifest.artifacts:
             if artifact.mirror:
-                items = (*self.disk.declared, *self.disk.withheld)
-                here = [item.path for item in items if item.artifact is artifact]
+                here = [item.path for item in self.disk.of_artifacts() if item.artifact is artifact]
                 own = (path for path in declared if self.elsewhere[path].artifact == artifact.name)
                 yield from mirrored(here, list(filter(self.removable, own)))
         if self.vanished:
             staying = [path for path in declared if path not in self.vanished]
             yield from vanished(self.rules, self.disk, self.vanished, staying)
 
-    def _holdings(self, declared: list[str]) -> Holdings:
+    def _holdings(self, absent: Iterable[str]) -> Holdings:
+        kept = kept_folders(self.rules.manifest)
+        is_in_a_checkpoint = cache(lambda folder: outermost(kept, f"{folder}/") is not None)
+
+        def bears_on_retention(path: str) -> bool:
+            return is_in_a_checkpoint(folder_of(path)) or path.endswith(UNFINISHED_MARK)
+
+        declared = list(filter(bears_on_retention, absent))
         # Once its job has ended, what a pass holds back is torn for good.
         torn = [] if self.scope.settled else self.disk.withheld
-        on_disk = [*self.disk.declared, *torn]
+        on_disk = [item for item in chain(self.disk.declared, torn) if bears_on_retention(item.path)]
         for file, rule in self.disk.discarded:
             # An earlier tree of this pass has retired it.
             if isinstance(rule, _Retiring) and (taker := self.rules.declaring(file.path)):
                 on_disk.append(LocalFile(file, taker, taker.path_in_repo(file.path)))
         staying = [path for path in declared if path not in self.vanished]
         # Of a folder outside the scope, or one that is still being written, this tree has seen too little.
-        kept = kept_folders(self.rules.manifest)
         is_result = results_of(self.rules.manifest)
         waiting = (item for item in self.disk.withheld if not is_result(item.path))
         unsettled = {outermost(kept, item.path) for item in waiting if self.scope.settled}
@@ -281,7 +286,7 @@ class RoundTree:
         rules: dict[str, Discard] = {}
         for each in self.departures:
             for path in each.paths:
-                self.elsewhere.pop(path, None)
+                self.elsewhere.discard(path)
             if each.artifact and each.folders:
                 rule = _Retiring(
                     name=each.artifact.name,
@@ -293,27 +298,27 @@ class RoundTree:
                 )
                 rules.update(dict.fromkeys(each.paths, rule))
         disk = self.disk
-        items = (*disk.declared, *disk.withheld) if rules else ()
-        if older := [item for item in items if item.file.path in rules]:
+        if older := disk.of_artifacts().among(rules):
             self.disk = replace(
                 disk,
-                declared=[item for item in disk.declared if item.file.path not in rules],
+                declared=disk.declared.without(rules),
                 withheld=[item for item in disk.withheld if item.file.path not in rules],
                 discarded=[*disk.discarded, *((item.file, rules[item.path]) for item in older)],
                 problems=[problem for problem in disk.problems if problem.path not in rules],
             )
 
 
-def recorded_files(rules: Rules, ledger: Ledger | None, resolved: Resolved | None) -> dict[str, Entry]:
-    """All that is recorded, in any scope. The caller must not change it."""
-    files = ledger.current if ledger else {}
-    rows = [row for row in (resolved.claims() if resolved else ()) if not (ledger and ledger.knows(row.path))]
-
-    def target_of(path: str) -> str:
-        artifact = rules.declaring(path)
-        return artifact.path_in_repo(path) if artifact else path
-
-    return files | {row.path: row.as_claim(target_of(row.path)) for row in rows} if rows else files
+def recorded_files(rules: Rules, ledger: Ledger | None, resolved: Resolved | None) -> Table[Entry]:
+    """All that is recorded, in any scope. Where the records are silent, the resolved manifest speaks."""
+    files = ledger.current.copy() if ledger else Table[Entry]()
+    if not resolved or not resolved.repos():
+        return files
+    for path in resolved.files.table.lacking_in(files.copy()):
+        row = resolved.files[path]
+        if row.path_in_repo and not (ledger and ledger.knows(path)):
+            artifact = rules.declaring(path)
+            files[path] = row.as_claim(artifact.path_in_repo(path) if artifact else path)
+    return files
 
 
 def is_in_scope(rules: Rules, scope: Scope, path: str) -> bool:
@@ -336,12 +341,3 @@ def among_recorded(scope: Scope, files: Collection[str]) -> Scope:
 def is_among(path: str, files: Iterable[str]) -> bool:
     """Whether a path is one of the files, or a folder of one."""
     return any(file == path or file.startswith(path + "/") for file in files)
-
-
-def _files_against_folders(files: dict[str, Entry | LocalFile]) -> Iterator[tuple[str, str, str]]:
-    """`files` go by their local paths, or by those in a repo. Two that are both on disk are `layout`'s."""
-    blocking = with_ancestors(set(map(folder_of, files))).intersection(files)
-    for place, below in files.items() if blocking else ():
-        for folder in blocking.intersection(ancestors(place)):
-            if isinstance(below, Entry) or isinstance(files[folder], Entry):
-                yield below.path, files[folder].path, f"{folder} would have to be both a file and a folder"

@@ -7,7 +7,7 @@ preempted job would otherwise have nothing to go on from.
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from uploader.disk.classify import ClassifiedTree
+from uploader.disk.classify import ClassifiedTree, artifacts_of
 from uploader.disk.trainer_names import TRAINER_STATE, is_temporary
 from uploader.filetypes import names_weights_or_archive
 from uploader.formats.record import Entry
@@ -42,7 +42,7 @@ def vanished(
     if by_a_rule := [path for path in paths if path in given_up]:
         yield Departure(REASON, by_a_rule, [], must_be_absent=False, at_the_finish=True)
     absent = [path for path in paths if path not in given_up]
-    here = {item.path: item.artifact for item in (*disk.declared, *disk.withheld)}
+    here = dict(artifacts_of(disk.of_artifacts()).items())
     recorded = {path: artifact for path in absent if (artifact := rules.declaring(path))}
     # A database's journal is of use until the database itself is verified, which `mirror` waits for.
     in_use = {(artifact, folder_of(path)) for path, artifact in here.items() if artifact.mirror}

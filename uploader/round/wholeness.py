@@ -1,7 +1,6 @@
 """The one check of whether a checkpoint is whole, for passes, retention and `--resume` alike."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -9,6 +8,7 @@ from itertools import pairwise
 
 from uploader.disk import trainer_names as names
 from uploader.disk.contents import Contents
+from uploader.index.table import table_of_paths
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.rules import Rules
@@ -34,7 +34,7 @@ class Wholeness:
     """Judges the checkpoints that these paths make up. `contents` tells of those on this disk."""
 
     def __init__(self, rules: Rules, paths: Iterable[str], contents: Contents | None = None) -> None:
-        self._rules, self._contents, self._paths = rules, contents or Contents(), set(paths)
+        self._rules, self._contents, self._paths = rules, contents or Contents(), table_of_paths(paths)
         self._checking = [artifact for artifact in rules.manifest.artifacts if artifact.each]
         self._described = GlobSet(each.dir for a in self._checking for each in a.each if each.has)
 
@@ -44,9 +44,7 @@ class Wholeness:
             return [checkpoint]
         if checkpoint in self._steps_in_folders:
             return self._steps_in_folders[checkpoint]
-        # "0" follows "/".
-        first, end = (bisect_left(self._ordered, checkpoint + ending) for ending in "/0")
-        return self._ordered[first:end]
+        return list(self._paths.starting_with(checkpoint + "/"))
 
     def flaw(self, checkpoint: str) -> str:
         """Why it is not whole, or ""."""
@@ -103,16 +101,12 @@ class Wholeness:
         return found
 
     @cached_property
-    def _ordered(self) -> list[str]:
-        return sorted(self._paths)
-
-    @cached_property
     def _steps_in_folders(self) -> dict[str | None, list[str]]:
-        return grouped(sorted(filter(step_of, self._paths)), step_of)
+        return grouped(filter(step_of, self._paths), step_of)
 
     @cached_property
     def _cut_short(self) -> dict[str, str]:
-        paths = sorted(self._contents.cut_short & self._paths)
+        paths = sorted(filter(self._paths.__contains__, self._contents.cut_short))
         return _at_and_above({path: path for path in paths}) | {step_of(path) or path: path for path in paths}
 
     @cached_property

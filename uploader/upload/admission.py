@@ -3,7 +3,6 @@
 from enum import Enum
 from typing import NamedTuple
 
-from uploader.disk.cache import Cache
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.outputs import Outputs
 from uploader.formats.attempts import Stage
@@ -34,7 +33,7 @@ class Admission(NamedTuple):
 
 
 def begin_attempt(
-    attempt: OwnAttempt, round: Round, outputs: Outputs, disk: ClassifiedTree, cache: Cache, hashes_of: Hashes
+    attempt: OwnAttempt, round: Round, outputs: Outputs, disk: ClassifiedTree, hashes_of: Hashes
 ) -> Problem | None:
     """For `apply`, by the table for starting. Nothing is written yet."""
     if attempt.request.run:
@@ -42,14 +41,14 @@ def begin_attempt(
         return refusal(
             "the command has finished in another root, and this one has other files", attempt.request
         )
-    attempt.look(round, outputs, cache)
+    attempt.look(round, outputs)
     start = attempt.decide(round, outputs, repeats_itself=_repeats_fresh(attempt, round, disk, hashes_of))
     if isinstance(start, Problem):
         return start
     attempt.begin(round, start)
     if start.continues and attempt.request.take_over:
         taken_over = Ownership(round.ledger, attempt.attempt, attempt.identity.marks)
-        absent = RootContents(outputs).absent(taken_over.claims())
+        absent = taken_over.claims(RootContents(outputs).absent(round.ledger.current))
         attempt.mark_when_saved(Why.LEFT_OUT, absent)
     return None
 
@@ -106,7 +105,7 @@ def _has_news(round: Round, tree: RoundTree, hashes_of: Hashes) -> bool:
     if not all(map(ledger.knows, tree.elsewhere)):
         return True
     hashes = hashes_of(items)
-    return any(hashes.get(item.path) != ledger.current[item.path].sha256 for item in items)
+    return any(hashes.get(path) != ledger.current[path].sha256 for path in items.by_path)
 
 
 def _repeats_fresh(attempt: OwnAttempt, round: Round, disk: ClassifiedTree, hashes_of: Hashes) -> bool:
@@ -115,7 +114,7 @@ def _repeats_fresh(attempt: OwnAttempt, round: Round, disk: ClassifiedTree, hash
     if not (attempt.request.fresh and found and found.is_fresh and attempt.is_current):
         return False
     current, recorded = round.ledger.current, round.ledger.attempts.latest.get(found.attempt.id)
-    known = [item for item in disk.declared if item.path in current and not item.artifact.mutable]
+    known = disk.declared.where(lambda item: item.path in current and not item.artifact.mutable)
     is_finished = recorded is not None and round.is_finished(recorded)
     if is_finished and any(item.path not in current for item in disk.declared):
         return False

@@ -6,6 +6,7 @@ from uploader.disk.sources import Upload, WholeFile
 from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Repo
 from uploader.formats.record import ASIDE, Record, conflicts_folder
+from uploader.index.files import Files
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.round.fates import Fates, State
@@ -28,11 +29,7 @@ def unrecorded(ownership: Ownership, fates: Fates, hashes_of: Hashes) -> list[Lo
         for e in ledger.entries()
         if e.version != ASIDE and not ledger.attempts.is_late(e.origin)
     }
-    items = [
-        fate.file
-        for path, fate in fates.items()
-        if fate.file and fate.state is not State.WAITING and path not in ownership.barred
-    ]
+    items = fates.files_in(*(set(State) - {State.WAITING})).without(ownership.barred)
     hashes = hashes_of(items)
     return [item for item in items if (item.path, hashes.get(item.path)) not in had]
 
@@ -48,15 +45,16 @@ def keep_aside(
     """Fail these files, and store those that nothing else holds back."""
     for item in items:
         fates.fail(item.path, _NOT_IN_THE_ROUND)
-    paths = {item.path for item in items}
-    cleared = hashing.clear([item for item in in_conflict(fates) if item.path in paths])
+    cleared = hashing.clear(Files(in_conflict(fates).among(item.path for item in items)))
     sending.send(store_aside(remote, sending.admitted(cleared), hasher, fates), Record())
 
 
-def store_aside(remote: RemoteRound, items: list[LocalFile], hasher: Hasher, fates: Fates) -> dict[str, Work]:
+def store_aside(
+    remote: RemoteRound, items: Files[LocalFile], hasher: Hasher, fates: Fates
+) -> dict[str, Work]:
     """The work that keeps the bytes of files in conflict or torn, where they replace nothing."""
     torn = {problem.path for problem in fates.problems() if problem.kind == "torn"}
-    recorded = {entry.target: entry for entry in remote.ledger.aside}
+    recorded = {entry.target: entry for entry in remote.ledger.aside()}
     work: dict[str, Work] = {}
     for chain, members in by_chain(remote, items):
         changes = {}

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-from uploader.disk.sources import Members, Upload
+from uploader.disk.roots import Roots
+from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, entry_bytes
+from uploader.index.table import Table
 
 MOST_DELETES = 500
 
@@ -105,12 +107,37 @@ class ChangeGroup:
         return strays + self.waiting if strays else self.waiting
 
 
+class ToPack:
+    """The small files that go into shards: a set for each prefix, and each repo that they update."""
+
+    def __init__(self, roots: Roots) -> None:
+        self.roots = roots
+        self._sets: dict[tuple[str, Repo | None], int] = {}
+        self._entries: Table[Entry] = Table()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, entry: Entry, prefix: str, holder: Repo | None) -> None:
+        """Its blob will be its shard, which is not known yet."""
+        number = self._sets.setdefault((prefix, holder), len(self._sets))
+        self._entries[f"{number:09d}/{entry.target}"] = entry.stored(entry.repo, "", ())
+
+    def entries(self) -> Iterator[Entry]:
+        return self._entries.values()
+
+    def sets(self) -> Iterator[tuple[str, Repo | None, Iterator[Entry]]]:
+        """Each with its files in the order of their paths in the repo."""
+        for (prefix, holder), number in self._sets.items():
+            yield prefix, holder, map(self._entries.__getitem__, self._entries.below(f"{number:09d}"))
+
+
 @dataclass
 class Work:
-    """All that one chain has to take. `to_pack` has small files, each set with the repo that it updates."""
+    """All that one chain has to take."""
 
     groups: list[ChangeGroup] = field(default_factory=list)
-    to_pack: list[tuple[Members, Repo | None]] = field(default_factory=list)
+    to_pack: ToPack = field(default_factory=lambda: ToPack(Roots({})))
     next_shard_number: int = 0
 
     @property
@@ -119,4 +146,4 @@ class Work:
 
     def entries(self) -> Iterator[Entry]:
         yield from (entry for group in self.groups for change in group.waiting for entry in change.entries)
-        yield from (entry for members, _ in self.to_pack for entry in members.entries)
+        yield from self.to_pack.entries()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uploader.disk.sources import HubFile, Source, Upload, WholeFile
 from uploader.formats.blobs import Blob
-from uploader.formats.ledger import merged
+from uploader.formats.merge import merged
 from uploader.formats.record import Entry, Record
 from uploader.hub.client import Prepared
 from uploader.hub.compare import Comparer
@@ -21,7 +21,7 @@ from uploader.hub.lookup import Lookup
 from uploader.hub.messages import CommitRequest
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
-from uploader.remote.records import RecordFile
+from uploader.remote.records import NewRecord, RecordFile
 from uploader.remote.round import RemoteRound
 from uploader.round.fates import Fates
 from uploader.text import counted
@@ -49,10 +49,8 @@ class CommitAttempt:
         self.added: list[str] = []
         self._remote, self._hub, self._scratch = remote, remote.hub, scratch
         self._comparer = Comparer(remote.hub)
-        self._placed: dict[tuple[Change, str], list[Entry]] = {}
         self._downloaded: dict[Blob, WholeFile] = {}
-        self._record: RecordFile | None = None
-        self._record_text = b""
+        self._record: NewRecord | None = None
         self.prepared: Future[Prepared] = spawn(self._prepare, notes)
 
     @property
@@ -60,10 +58,10 @@ class CommitAttempt:
         return len(self.added) - len(self.deletes)
 
     def entries_of(self, change: Change, revision: str = "") -> list[Entry]:
-        """Its entries, placed in this repo. The record and the fates share them, since they may be many."""
-        if change.upload and (change, revision) not in self._placed:
-            self._placed[change, revision] = [entry.at(self.repo, revision) for entry in change.entries]
-        return self._placed[change, revision] if change.upload else change.entries
+        """Its entries, placed in this repo."""
+        if not change.upload:
+            return change.entries
+        return [entry.at(self.repo, revision) for entry in change.entries]
 
     def source_of(self, change: Change) -> Source | None:
         """Where the change's bytes were read from in this attempt."""
@@ -124,13 +122,7 @@ class CommitAttempt:
 
     def note_record(self, commit: str, *, is_own: bool) -> None:
         if self._record:
-            file = self._record
-            file.commit = commit if is_own else None
-            if is_own and not self.absorbed:
-                file.record.entries = [
-                    e for change in self.batch.changes for e in self.entries_of(change, commit)
-                ]
-            self._remote.records.note_commit(self.repo, commit, file, self._record_text, self.absorbed)
+            self._remote.records.note_commit(self.repo, commit, self._record, self.absorbed, is_own=is_own)
 
     def prove(self, commit: str, fates: Fates) -> list[list[Entry]]:
         """Find each file of the batch at the commit, and return the entries of the changes that are there.
@@ -149,9 +141,10 @@ class CommitAttempt:
             elif entries := self.entries_of(change, commit):
                 proven.append(entries)
                 if change.upload:
-                    fates.sent.update((entry.path, entry.size) for entry in entries)
-                for entry in entries if self._record else ():
-                    fates.verified(entry)
+                    fates.note_sent(entries)
+                if self._record:
+                    for entry in entries:
+                        fates.verified(entry)
         return proven
 
     def _unproven(self, commit: str) -> dict[Change, str]:
@@ -199,9 +192,9 @@ class CommitAttempt:
         )
 
     def _add_record(self, record: Record) -> None:
-        self._record, self._record_text = self._remote.records.compose(self.repo, record, self.absorbed)
+        self._record = self._remote.records.compose(self.repo, record, self.absorbed)
         blob = self._record.blob
-        self.uploads.append(Upload(blob, self._record_text))
+        self.uploads.append(Upload(blob, self._record.content))
         self.deletes += [file.blob.path for file in self.absorbed if file.blob.path != blob.path]
 
     def _on_disk(self, upload: Upload) -> Upload:

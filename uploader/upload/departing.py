@@ -4,8 +4,10 @@ import os
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.outputs import Outputs
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry, Record
+from uploader.index.files import Files
+from uploader.index.ledger import Ledger
+from uploader.index.table import Table
 from uploader.paths import ancestors, folder_of, to_os, with_ancestors
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -28,25 +30,27 @@ class Departing:
         self._remote, self._outputs, self._fates, self._log, self._say = remote, outputs, fates, log, say
 
     def clear_the_way(
-        self, ownership: Ownership, tree: RoundTree, items: list[LocalFile], notes: Record
+        self, ownership: Ownership, tree: RoundTree, items: Files[LocalFile], notes: Record
     ) -> None:
         """Remove the files that no longer count, where these need their paths and cannot replace them."""
         leftovers = ownership.leftovers()
         if not leftovers and not tree.vanished:
             return
-        by_target = {item.target: item for item in items}
+        by_target = Table((item.target, item.path) for item in items)
         folders = with_ancestors({folder_of(target) for target in by_target})
         local_folders = with_ancestors({folder_of(item.path) for item in items})
-        paths = {item.path for item in items}
+        paths = items.by_path
 
         def is_in_the_way(entry: Entry) -> bool:
-            if entry.path in local_folders or not paths.isdisjoint(ancestors(entry.path)):
+            if entry.path in local_folders or any(folder in paths for folder in ancestors(entry.path)):
                 return True
-            if item := by_target.get(entry.target):
-                return bool(entry.parts) or (item.path != entry.path and entry.path in tree.vanished)
+            if path := by_target.get(entry.target):
+                return bool(entry.parts) or (path != entry.path and entry.path in tree.vanished)
             places = [] if entry.span else [blob.path for blob in entry.blobs]
             return any(
-                place in by_target or place in folders or not by_target.keys().isdisjoint(ancestors(place))
+                place in by_target
+                or place in folders
+                or any(folder in by_target for folder in ancestors(place))
                 for place in places
             )
 
@@ -84,13 +88,15 @@ class Departing:
 
         def replaced() -> list[Entry]:
             ledger = remote.ledger
-            outdated = [
-                entry for entry in ledger.entries() if entry.span and _is_replaced(entry, ledger, fates)
-            ]
+            outdated = []
+            for path, entries in ledger.merged.outdated.items():
+                if _is_verified_as_current(path, ledger, fates):
+                    outdated += entries
             needed = set(map(place_of, ledger.standing_entries())) if outdated else set()
             return [entry for entry in outdated if place_of(entry) not in needed and remote.names(entry.repo)]
 
-        entries = replaced()
+        if not (entries := replaced()):
+            return
         snapshots = filter(None, map(remote.snapshot, {entry.repo for entry in entries}))
         if remote.damage() or not any(shards_with(each, set(map(place_of, entries))) for each in snapshots):
             return
@@ -102,7 +108,7 @@ class Departing:
     def _find_packed_files_anew(self) -> None:
         """Shards were rewritten, so the files that stayed in them have to be verified in their new places."""
         current = self._remote.ledger.current
-        packed = [entry for entry in self._fates.verified_entries() if entry.span and entry.path in current]
+        packed = (entry for entry in self._fates.verified_entries() if entry.span and entry.path in current)
         message = "is no longer in its shard, which was written anew. Run the same command again."
         for entry, held in self._remote.check(packed):
             if not held:
@@ -163,9 +169,6 @@ class Departing:
         self._fates.report([Problem("not-on-hub", message, exit_code, unsafe)])
 
 
-def _is_replaced(entry: Entry, ledger: Ledger, fates: Fates) -> bool:
-    current = ledger.current.get(entry.path)
-    if not current or current.version <= entry.version or current.target != entry.target:
-        return False
-    fate = fates.get(entry.path)
-    return bool(fate and fate.is_safe and fate.entry and fate.entry.sha256 == current.sha256)
+def _is_verified_as_current(path: str, ledger: Ledger, fates: Fates) -> bool:
+    fate = fates.get(path)
+    return bool(fate and fate.is_safe and fate.entry and fate.entry.sha256 == ledger.current[path].sha256)

@@ -4,20 +4,24 @@ A file is verified here if its bytes and its record are there already. Otherwise
 recorded, or it is in conflict.
 """
 
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from uploader.disk.classify import LocalFile
+from uploader.disk.classify import LocalFile, artifacts_of
 from uploader.disk.digest import Digest
 from uploader.disk.hasher import Hasher
-from uploader.disk.sources import Members, Upload, WholeFile
-from uploader.disk.walk import modified_at_ns
+from uploader.disk.sources import Upload, WholeFile
+from uploader.disk.stamps import modified_at_ns
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.traits import PLAIN, Traits
-from uploader.lists import grouped
+from uploader.index.files import Files
+from uploader.index.table import BATCH_FILES
+from uploader.lists import chunks
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
 from uploader.paths import folder_of
@@ -32,14 +36,13 @@ from uploader.round.ownership import Ownership
 from uploader.round.pointers import traits_of
 from uploader.threads import in_parallel
 from uploader.upload import attributes
-from uploader.upload.changes import Change, ChangeGroup, Work
+from uploader.upload.changes import Change, ChangeGroup, ToPack, Work
 from uploader.upload.model_folders import keep_together
 from uploader.upload.splitting import Splitter
 
 
 class Need(Enum):
-    NOTHING = "it is on the Hub, and recorded"
-    RECORD = "it is on the Hub, and no record says so"
+    RECORD = "it is on the Hub, and no record of this attempt says so"
     SEND = "it has to be sent"
     CONFLICT = "other bytes hold its path"
 
@@ -66,8 +69,7 @@ def decide(
     is_replaced = bool(newest and other and newest.sha256 != sha256 and other.repo == newest.repo)
     is_contested = is_tied or is_replaced
     if same and (may_replace or not is_contested):
-        is_recorded = bool(own and own.sha256 == sha256 and own.repo == same.repo and not is_contested)
-        return (Need.NOTHING if is_recorded else Need.RECORD, same)
+        return (Need.RECORD, same)
     if (other or is_tied) and not may_replace:
         return (Need.CONFLICT, other or same)
     return (Need.SEND, other)
@@ -91,7 +93,7 @@ class Writer(NamedTuple):
 
 
 def diff(
-    remote: RemoteRound, rules: Rules, items: list[LocalFile], hasher: Hasher, fates: Fates, writer: Writer
+    remote: RemoteRound, rules: Rules, items: Files[LocalFile], hasher: Hasher, fates: Fates, writer: Writer
 ) -> dict[str, Work]:
     """The work for each chain, by its key."""
     return {
@@ -100,9 +102,14 @@ def diff(
     }
 
 
-def by_chain(remote: RemoteRound, items: list[LocalFile]) -> list[tuple[Chain, list[LocalFile]]]:
-    by_key = grouped(items, lambda item: item.artifact.chain.key)
-    return [(chain, by_key[chain.key]) for chain in remote.chains if chain.key in by_key]
+def by_chain(remote: RemoteRound, items: Files[LocalFile]) -> Iterator[tuple[Chain, Files[LocalFile]]]:
+    for chain in remote.chains:
+        if members := _of_chain(items, chain):
+            yield chain, members
+
+
+def _of_chain(items: Files[LocalFile], chain: Chain) -> Files[LocalFile]:
+    return items.where(lambda item: item.artifact.chain.key == chain.key)
 
 
 def new_entry(
@@ -143,25 +150,20 @@ class _ChainDiff:
         self._family = remote.families.of_chain(chain)
         self._first = Repo(chain.repos[0].id, chain.type)
         self._ownership = Ownership(self._ledger, writer.attempt) if writer.attempt else None
-        self._past = grouped((*self._ledger.dead, *self._ledger.dropped), lambda entry: entry.target)
         self._of_other_rounds: dict[Place, str] | None = None
         self._splitter = Splitter(remote, chain, hasher, hasher.watchdog, fates)
         self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
-        self._to_pack: dict[tuple[str, Repo | None], list[Entry]] = defaultdict(list)
+        self._to_pack = ToPack(hasher.roots)
         self._to_record: list[Entry] = []
         self._splits: list[ChangeGroup] = []
 
-    def work(self, items: list[LocalFile]) -> Work:
-        paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
-        in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
-        in_parallel(lambda snapshot: snapshot.ask_storage_ahead(paths), self._snapshots, threads=4)
-        for item in items:
-            if self._is_as_recorded(item):
-                continue
-            if item.may_pack and self._is_new(item):
-                self._pack_new(item)
-            elif problem := self._sort(item):
-                self._fates.fail(item.path, problem)
+    def work(self, items: Files[LocalFile]) -> Work:
+        for batch in chunks(items, BATCH_FILES):
+            others = self._without_recorded(batch)
+            self._look_at(others)
+            for item in others:
+                if problem := self._sort(item):
+                    self._fates.fail(item.path, problem)
         homes = self._homes()
         groups = [
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
@@ -177,19 +179,32 @@ class _ChainDiff:
             *self._splits,
             *self._splitter.leftovers(items),
         ]
-        to_pack = [
-            (Members(self._hasher.roots, prefix, sorted(entries, key=lambda entry: entry.target)), holder)
-            for (prefix, holder), entries in self._to_pack.items()
-        ]
-        return Work(
-            groups, to_pack, max((snapshot.packs.next_number for snapshot in self._snapshots), default=0)
-        )
+        next_number = max((snapshot.packs.next_number for snapshot in self._snapshots), default=0)
+        return Work(groups, self._to_pack, next_number)
 
-    def _join_units(self, groups: list[ChangeGroup], items: list[LocalFile]) -> list[ChangeGroup]:
+    def _without_recorded(self, items: list[LocalFile]) -> list[LocalFile]:
+        """Verify the files whose record is right, as `verify` does, and return the others."""
+        claims = {item.path: claim for item in items if (claim := self._recorded_as_it_is(item))}
+        others = {item.path: item for item in items}
+        for claim, held in self._remote.check(claims.values()):
+            if held:
+                self._fates.verified(held)
+                del others[claim.path]
+        return list(others.values())
+
+    def _look_at(self, items: list[LocalFile]) -> None:
+        if not items:
+            return
+        paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
+        in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
+        in_parallel(lambda snapshot: snapshot.ask_storage_ahead(paths), self._snapshots, threads=4)
+
+    def _join_units(self, groups: list[ChangeGroup], items: Files[LocalFile]) -> list[ChangeGroup]:
         """Make one group of the folders of each unit, so that it can land in one commit."""
-        artifacts = {item.file.path: item.artifact for item in items} if groups else {}
+        if not groups:
+            return []
         find = units_of if self._writer.origin.is_provisional else checkpoints_of
-        units = find(self._rules.manifest, artifacts)
+        units = find(self._rules.manifest, artifacts_of(items))
         unit_of = {path: unit for unit, paths in units.items() for path in paths}
         joined: dict[object, ChangeGroup] = {}
         for group in groups:
@@ -202,70 +217,31 @@ class _ChainDiff:
                 whole.settled += group.settled
         return list(joined.values())
 
-    def _is_as_recorded(self, item: LocalFile) -> bool:
-        """A short cut past `_sort` for the commonest case of a later run."""
+    def _recorded_as_it_is(self, item: LocalFile) -> Entry | None:
+        """Its entry, if that has its bytes at its place in one of the chain's repos, and is the attempt's."""
         path, own = item.file.path, self._ledger.current.get(item.file.path)
         if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
-            return False
-        if not self._is_claimed(item):
-            return False
-        snapshot = self._snapshot_of.get(own.repo)
-        is_in_place = own.target == item.target and own.artifact == item.artifact.name and len(own.blobs) == 1
-        held = snapshot.holding(own) if snapshot and is_in_place else None
-        if not held or self._is_lost(held):
-            return False
-        self._fates.verified(held)
-        return True
+            return None
+        if own.target != item.target or own.repo not in self._snapshot_of or not self._is_claimed(item):
+            return None
+        return own if own.artifact == item.artifact.name else own._replace(artifact=item.artifact.name)
+
+    def _past(self, target: str) -> list[Entry]:
+        """The versions at a path in the repo that no longer count."""
+        return list(filter(self._ledger.is_past, self._ledger.entries_at(target)))
 
     def _is_lost(self, place: Entry) -> bool:
         return self._snapshot_of[place.repo].is_lost(place)
-
-    def _is_new(self, item: LocalFile) -> bool:
-        """Whether neither the records nor any repo know its path, and it is read from where it lies."""
-        path, target = item.file.path, item.target
-        if self._ledger.knows(path) or self._ledger.at_target(self._family, target):
-            return False
-        for snapshot in self._snapshots:
-            if target in snapshot.lookup.found or target in snapshot.packs.members:
-                return False
-        return path not in self._hasher.snapshots and not self._splitter.concerns(item)
-
-    def _pack_new(self, item: LocalFile) -> None:
-        """A short cut past `_sort` for the commonest case of a large round."""
-        path, digest = item.file.path, self._hasher.digests[item.file.path]
-        self._fates.to_send(path)
-        name, size, sha256 = item.artifact.name, digest.size, digest.sha256
-        entry = Entry(
-            path,
-            item.target,
-            name,
-            1,
-            size,
-            sha256,
-            self._first,
-            "",
-            (),
-            None,
-            self._writer.origin_of(path),
-            modified_at_ns(item.file.stamp),
-            traits_of(item, self._fates.disk),
-        )
-        self._pack(item, entry, None)
-
-    def _pack(self, item: LocalFile, entry: Entry, holder: Repo | None) -> None:
-        """The entry has no blob: that is its shard, which is not known yet."""
-        self._to_pack[item.artifact.prefix_of(entry.path), holder].append(entry)
-        self._hasher.keep_only_hash(entry.path)
 
     def _sort(self, item: LocalFile) -> Problem | None:
         path, target, digest = item.file.path, item.target, self._hasher.digests[item.file.path]
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
-        version = self._ledger.next_version(path, self._family, target)
+        newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
+        version = 1 + max(self._ledger.version_of(path), newest.version if newest else 0)
         entry = new_entry(
             item, digest, version, self._first, self._origin_for(path), traits_of(item, self._fates.disk)
         )
-        newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
         if (
             newest
             and newest.path != path
@@ -273,7 +249,7 @@ class _ChainDiff:
             and self._needs_its_place(newest)
         ):
             return collision(path, newest.path, f"both map to {target} in the repo")
-        tied, overwrite = self._ledger.ties.get(path, []), self._writer.overwrite
+        tied, overwrite = self._ledger.ties.get(path) or [], self._writer.overwrite
         owner = self._ownership.other_owner(path) if self._ownership else None
         if own and owner and not overwrite and (tied or own.sha256 != digest.sha256):
             return race(path, tied) if tied else of_another_attempt(owner)
@@ -288,7 +264,7 @@ class _ChainDiff:
         copies = [
             copy for snapshot in self._snapshots if (copy := self._copy(snapshot, entry, source, newest))
         ]
-        replaceable = list(self._past.get(target, ()))
+        replaceable = self._past(target)
         # `mutable` lets a file replace its own versions, never another file of the round.
         if may_change and newest and newest.path == path:
             replaceable += [newest, *tied]
@@ -297,14 +273,10 @@ class _ChainDiff:
         need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
         if need is not Need.CONFLICT and copy and copy.place and self._is_lost(copy.place):
             need = Need.SEND
-        if need is Need.NOTHING and not self._is_claimed(item):
+        if need is Need.RECORD and copy and copy.place:
             # It gets a new version, so that a race with a replacement shows.
-            need = Need.RECORD
-        if need is Need.NOTHING and own and copy and copy.place:
-            self._fates.verified(copy.place._replace(version=own.version, origin=own.origin))
-        elif need is Need.RECORD and copy and copy.place:
             self._fates.to_record(path)
-            if not self._ledger.knows(path) and target not in self._past and not newest:
+            if not self._ledger.knows(path) and not self._past(target) and not newest:
                 # Someone else has put these bytes there, so no job may replace or remove them.
                 self._to_record.append(
                     copy.place._replace(origin=entry.origin._replace(is_provisional=False))
@@ -348,7 +320,7 @@ class _ChainDiff:
         """Whether the attempt may give a file of its own other bytes."""
         if not self._ownership or not (claim := self._ownership.claim(item.path)):
             return False
-        versions = self._ledger.ties.get(item.path, [claim])
+        versions = self._ledger.ties.get(item.path) or [claim]
         return item.artifact.mutable or all(entry.origin.is_provisional for entry in versions)
 
     def _holding_the_path(
@@ -405,7 +377,7 @@ class _ChainDiff:
             and not change.overwrites_in
             and not change.stale
         ):
-            self._pack(item, change.entries[0].stored(self._first, "", ()), holder)
+            self._to_pack.add(change.entries[0], item.artifact.prefix_of(item.path), holder)
         else:
             self._plain[folder_of(item.target), holder].append(change)
         return None
@@ -423,9 +395,11 @@ class _ChainDiff:
             place = entry.stored(snapshot.repo, snapshot.revision, newest.blobs)
             return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
         copy = snapshot.copy(entry, source)
+        if not copy:
+            return None
         # A removed file stays in its shard until all the others have gone, and is in nobody's way.
-        member = None if snapshot.lookup.file(entry.target) else snapshot.packs.members.get(entry.target)
-        past = {each.sha256 for each in self._past.get(entry.target, ())}
+        member = None if snapshot.lookup.file(entry.target) else snapshot.packs.member(entry.target)
+        past = {each.sha256 for each in self._past(entry.target)}
         is_removed = member and member.sha256 != entry.sha256 and member.sha256 in past - self._living(entry)
         return None if is_removed else copy
 
@@ -441,7 +415,7 @@ class _ChainDiff:
         if not self._plain or len(self._snapshots) < 2:
             return {}
         repos = {snapshot.repo for snapshot in self._snapshots}
-        held = (*self._ledger.current.values(), *self._to_record)
+        held = itertools.chain(self._ledger.current.values(), self._to_record)
         return {folder_of(entry.target): entry.repo for entry in held if entry.repo in repos}
 
 

@@ -1,7 +1,7 @@
 """What a round will cost on an empty Hub, in files and commits, judged by sizes alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from uploader import limits
@@ -71,7 +71,7 @@ def cap_warnings(chain: Chain, files: int) -> Iterator[Problem]:
         yield Problem("overflow", message, ExitCode.OK, position=first.position)
 
 
-def packing_advice(items: list[LocalFile]) -> Iterator[Problem]:
+def packing_advice(items: Iterable[LocalFile]) -> Iterator[Problem]:
     small = Counter(item.artifact for item in items if item.file.size <= limits.PACK_MEMBER_BYTES)
     for artifact, number in small.items():
         if number > limits.PACK_ADVISED_ABOVE and not artifact.pack and artifact.chain.type == "dataset":

@@ -1,6 +1,8 @@
 """The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from uploader.disk.classify import LocalFile
@@ -9,8 +11,10 @@ from uploader.disk.outputs import Outputs
 from uploader.formats.attempts import Extent
 from uploader.formats.blobs import Repo
 from uploader.formats.identity import Why
-from uploader.formats.ledger import Ledger
-from uploader.formats.resolved import FAILED, PENDING, Resolved
+from uploader.formats.resolved import FAILED, PENDING
+from uploader.index.files import Files
+from uploader.index.ledger import Ledger
+from uploader.index.rows import Resolved
 from uploader.problems import ExitCode, Problem
 from uploader.remote.round import COMMITS_TO_SAMPLE, RemoteRound
 from uploader.round.audit import check_claims
@@ -26,24 +30,24 @@ from uploader.text import counted, one_line, shell_word
 
 
 def find_races(ledger: Ledger, fates: Fates) -> None:
-    for path, fate in fates.items():
+    for path, fate in fates.by_path.items():
         if fate.state is not State.VERIFIED:
             continue
         current = ledger.current.get(path)
         if path in ledger.ties:
             fates.fail(path, race(path, ledger.ties[path]))
-        elif not ledger.knows(path) or ledger.has_removed(path):
+        elif not current and (not ledger.knows(path) or ledger.has_removed(path)):
             message = "its record was removed from the Hub during the run. Run the same command again."
             fates.fail(path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
         elif not current or current.sha256 != fate.sha256:
             fates.fail(path, conflict("another run has put other bytes in its place meanwhile"))
 
 
-def in_conflict(fates: Fates) -> list[LocalFile]:
+def in_conflict(fates: Fates) -> Files[LocalFile]:
     """The files that nothing holds back but other bytes in their place."""
     errors = (problem for problem in fates.problems() if not problem.is_warning)
     barred = {problem.path for problem in errors if problem.kind not in ("conflict", "collision", "torn")}
-    return [item for item in fates.files_in(State.FAILED) if item.path not in barred]
+    return fates.files_in(State.FAILED).where(lambda item: item.path not in barred)
 
 
 def walk_again(outputs: Outputs, tree: RoundTree, hasher: Hasher, ledger: Ledger, fates: Fates) -> None:
@@ -53,7 +57,7 @@ def walk_again(outputs: Outputs, tree: RoundTree, hasher: Hasher, ledger: Ledger
         fate = fates.get(problem.path or "")
         if not (fate and fate.problem) and not tree.is_retired(problem.path or ""):
             fates.report([problem])
-    hasher.forget(path for path, fate in fates.items() if fate.problem and fate.problem.kind == "changed")
+    hasher.forget(path for path, problem in fates.failures().items() if problem.kind == "changed")
 
     def was_cleared_by_another(item: LocalFile) -> bool:
         """An `apply --delete` beside this one has uploaded the file and removed it."""
@@ -63,8 +67,8 @@ def walk_again(outputs: Outputs, tree: RoundTree, hasher: Hasher, ledger: Ledger
         is_same = recorded.size == item.file.size and fate.sha256 in (None, recorded.sha256)
         return is_same and outputs.is_absent(item.path)
 
-    if cleared := set(filter(was_cleared_by_another, fates.files_in(State.FAILED))):
-        disk.declared = [item for item in disk.declared if item not in cleared]
+    if cleared := fates.files_in(State.FAILED).where(was_cleared_by_another):
+        fates.disk = replace(disk, declared=disk.declared.without(cleared.by_path))
 
 
 def judge_round(
@@ -114,10 +118,10 @@ def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fat
 
 def _noted_commits(remote: RemoteRound, previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
     noted: dict[Repo, dict[str, str]] = defaultdict(dict)
-    for row in previous.claims():
-        fate = fates.get(row.path)
-        if fate and fate.entry and row.revision and fate.entry.repo.id == row.repo:
-            noted[fate.entry.repo].setdefault(row.revision, row.path_in_repo or "")
+    for path, fate in fates.by_path.items():
+        row = previous.files.table.get(path)
+        if fate.entry and row and row.path_in_repo and row.revision and fate.entry.repo.id == row.repo:
+            noted[fate.entry.repo].setdefault(row.revision, row.path_in_repo)
     samples = {}
     for repo, commits in noted.items():
         # Where the head is among them, there was no rewrite.
@@ -126,17 +130,10 @@ def _noted_commits(remote: RemoteRound, previous: Resolved, fates: Fates) -> dic
     return samples
 
 
-def _vanished(previous: Resolved, tree: RoundTree) -> list[Problem]:
-    unfinished = {
-        row.path
-        for row in previous.files.values()
-        if row.status in (PENDING, FAILED) and row.artifact and tree.scope.has(row.path, row.artifact)
-    }
-    if unfinished:
-        unfinished -= {
-            *tree.recorded,
-            *tree.disk.judged_paths(),
-            *(file.path for file, _ in tree.disk.ignored),
-        }
+def _vanished(previous: Resolved, tree: RoundTree) -> Iterator[Problem]:
     message = "was not uploaded by the last run, and is no longer on disk."
-    return [Problem("vanished", message, ExitCode.OK, path) for path in sorted(unfinished)]
+    ignored = {file.path for file, _ in tree.disk.ignored}
+    for row in previous.files.with_status(PENDING, FAILED):
+        is_known = row.path in tree.disk.judged_paths or row.path in ignored or row.path in tree.recorded
+        if not is_known and row.artifact and tree.scope.has(row.path, row.artifact):
+            yield Problem("vanished", message, ExitCode.OK, row.path)

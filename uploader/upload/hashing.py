@@ -1,27 +1,23 @@
 """The stage that hashes and scans the files of a pass, and holds back those that may not leave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, wait
+from itertools import chain
 
 from uploader.disk.classify import LocalFile
-from uploader.disk.hasher import THREADS, Hasher
+from uploader.disk.hasher import Hasher
 from uploader.disk.screening import secret_problems
 from uploader.disk.turns import Turn
-from uploader.disk.walk import DiskFile
+from uploader.index.files import Files
+from uploader.index.table import Table
 from uploader.problems import Problem
-from uploader.processors import usable_cores
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.round.fates import Fates, State
 from uploader.threads import spawn
-from uploader.upload import head_start
-from uploader.upload.head_start import HeadStart
-from uploader.upload.sender import TEXT_WAITS_SECONDS
 from uploader.upload.waves import by_hashing_time
 
 _KEEPS_LOCK_SECONDS = 2.0
-# The link stands idle until Xet has chunked its first files, so that gets the larger share.
-_THREADS_BESIDE_A_TRANSFER = max(1, usable_cores() // 2)
 
 
 class Hashing:
@@ -36,94 +32,61 @@ class Hashing:
         fates: Fates,
         *,
         has_deadline: bool,
+        is_narrow: bool,
     ) -> None:
-        self._hasher, self._session, self._remote, self._lock, self._fates = (
-            hasher,
-            session,
-            remote,
-            lock,
-            fates,
-        )
+        self._hasher, self._session, self._remote = hasher, session, remote
+        self._lock, self._fates = lock, fates
         hasher.recall(
-            [*(item.file for item in fates.disk.declared), *(file for file, _ in fates.disk.in_git)]
+            chain((item.file for item in fates.disk.declared), (file for file, _ in fates.disk.in_git))
         )
-        first, *_ = by_hashing_time(fates.files_in(State.DECLARED), hasher)
-        # The records tell what `keep_last` retires, and which live files need a snapshot.
-        ahead = [item for item in first if not item.artifact.keep_last and not item.artifact.live]
-        weights = set(head_start.candidates(ahead, hasher))
-        ahead = [item for item in ahead if item not in weights] if weights else ahead
-        self._ahead = None if has_deadline else self._start(ahead)
-        if weights:
-            session.hub.expect_commits()
+        if not is_narrow:
+            hasher.drop_removed()
+        self._ahead = None
+        if not has_deadline:
+            first, *_ = by_hashing_time(fates.files_in(State.DECLARED), hasher)
+            # The records tell what `keep_last` retires, and which live files need a snapshot.
+            unhashed = hasher.unhashed(first)
+            self._ahead = self._start(
+                unhashed.where(lambda item: not item.artifact.keep_last and not item.artifact.live)
+            )
 
-    def clear(
-        self, items: list[LocalFile], later: Sequence[LocalFile] = (), begun: Sequence[HeadStart] = ()
-    ) -> list[LocalFile]:
-        """Hash the files, and return those that may leave. A `later` wave may show what is a secret.
-
-        Files whose transfer has `begun` get their hash from it, unless that would hold up another file.
-        """
-        problems, self._ahead = self._finish(self._ahead), None
-        if begun:
-            in_transfer = {item.file.path for each in begun for item in each.items}
-            others = [item for item in items if item.file.path not in in_transfer]
-            problems += self._read(others, problems)
-            if len(begun) == 1 and not any(map(begun[0].holds_up, self._unrecorded(others))):
-                problems += self._take_hashes(*begun)
-            else:
-                problems += self._read(items, problems, threads=_THREADS_BESIDE_A_TRANSFER)
-        problems += self._read(items, problems)
+    def clear(self, items: Files[LocalFile], later: Collection[LocalFile] = ()) -> Files[LocalFile]:
+        """Hash the files, and return those that may leave. A `later` wave may show what is a secret."""
+        problems = self._read(items)
         problems += secret_problems(items, self._hasher, later)
         self._fates.report(problems)
-        for item in items:
-            if digest := self._hasher.digests.get(item.file.path):
-                self._fates.hashed(item.file.path, digest.sha256)
-        held_back = {problem.path for problem in problems}
-        return [item for item in items if item.file.path not in held_back]
+        for path in items.by_path:
+            if digest := self._hasher.digests.get(path):
+                self._fates.hashed(path, digest.sha256)
+        return items.without(problem.path for problem in problems if problem.path)
 
-    def hashes_of(self, items: list[LocalFile]) -> dict[str, str]:
+    def hashes_of(self, items: Collection[LocalFile]) -> Mapping[str, str]:
         """Ahead of their turn. One that cannot be read is left out, and is named when its turn comes."""
         if not items:
             return {}
+        files = Files(items)
+        self._read(files)
+        digests = self._hasher.digests
+        return Table((path, digests[path].sha256) for path in files.by_path if path in digests)
+
+    def _read(self, items: Files[LocalFile]) -> list[Problem]:
         problems, self._ahead = self._finish(self._ahead), None
-        self._read(items, problems)
-        return {item.path: sha256 for item in items if (sha256 := self._hasher.sha256_of(item.path))}
+        unhashed = self._hasher.unhashed(items).without(problem.path for problem in problems if problem.path)
+        return problems + self._finish(self._start(unhashed))
 
-    def _read(self, items: list[LocalFile], so_far: list[Problem], threads: int = THREADS) -> list[Problem]:
-        unreadable = {problem.path for problem in so_far}
-        return self._finish(
-            self._start([item for item in items if item.file.path not in unreadable], threads)
-        )
-
-    def _unrecorded(self, items: list[LocalFile]) -> Iterator[LocalFile]:
-        current = self._remote.ledger.current
-        for item in items:
-            if not (entry := current.get(item.path)) or entry.sha256 != self._hasher.sha256_of(item.path):
-                yield item
-
-    def _take_hashes(self, begun: HeadStart) -> list[Problem]:
-        size = sum(item.file.size for item in begun.items)
-        self._session.progress.stage("transferring", len(begun.items), size, is_upload=True)
-        taking = spawn(lambda: self._hasher.take_back(begun.hashes()))
-        return self._finish(taking, TEXT_WAITS_SECONDS)
-
-    def _start(self, items: list[LocalFile], threads: int = THREADS) -> Future[list[Problem]] | None:
-        if not (files := _unhashed(items, self._hasher)):
+    def _start(self, items: Files[LocalFile]) -> Future[list[Problem]] | None:
+        if not items:
             return None
         self._session.hub.expect_commits()
-        self._session.progress.stage("hashing", len(files), sum(file.size for file in files))
-        return spawn(self._hasher.read, files, self._session.progress.advance, threads)
+        self._session.progress.stage("hashing", len(items), sum(item.file.size for item in items))
+        return spawn(self._hasher.read, (item.file for item in items), self._session.progress.advance)
 
-    def _finish(
-        self, reading: Future[list[Problem]] | None, keeps_lock_seconds: float = _KEEPS_LOCK_SECONDS
-    ) -> list[Problem]:
+    def _finish(self, reading: Future[list[Problem]] | None) -> list[Problem]:
         """Other processes may commit during a long wait."""
-        if reading and not wait([reading], keeps_lock_seconds).done:
+        if not reading:
+            return []
+        if not wait([reading], _KEEPS_LOCK_SECONDS).done:
             with self._lock.yielded():
                 wait([reading])
             self._remote.refresh()
-        return reading.result() if reading else []
-
-
-def _unhashed(items: list[LocalFile], hasher: Hasher) -> list[DiskFile]:
-    return [item.file for item in items if item.file.path not in hasher.digests]
+        return reading.result()

@@ -1,14 +1,15 @@
 """Tells from how a job ended whether it was cut off in the middle of a save."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from uploader.disk.contents import Contents
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.roots import Roots
+from uploader.disk.stamps import changed_at_ns
 from uploader.disk.trainer_names import is_text
-from uploader.disk.walk import DiskFile, changed_at_ns
-from uploader.lists import grouped
+from uploader.disk.walk import DiskFile
 from uploader.round.checkpoints import without_numbers
 
 # A writer that is killed has touched its file within this time.
@@ -34,7 +35,12 @@ class LastSave:
         self, end: JobEnd, roots: Roots, contents: Contents, sizes: Iterable[tuple[str, int]]
     ) -> None:
         self._end, self._roots, self._proven = end, roots, contents.proven
-        self._alike = grouped(sizes, lambda sized: without_numbers(sized[0]))
+        self._alike: Counter[str] = Counter()
+        self._largest: dict[str, int] = {}
+        for path, size in sizes:
+            shape = without_numbers(path)
+            self._alike[shape] += 1
+            self._largest[shape] = max(size, self._largest.get(shape, 0))
 
     def was_left_open(self, files: list[DiskFile]) -> bool:
         """Whether a unit was being written at the signal, and nothing shows that the job went on with it."""
@@ -64,6 +70,6 @@ class LastSave:
         return bool(recent) and not (has_all_files and all(map(is_finished, recent)))
 
     def _has_the_usual_size(self, file: DiskFile) -> bool:
-        sizes = [size for _, size in self._alike.get(without_numbers(file.path), ())]
+        shape = without_numbers(file.path)
         # One of them is the file's own.
-        return len(sizes) > 1 and file.size >= max(sizes)
+        return self._alike[shape] > 1 and file.size >= self._largest[shape]

@@ -8,8 +8,8 @@ from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher, changed
 from uploader.disk.sources import HubFile, Upload, WholeFile
 from uploader.filetypes import has_binary_name
-from uploader.formats.ledger import Ledger
 from uploader.formats.record import Entry
+from uploader.index.ledger import Ledger
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
@@ -51,7 +51,9 @@ def keep_together(
         )
 
     residents = {
-        entry.path: entry for entry in (*remote.ledger.current.values(), *unrecorded) if is_resident(entry)
+        entry.path: entry
+        for entry in itertools.chain(remote.ledger.current.values(), unrecorded)
+        if is_resident(entry)
     }
     _settle(remote, hasher, groups, residents.values())
     return list(groups.values())
@@ -81,7 +83,9 @@ def hold_back_broken_folders(fates: Fates, ledger: Ledger) -> None:
         fate = fates.get(item.path)
         if fate and fate.problem == changed(item.path, "vanished") and item.path not in ledger.current:
             broken |= dict.fromkeys(_folders_that_need(item), item.path)
-    for item in fates.files_in(State.HASHED, State.TO_SEND, State.TO_RECORD) if broken else ():
+    if not broken:
+        return
+    for item in fates.files_in(State.HASHED, State.TO_SEND, State.TO_RECORD):
         if lost := next((broken[folder] for folder in ancestors(item.path) if folder in broken), None):
             message = (
                 f"was not sent, since {one_line(lost)} vanished from its folder. Run the same command again."

@@ -12,8 +12,8 @@ from dataclasses import replace
 from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Extent, Origin, RunStage, Stage
 from uploader.formats.record import Record
-from uploader.formats.resolved import Resolved
 from uploader.hub.failures import HubFailure
+from uploader.index.rows import Resolved
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem, worst
@@ -255,12 +255,12 @@ class Outcome:
         fates, ledger = self._fates, self._remote.ledger
         left = {file.path for file in fates.disk.undeclared} | {oddity.path for oddity in fates.disk.oddities}
         left.update(file.path for file, _ in fates.disk.in_git if fates.is_held_back(file.path))
-        for path, fate in fates.items():
-            if not fate.file or fate.is_safe:
+        for path, fate in fates.by_path.items():
+            if not fate.is_here or fate.is_safe:
                 continue
             # It may have lost a race, which the records show; or the pass has ended before it was verified.
             recorded = ledger.ties.get(path) or ([] if fate.problem else ledger.claims(path))
-            if not any(e.size == fate.file.file.size and fate.sha256 in (None, e.sha256) for e in recorded):
+            if not any(e.size == fate.size and fate.sha256 in (None, e.sha256) for e in recorded):
                 left.add(path)
         for problem in fates.problems(was_cut_short=True):
             if problem.kind == "changed" and problem.path and not problem.is_warning:

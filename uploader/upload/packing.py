@@ -2,13 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from uploader import limits
 from uploader.disk.digest import FileChanged
 from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Upload, packed_lines
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
 from uploader.formats.record import Entry, Span, entry_bytes
 from uploader.problems import Problem
@@ -16,28 +15,26 @@ from uploader.round.fates import Fates
 from uploader.threads import ahead
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.queue import SHARDS_PER_BATCH
+from uploader.watchdog import Watchdog
 
 
 def plan_shards(
     members: Members,
+    waiting: Iterable[Entry],
     numbers: Iterator[int],
     on_file: Callable[[], None],
     fail: Callable[[str, Problem], None],
 ) -> Iterator[Change]:
     """Build each shard once, to learn its name and its members' places, and keep none of its bytes.
 
-    It empties `members` as it goes, so that a large round is not in memory twice.
+    `members` says where the `waiting` files lie, and where their shards go.
     """
     errors: dict[str, OSError | FileChanged] = {}
-    # One buffer serves all shards: what several threads allocate and free is not given back.
     buffer = bytearray()
     spans: list[tuple[Entry, Span]] = []
-    lengths: dict[int, int] = {}  # Equal ones share one object.
     size = record_size = 0
-    members.entries.reverse()
-    waiting = (members.entries.pop() for _ in range(len(members.entries)))
     for entry, line in packed_lines(members, waiting, errors, on_file):
-        length = lengths.setdefault(len(line), len(line))
+        length = len(line)
         if size + length > limits.SHARD_BYTES or record_size > limits.RECORD_BYTES // 2:
             yield _shard(members, next(numbers), spans, memoryview(buffer)[:size])
             spans, size, record_size = [], 0, 0
@@ -69,8 +66,8 @@ class Packer:
     def expected_shards(self) -> int:
         """A low guess: it leaves out what JSON has to escape."""
         sizes = (
-            sum(e.size + len(e.path) + LINE_OVERHEAD_BYTES for e in members.entries)
-            for members, _ in self._orders
+            sum(e.size + len(e.path) + LINE_OVERHEAD_BYTES for e in entries)
+            for _, _, entries in self._orders.sets()
         )
         return sum(math.ceil(size / limits.SHARD_BYTES) for size in sizes)
 
@@ -81,15 +78,15 @@ class Packer:
         """
         groups = (
             ChangeGroup([shard], home=holder, insists=holder is not None)
-            for members, holder in self._orders
-            for shard in self._shards(members)
+            for prefix, holder, entries in self._orders.sets()
+            for shard in self._shards(Members(self._orders.roots, prefix, []), entries)
         )
         planned = ahead(groups, SHARDS_PER_BATCH) if self._orders else iter(())
         while group := self._watchdog.run(_DOING, lambda: next(planned, None)):
             yield group
 
     def repack(self, members: Members) -> list[Change]:
-        return self._watchdog.run(_DOING, lambda: list(self._shards(members)))
+        return self._watchdog.run(_DOING, lambda: list(self._shards(members, members.entries)))
 
-    def _shards(self, members: Members) -> Iterator[Change]:
-        return plan_shards(members, self._numbers, self._watchdog.step, self._fates.fail)
+    def _shards(self, members: Members, entries: Iterable[Entry]) -> Iterator[Change]:
+        return plan_shards(members, entries, self._numbers, self._watchdog.step, self._fates.fail)

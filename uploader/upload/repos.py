@@ -103,14 +103,6 @@ class ChainRepos:
             state.was_full = state.was_full or state.exists
         self.states[:] = states
 
-    def first_choice(self) -> Repo | None:
-        """Where new large files will go, as far as that is plain before they are hashed."""
-        state = next((state for state in self.states if not state.was_full), None)
-        if not state or not state.exists or state.is_tight or self.router.storage_refusal:
-            return None
-        self.recheck_visibility(state)
-        return None if any(each.barred for each in self.states) else state.repo
-
     def note_commit(self, batch: Batch, commit: str) -> None:
         self.note_records(batch.state)
         self._log.commits.append(commit)

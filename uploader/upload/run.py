@@ -1,6 +1,5 @@
 """One pass of `apply`, stage by stage, in the order that makes exit 0 safe."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +12,12 @@ from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.scratch import scratch_folder
-from uploader.disk.watchdog import Watchdog
 from uploader.disk.writers import Writers, lagging_logs, writers_of
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.identity import Why
 from uploader.formats.record import Record
-from uploader.formats.resolved import Resolved
+from uploader.index.files import Files
+from uploader.index.rows import Resolved
 from uploader.problems import Problem
 from uploader.remote.session import Session
 from uploader.round.audit import check_again, check_git
@@ -32,7 +31,6 @@ from uploader.round.rows import PassLog
 from uploader.round.set_apart import set_apart
 from uploader.round.spread import divided_artifacts, left_in_former_repos
 from uploader.round.tree import RoundTree
-from uploader.upload import head_start
 from uploader.upload.admission import Admission, Role, admit, begin_attempt
 from uploader.upload.aside import keep_aside, store_aside, unrecorded
 from uploader.upload.changes import Work
@@ -47,16 +45,15 @@ from uploader.upload.final_checks import (
     walk_again,
 )
 from uploader.upload.hashing import Hashing
-from uploader.upload.head_start import ReposOf
 from uploader.upload.job_end import JobEnd
 from uploader.upload.model_folders import hold_back_broken_folders, reunite
 from uploader.upload.outcome import Outcome, briefly
-from uploader.upload.repos import ChainRepos
 from uploader.upload.sending import Sending
 from uploader.upload.settling import bind_units, unsettled, withholding
 from uploader.upload.snapshots import snapshot_live_files, snapshot_own_logs
 from uploader.upload.torn_saves import TornSaves
 from uploader.upload.waves import Waves
+from uploader.watchdog import Watchdog
 
 # A pass that made no commit has raced with nobody, so what it read this recently stands.
 _RECORDS_FRESH_SECONDS = 2.0
@@ -128,10 +125,10 @@ class Pass:
             self._lock,
             self._fates,
             has_deadline=self._has_deadline,
+            is_narrow=self._scope.is_narrow,
         )
         scratch = scratch_folder(self._outputs.roots, self._session.options.stall_timeout)
         with self._lock.held(), scratch as self._scratch, ExitStack() as stack:
-            stack.callback(self._session.hub.end_transfers)
             if not self._scope.settled:
                 self._session.hub.storage.forget()
             self._read_records()
@@ -187,9 +184,7 @@ class Pass:
         attempt, outputs, fates, round = self._attempt, self._outputs, self._fates, self._round()
         refusal = None
         if not attempt.has_begun:
-            refusal = begin_attempt(
-                attempt, round, outputs, fates.disk, self._session.cache, hashing.hashes_of
-            )
+            refusal = begin_attempt(attempt, round, outputs, fates.disk, hashing.hashes_of)
         if attempt.has_begun:
             attempt.read_marks()
             assumptions.enter_context(self._remote.assuming(attempt.attempt))
@@ -235,10 +230,7 @@ class Pass:
             self._followers,
             is_mid_run=self._scope.settled,
         )
-        untried = partial(ChainRepos, remote, log=self._log, say=self._progress.say)
-        first = self._cleared(
-            hashing, tree, next(waves, []), untried, [] if self._has_deadline else waves.later()
-        )
+        first = hashing.clear(next(waves, Files()), [] if self._has_deadline else waves.later())
         collisions = tree.collisions(fates.sha256_of)
         if self._refuses(collisions):
             return
@@ -250,9 +242,7 @@ class Pass:
         sending = self._sending()
         if writer.attempt:
             self._departing.clear_the_way(self._ownership(), tree, items, outcome.notes)
-        for wave in chain(
-            [first], (self._cleared(hashing, tree, later, sending.repos_of) for later in waves)
-        ):
+        for wave in chain([first], map(hashing.clear, waves)):
             work = self._work_for(wave, sending, writer)
             if not self._scope.settled and not waves.has_more():
                 check_git(self._hasher, fates, self._session.options.stall_timeout)
@@ -298,21 +288,7 @@ class Pass:
             account_for_deleted(attempt, self._round(), self._outputs, self._fates)
         return Writer(attempt.attempt, origin, options.overwrite, frozenset(self._writers.problems))
 
-    def _cleared(
-        self,
-        hashing: Hashing,
-        tree: RoundTree,
-        wave: list[LocalFile],
-        repos_of: ReposOf,
-        later: Sequence[LocalFile] = (),
-    ) -> list[LocalFile]:
-        # Before a deadline, the link is only for what will surely finish.
-        begun = (
-            [] if self._has_deadline else head_start.begin(self._remote, tree, self._hasher, wave, repos_of)
-        )
-        return hashing.clear(wave, later, begun)
-
-    def _work_for(self, wave: list[LocalFile], sending: Sending, writer: Writer) -> dict[str, Work]:
+    def _work_for(self, wave: Files[LocalFile], sending: Sending, writer: Writer) -> dict[str, Work]:
         """Compare each hashed file with the Hub."""
         if self._scope.settled:
             bind_units(self._rules.manifest, self._hasher, wave, self._fates)
@@ -322,7 +298,7 @@ class Pass:
         items = sending.admitted(self._fates.files_in(State.HASHED))
         return diff(self._remote, self._rules, items, self._hasher, self._fates, writer)
 
-    def _announce(self, outcome: Outcome, later: list[LocalFile]) -> None:
+    def _announce(self, outcome: Outcome, later: Files[LocalFile]) -> None:
         current = self._remote.ledger.current
         if any(item.path not in current or current[item.path].size != item.file.size for item in later):
             outcome.announce()
@@ -365,13 +341,15 @@ class Pass:
         self._departing.let_depart(ownership, tree, outcome.notes, is_finishing=outcome.is_finishing)
         self._departing.drop_replaced_lines()
         if attempt.has_begun and self._scope.is_narrow and (is_owner or attempt.attempt.continues):
-            on_disk = {item.path for item in fates.files_in(State.VERIFIED)}
+            on_disk = fates.files_in(State.VERIFIED).by_path
             attempt.mark(
                 Why.HANDED_OVER, (entry for entry in fates.verified_entries() if entry.path in on_disk)
             )
 
         to_delete = (
-            deletable(outputs, self._watchdog, fates, self._progress.say) if self._options.delete else []
+            deletable(outputs, self._watchdog, fates, self._progress.say)
+            if self._options.delete
+            else Files[LocalFile]()
         )
         check_again(remote, to_delete, fates)
         commits = len(self._log.commits)
@@ -379,11 +357,11 @@ class Pass:
             outcome.record(self._claims())
         if len(self._log.commits) > commits or remote.age > _RECORDS_FRESH_SECONDS:
             # That commit may have waited for long.
-            check_again(remote, [item for item in to_delete if fates.is_safe(item.path)], fates)
+            check_again(remote, to_delete.where(lambda item: fates.is_safe(item.path)), fates)
         if problem := self._obstacle():
             fates.report([problem])
             outcome.give_way()
-            to_delete = []
+            to_delete = Files()
         fates.conclude()
 
         # Only now may a file leave the disk.
@@ -403,9 +381,7 @@ class Pass:
         if admission.role is Role.OUSTED and self._attempt.has_begun:
             self._outcome().give_way()
         if options.aside:
-            items = [
-                item for item in (*fates.disk.declared, *fates.disk.withheld) if item.path in options.aside
-            ]
+            items = fates.disk.of_artifacts().among(options.aside)
         elif admission.role is Role.OUSTED and (options.keep_going or self._has_deadline):
             attempt = self._attempt.attempt if self._attempt.has_begun else self._attempt.former_attempt
             items = unrecorded(Ownership(self._remote.ledger, attempt), fates, hashing.hashes_of)
@@ -432,7 +408,7 @@ class Pass:
             self._read_records()
             round = self._round()
             if not attempt.has_begun:
-                attempt.look(round, self._outputs, self._session.cache)
+                attempt.look(round, self._outputs)
                 start = attempt.decide(round, self._outputs)
                 if isinstance(start, Problem):
                     return

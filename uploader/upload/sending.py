@@ -9,10 +9,10 @@ from uploader.credentials.known import Credential
 from uploader.disk.classify import LocalFile
 from uploader.disk.screening import names_with_credentials
 from uploader.disk.turns import Turn
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.record import Discarded, Entry, GitFile, Record
 from uploader.hub.failures import HubFailure
-from uploader.lists import grouped
+from uploader.index.files import Files
+from uploader.lists import chunks, grouped
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
@@ -25,12 +25,13 @@ from uploader.round.fates import Fates
 from uploader.round.ownership import Ownership
 from uploader.round.rows import PassLog
 from uploader.round.tree import RoundTree
-from uploader.threads import chunks, spawn
+from uploader.threads import spawn
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.diff import Writer, record_only
 from uploader.upload.packing import Packer
 from uploader.upload.repos import ChainRepos
 from uploader.upload.sender import Sender
+from uploader.watchdog import Watchdog
 
 _REMARKS_PER_RECORD = 2_000
 
@@ -62,11 +63,10 @@ class Sending:
             if reasons and not keep_going:
                 self._refused.add(key)
 
-    def repos_of(self, chain: Chain) -> ChainRepos:
-        return self._repos[chain.key]
-
-    def admitted(self, items: list[LocalFile]) -> list[LocalFile]:
-        return [item for item in items if item.artifact.chain.key not in self._refused]
+    def admitted(self, items: Files[LocalFile]) -> Files[LocalFile]:
+        if not self._refused:
+            return items
+        return items.where(lambda item: item.artifact.chain.key not in self._refused)
 
     def add_bookkeeping(
         self, work: dict[str, Work], tree: RoundTree, writer: Writer, known: frozenset[Credential]

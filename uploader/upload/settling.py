@@ -2,12 +2,13 @@
 
 import time
 from dataclasses import replace
+from itertools import chain
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
+from uploader.disk.stamps import changed_at_ns
 from uploader.disk.trainer_names import may_be_state
-from uploader.disk.walk import changed_at_ns
-from uploader.lists import grouped
+from uploader.index.files import Files
 from uploader.manifest.model import Manifest
 from uploader.paths import folder_of, with_ancestors
 from uploader.round.checkpoints import checkpoints_of, results_in, results_of, units_of
@@ -18,13 +19,14 @@ def unsettled(manifest: Manifest, disk: ClassifiedTree, hasher: Hasher, settle: 
     """The declared files that are open or have changed lately, and the others of their units."""
     artifacts = disk.artifacts()
     others = [*(file for file, _ in disk.discarded), *disk.undeclared]
-    files = [*(item.file for item in disk.declared if not item.artifact.live), *others]
+    steady = (item.file for item in disk.declared if not item.artifact.live)
+    files = Files(chain(steady, others))
     since = time.time_ns() - int(settle * 1e9)
     busy = hasher.open_among(files) | {f.path for f in files if settle and changed_at_ns(f.stamp) > since}
     if not busy:
         return busy
     # The optimizer's state is part of a checkpoint while it is written, even if a rule discards it.
-    unsent, is_result = busy - artifacts.keys(), results_of(manifest)
+    unsent, is_result = {path for path in busy if path not in artifacts}, results_of(manifest)
     writing = with_ancestors({folder_of(path) for path in unsent})
     saving = {folder_of(path) for path in unsent if may_be_state(path) and not is_result(path)}
     saving |= with_ancestors(saving)
@@ -40,11 +42,12 @@ def unsettled(manifest: Manifest, disk: ClassifiedTree, hasher: Hasher, settle: 
 def withholding(disk: ClassifiedTree, paths: set[str]) -> ClassifiedTree:
     if not paths:
         return disk
-    parted = grouped(disk.declared, lambda item: item.file.path in paths)
-    return replace(disk, declared=parted.get(False, []), withheld=[*disk.withheld, *parted.get(True, [])])
+    return replace(
+        disk, declared=disk.declared.without(paths), withheld=disk.withheld + disk.declared.among(paths)
+    )
 
 
-def bind_units(manifest: Manifest, hasher: Hasher, items: list[LocalFile], fates: Fates) -> None:
+def bind_units(manifest: Manifest, hasher: Hasher, items: Files[LocalFile], fates: Fates) -> None:
     """After hashing: a unit in which a file has changed since the walk may be a mix of two saves."""
     for paths in units_of(manifest, fates.disk.artifacts()).values():
         fates.bind(paths)

@@ -10,13 +10,13 @@ from pathlib import Path
 from uploader.disk.classify import LocalFile
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher
-from uploader.disk.walk import modified_at_ns, stamp_of
-from uploader.disk.watchdog import Watchdog
+from uploader.disk.stamps import modified_at_ns, stamp_of
 from uploader.filetypes import SAMPLE_BYTES, is_binary, wide_encoding
-from uploader.formats.ledger import Ledger
+from uploader.index.ledger import Ledger
 from uploader.paths import from_os, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.round.fates import Fates, State
+from uploader.watchdog import Watchdog
 
 _BLOCK_BYTES = 2**20
 
@@ -47,13 +47,12 @@ def snapshot_live_files(
 
 def snapshot_own_logs(paths: Iterable[str], hasher: Hasher, scratch: Path, fates: Fates) -> None:
     """In a last pass, whose own lines go on to those files."""
-    for fate in filter(None, map(fates.get, paths)):
-        if fate.file and fate.state is State.DECLARED:
-            try:
-                _stand_in(fate.file, hasher, scratch, fates, keeps_tail=True)
-            except (OSError, FileChanged) as error:
-                message = f"cannot be copied to {scratch} ({error}), so it has to hold still."
-                fates.report([Problem("local-write", message, ExitCode.OK, fate.file.path)])
+    for item in fates.files_in(State.DECLARED).among(paths):
+        try:
+            _stand_in(item, hasher, scratch, fates, keeps_tail=True)
+        except (OSError, FileChanged) as error:
+            message = f"cannot be copied to {scratch} ({error}), so it has to hold still."
+            fates.report([Problem("local-write", message, ExitCode.OK, item.path)])
 
 
 def _stand_in(item: LocalFile, hasher: Hasher, scratch: Path, fates: Fates, keeps_tail: bool) -> int:
@@ -63,7 +62,7 @@ def _stand_in(item: LocalFile, hasher: Hasher, scratch: Path, fates: Fates, keep
     status = hasher.watchdog.run("a live file was copied", copying)
     file = item.file._replace(size=status.st_size, stamp=stamp_of(status), inode=status.st_ino)
     hasher.snapshots[item.path] = from_os(str(copy))
-    hasher.digests.pop(item.path, None)
+    hasher.digests.discard(item.path)
     fates.stand_in(item._replace(file=file))
     return status.st_size
 

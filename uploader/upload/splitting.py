@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from uploader import limits
@@ -10,7 +10,6 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, unreadable
 from uploader.disk.sources import Slice, Upload
-from uploader.disk.watchdog import Watchdog
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.split import LIST_SUFFIX, Cut, decode_list, encode_list, part_blobs, part_length, stems
@@ -21,6 +20,7 @@ from uploader.remote.snapshot import RepoSnapshot, files_at, paths_of
 from uploader.round.conflicts import other_bytes
 from uploader.round.fates import Fates
 from uploader.upload.changes import Change, ChangeGroup, Grouping
+from uploader.watchdog import Watchdog
 
 
 def plan_cuts(local: str, size: int, sha256: str, on_part: Callable[[], None]) -> list[Cut]:
@@ -50,7 +50,7 @@ class Splitter:
     ) -> None:
         self._remote, self._hasher, self._watchdog, self._fates = remote, hasher, watchdog, fates
         self._family, self._snapshots = self._remote.families.of_chain(chain), self._remote.snapshots(chain)
-        split = (entry for entry in self._remote.ledger.current.values() if len(entry.blobs) > 1)
+        split = self._remote.ledger.merged.split.values()
         ours = (entry for entry in split if self._remote.families.of_repo(entry.repo) == self._family)
         self._owners = {blob.path: entry.target for entry in ours for blob in entry.blobs}
 
@@ -58,18 +58,11 @@ class Splitter:
         """The split file that has a part, or its list, at this path."""
         return self._owners.get(path)
 
-    def concerns(self, item: LocalFile) -> bool:
-        """Whether a split file, of this round or another, may stand in the way of an unrecorded one."""
-        lists = (stem + LIST_SUFFIX for stem in stems(item.target)) if item.artifact.split else ()
-        return item.target in self._owners or any(
-            s.lookup.file(path) for path in lists for s in self._snapshots
-        )
-
     def paths_to_look_at(self, items: list[LocalFile]) -> Iterator[str]:
         """The recorded parts of these files, or else where another round would have put their lists."""
         for item in items:
             if recorded := self._remote.ledger.at_target(self._family, item.target):
-                yield from paths_of(recorded) if recorded.parts else ()
+                yield from paths_of(recorded)
             elif item.artifact.split:
                 yield from (stem + LIST_SUFFIX for stem in stems(item.target))
 
@@ -115,13 +108,12 @@ class Splitter:
             change.stale = (*_parts_of(previous), *foreign)
         return other_bytes(*foreign[0]) if foreign and not change.may_replace else None
 
-    def leftovers(self, items: list[LocalFile]) -> Iterator[ChangeGroup]:
+    def leftovers(self, items: Iterable[LocalFile]) -> Iterator[ChangeGroup]:
         """What a replaced version still has on the Hub, because a run ended before it could delete it."""
         ledger = self._remote.ledger
         fates = (self._fates.get(item.path) for item in items if item.artifact.split)
         done = {fate.entry.path: fate.entry for fate in fates if fate and fate.is_safe and fate.entry}
-        earlier = (e for e in ledger.entries() if e.path in done) if done else ()
-        for old in earlier:
+        for old in itertools.chain.from_iterable(map(ledger.entries_of, done)):
             now = done[old.path]
             if (
                 not (old.parts or now.parts)

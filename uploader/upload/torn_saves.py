@@ -10,9 +10,12 @@ from itertools import chain
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.outputs import Outputs
 from uploader.disk.references import may_be_a_pointer
+from uploader.disk.stamps import changed_at_ns, modified_at_ns
 from uploader.disk.trainer_names import holds_tensors, is_text
-from uploader.disk.walk import DiskFile, changed_at_ns, modified_at_ns
+from uploader.disk.walk import DiskFile
 from uploader.formats.record import Entry
+from uploader.index.files import Files
+from uploader.index.table import Table
 from uploader.manifest.globs import GlobSet
 from uploader.paths import folder_of, join
 from uploader.problems import ExitCode, Problem
@@ -53,7 +56,7 @@ _FOUND_TORN = _Tear("an earlier run has found it torn", _UNLESS_WHOLE, is_passin
 
 def cut_short(disk: ClassifiedTree) -> list[Problem]:
     """All that can be told of a disk without the round's records."""
-    paths = disk.contents.cut_short.intersection(disk.artifacts())
+    paths = [item.path for item in disk.declared.among(disk.contents.cut_short)]
     return [_Tear("it is cut short", _DELETE).of(path) for path in sorted(paths)]
 
 
@@ -238,9 +241,9 @@ class TornSaves:
     def _may_be_in_a_save(self) -> bool:
         return self.outputs.scope.settled or self.end is not None
 
-    @cached_property
-    def _items(self) -> dict[str, LocalFile]:
-        return {item.file.path: item for item in self.disk.declared}
+    @property
+    def _items(self) -> Table[LocalFile]:
+        return self.disk.declared.by_path
 
     @cached_property
     def _checkpoints(self) -> Units:
@@ -252,16 +255,14 @@ class TornSaves:
         return folders | {path: [path] for path in single if path not in in_folders}
 
     @cached_property
-    def _claims(self) -> dict[str, Entry]:
-        return {claim.path: claim for claim in self.ownership.claims()}
+    def _claims(self) -> Table[Entry]:
+        return Files(self.ownership.claims()).by_path
 
     @cached_property
     def _let_go(self) -> set[str]:
         """The attempt's recorded files that its job has deleted, and which complete nothing any more."""
-        on_disk = self.disk.judged_paths()
-        absent = (
-            c for path, c in self._claims.items() if path not in on_disk and self.ownership.removable(path)
-        )
+        not_on_disk = self.ownership.ledger.current.lacking_in(self.disk.judged_paths)
+        absent = filter(None, map(self.ownership.removable, not_on_disk))
         scope = self.outputs.scope
         return {
             claim.path
@@ -285,9 +286,9 @@ class TornSaves:
     @cached_property
     def _wholeness(self) -> Wholeness:
         """Of this disk together with the rest of the round."""
-        on_disk = (item.path for item in (*self.disk.declared, *self.disk.withheld))
-        recorded = self.ownership.ledger.current.keys() - self._let_go
-        return Wholeness(self.outputs.rules, (*on_disk, *recorded), self.disk.contents)
+        on_disk = self.disk.of_artifacts().by_path
+        recorded = self.ownership.ledger.current.without(self._let_go)
+        return Wholeness(self.outputs.rules, chain(on_disk, recorded), self.disk.contents)
 
     @cached_property
     def _recorded(self) -> Wholeness:

@@ -2,13 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
+from operator import attrgetter
 
 from uploader import limits
-from uploader.disk.classify import LocalFile
+from uploader.disk.classify import LocalFile, artifacts_of
 from uploader.disk.hasher import Hasher
 from uploader.filetypes import has_binary_name
-from uploader.formats.ledger import Ledger
+from uploader.index.files import Files
+from uploader.index.ledger import Ledger
 from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.paths import folder_of, with_ancestors
@@ -20,16 +23,15 @@ _FIRST_WAVE_BYTES = 16_000_000
 _SHARE_OF_TIME_LEFT = 0.3
 
 
-def by_hashing_time(items: list[LocalFile], hasher: Hasher) -> list[list[LocalFile]]:
+def by_hashing_time(items: Files[LocalFile], hasher: Hasher) -> list[Files[LocalFile]]:
     """The files in one wave; or in two, small ones first, where the large ones take long to hash."""
 
     def is_large(item: LocalFile) -> bool:
         return item.file.size >= limits.LFS_FROM_BYTES or item.artifact.chain.type == "model"
 
-    unhashed = (item for item in items if item.file.path not in hasher.digests)
-    if sum(item.file.size for item in unhashed if is_large(item)) <= _SLOW_TO_HASH_BYTES:
+    if sum(item.file.size for item in hasher.unhashed(items) if is_large(item)) <= _SLOW_TO_HASH_BYTES:
         return [items]
-    return [[item for item in items if not is_large(item)], list(filter(is_large, items))]
+    return [items.where(lambda item: not is_large(item)), items.where(is_large)]
 
 
 class Waves:
@@ -45,7 +47,7 @@ class Waves:
     def __init__(
         self,
         manifest: Manifest,
-        items: list[LocalFile],
+        items: Files[LocalFile],
         hasher: Hasher,
         ledger: Ledger,
         ends_at: float | None,
@@ -57,10 +59,9 @@ class Waves:
         self._ends_at, self._hasher, self._ledger = ends_at, hasher, ledger
         self._began_at, self._sent_bytes = time.monotonic(), 0
         self._text_left = 0
-        self._targets, self._followers = followers, [item for item in items if item.path in followers]
-        if self._followers:
-            items = [item for item in items if item.path not in followers]
-        self._waiting = deque(
+        self._targets, self._followers = followers, items.among(followers)
+        items = items.without(followers)
+        self._waiting: deque[Collection[LocalFile]] = deque(
             by_hashing_time(items, hasher) if ends_at is None else self._by_urgency(manifest, items)
         )
 
@@ -70,16 +71,16 @@ class Waves:
     def has_more(self) -> bool:
         return bool(self._waiting or self._followers)
 
-    def later(self) -> list[LocalFile]:
-        return [*(item for items in self._waiting for item in items), *self._followers]
+    def later(self) -> Files[LocalFile]:
+        return Files(sorted(chain(*self._waiting, self._followers), key=attrgetter("path")))
 
-    def __next__(self) -> list[LocalFile]:
+    def __next__(self) -> Files[LocalFile]:
         if due := self._due_followers():
-            return due
+            return Files(due)
         if not self._waiting:
             raise StopIteration
         if self._ends_at is None:
-            return self._waiting.popleft()
+            return _as_files(self._waiting.popleft())
         now = time.monotonic()
         pace = self._sent_bytes / max(now - self._began_at, 0.1)
         room = max(_FIRST_WAVE_BYTES, pace * (self._ends_at - now) * _SHARE_OF_TIME_LEFT)
@@ -92,7 +93,7 @@ class Waves:
             wave += self._waiting.popleft()
             taken += 1
         self._sent_bytes, self._text_left = self._sent_bytes + size, max(self._text_left - taken, 0)
-        return wave
+        return _as_files(wave)
 
     def _due_followers(self) -> list[LocalFile]:
         if not self._followers:
@@ -103,8 +104,8 @@ class Waves:
         self._followers = parted.get(False, [])
         return parted.get(True, [])
 
-    def _by_urgency(self, manifest: Manifest, items: list[LocalFile]) -> list[list[LocalFile]]:
-        artifacts = {item.file.path: item.artifact for item in items}
+    def _by_urgency(self, manifest: Manifest, items: Files[LocalFile]) -> list[list[LocalFile]]:
+        artifacts = artifacts_of(items)
         units = (units_of if self._is_mid_run else checkpoints_of)(manifest, artifacts)
         unit_of = {path: unit for unit, paths in units.items() for path in paths}
 
@@ -119,9 +120,13 @@ class Waves:
         self._text_left = len(text)
         return [*text, *sorted(folders.values(), key=self._unsent_bytes)]
 
-    def _unsent_bytes(self, items: list[LocalFile]) -> int:
+    def _unsent_bytes(self, items: Iterable[LocalFile]) -> int:
         def is_recorded(path: str) -> bool:
             entry, digest = self._ledger.current.get(path), self._hasher.digests.get(path)
             return bool(entry and digest and entry.sha256 == digest.sha256)
 
         return sum(item.file.size for item in items if not is_recorded(item.file.path))
+
+
+def _as_files(items: Collection[LocalFile]) -> Files[LocalFile]:
+    return items if isinstance(items, Files) else Files(sorted(items, key=attrgetter("path")))

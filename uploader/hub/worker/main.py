@@ -1,6 +1,5 @@
 """Serves the parent's calls, each on a thread of its own. Whatever happens, every call gets a reply."""
 
-import gc
 import os
 import pickle
 import socket
@@ -11,7 +10,6 @@ from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
-from uploader.allocator import tune_this_process
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Call, Frame, Moved, Ready, Reply, Unusable
 from uploader.hub.worker import machine
@@ -23,7 +21,6 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
     """Both are pipes of pickles. Unlike standard output, nothing else in the process knows of them."""
     calls, frames = os.fdopen(calls_descriptor, "rb"), os.fdopen(frames_descriptor, "wb")
     lock = threading.Lock()
-    tune_this_process(arenas=1)
 
     def tell(frame: Frame) -> None:
         encoded = pickle.dumps(frame)
@@ -53,9 +50,6 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
         tell(Unusable(redact(failure.text)))
         os._exit(1)
     threading.Thread(target=report_activity, args=(lambda size: tell(Moved(size)),), daemon=True).start()
-    # Collection was off for the imports, which it would only have slowed.
-    gc.freeze()
-    gc.enable()
     tell(Ready(transport.CLIENT_VERSION))
     try:
         while True:
@@ -69,7 +63,7 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
 
 def _find(name: str) -> Callable[..., object]:
     """Commits need the rest of the client, which a run that only reads never waits for."""
-    modules = map(_load, ("calls", "transfers", "commits"))
+    modules = map(_load, ("calls", "commits"))
     call: Callable[..., object] = next(getattr(module, name) for module in modules if hasattr(module, name))
     return call
 

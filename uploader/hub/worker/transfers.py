@@ -1,19 +1,16 @@
 """Turns uploads into the client's operations, and transfers those that go by LFS, if they are unchanged."""
 
 import os
-from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 
 from huggingface_hub import CommitOperationAdd, HfApi, constants
 
 from uploader import limits
-from uploader.allocator import reusing_large_buffers
-from uploader.disk.digest import FileChanged, open_regular
+from uploader.disk.digest import FileChanged
 from uploader.disk.sources import SourceChanged, Upload, WholeFile, changes_behind, content_of
-from uploader.disk.walk import stamp_of
+from uploader.disk.stamps import stamp_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
-from uploader.hub.messages import Unhashed
 from uploader.hub.worker.calls import lfs_batch
 from uploader.hub.worker.machine import describe
 from uploader.hub.worker.transport import as_failure, headers, this_thread
@@ -47,24 +44,6 @@ class Addition:
 
 # An operation remembers its transfer, which spares a later try on the same repo reading a checkpoint again.
 _transferred: dict[tuple[Repo, Blob], CommitOperationAdd] = {}
-
-
-def transfer_unhashed(repo: Repo, files: list[Unhashed]) -> list[str | None]:
-    """Returns the SHA-256 of each file as it was transferred, or None if it is not the one of the walk."""
-    with ExitStack() as descriptors:
-        opened = [_opened(unhashed, descriptors) for unhashed in files]
-        additions, lfs_paths = list(filter(None, opened)), set[str]()
-        try:
-            _preupload(repo, additions, lfs_paths)
-        except HubFailure as failure:
-            failure.lfs_paths = frozenset(lfs_paths)
-            raise
-        for addition in additions:
-            blob, sha256 = addition.upload.blob, addition.operation.upload_info.sha256.hex()
-            if not _changes([addition], with_hashes=False):
-                addition.upload = addition.upload._replace(blob=blob._replace(sha256=sha256))
-    _remember(repo, [addition for addition in additions if addition.upload.blob.sha256], lfs_paths)
-    return [(addition and addition.upload.blob.sha256) or None for addition in opened]
 
 
 def additions_for(repo: Repo, uploads: list[Upload]) -> list[Addition]:
@@ -116,12 +95,10 @@ def _changes(additions: list[Addition], *, with_hashes: bool) -> dict[str, OSErr
 def _preupload(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> None:
     headers()  # It names a token that cannot be used, which the client would only trip over.
     operations, this_thread.lfs_paths = [addition.operation for addition in additions], lfs_paths
-    reads_files = any(addition.stamp for addition in additions)
     try:
-        with reusing_large_buffers() if reads_files else nullcontext():
-            HfApi(library_name="uploader").preupload_lfs_files(
-                repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
-            )
+        HfApi(library_name="uploader").preupload_lfs_files(
+            repo.id, operations, repo_type=repo.type, gitignore_content=_IGNORE_NOTHING, free_memory=False
+        )
     except Exception as error:
         _require_unchanged(additions, with_hashes=False)
         blobs = [addition.upload.blob for addition in additions if addition.upload.blob.path in lfs_paths]
@@ -134,20 +111,6 @@ def _remember(repo: Repo, additions: list[Addition], lfs_paths: set[str]) -> Non
             _transferred[repo, addition.upload.blob] = addition.operation
     for oldest in list(_transferred)[:-_MOST_TRANSFERS_REMEMBERED]:
         _transferred.pop(oldest, None)
-
-
-def _opened(unhashed: Unhashed, descriptors: ExitStack) -> Addition | None:
-    """No second hash would show that the name had led to another file, so the client reads a descriptor."""
-    path, local, file = unhashed
-    try:
-        descriptor, status = open_regular(local)
-        descriptors.callback(os.close, descriptor)
-        if (stamp_of(status), status.st_ino) != (file.stamp, file.inode):
-            return None
-        operation = CommitOperationAdd(path, f"/proc/self/fd/{descriptor}")
-    except (OSError, FileChanged, ValueError):
-        return None  # It goes the usual way, which needs no /proc and names any other cause.
-    return Addition(Upload(Blob(path, file.size, "", ""), WholeFile(local), True), operation, file.stamp)
 
 
 def _addition(upload: Upload) -> Addition:
@@ -173,8 +136,9 @@ def _transfer_failure(repo: Repo, error: Exception, blobs: list[Blob]) -> BaseEx
     is_native = failure is None or type(error) is ConnectionError
     if not (is_native and blobs) or constants.HF_HUB_DISABLE_XET:
         return failure or error
-    refusal = _refusal_of(repo, blobs) if all(blob.sha256 for blob in blobs) else None
-    return refusal or HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})")
+    return _refusal_of(repo, blobs) or HubFailure(
+        Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})"
+    )
 
 
 def _refusal_of(repo: Repo, blobs: list[Blob]) -> HubFailure | None:

@@ -1,13 +1,11 @@
-"""New weights are transferred before they are hashed, and all that holds for other files holds for them."""
+"""Files that are too large to go in a commit itself, and are transferred ahead of it."""
 
 import mmap
 import os
-import sys
 import threading
 
 import pytest
 
-import uploader
 from tests.support import (
     MODELS,
     assert_true_record,
@@ -25,31 +23,16 @@ from tests.support import (
 )
 from uploader import limits
 from uploader.disk import digest, hasher
-from uploader.disk.walk import stamp_of
+from uploader.disk.stamps import stamp_of
 from uploader.disk.writers import Writers
-from uploader.hub.client import Hub
 from uploader.sandbox import Reply, refusals
-from uploader.upload import hashing, head_start, repos, sender, waves
+from uploader.upload import repos, sender, waves
 
 pytestmark = pytest.mark.hub
 
 SIZE = limits.REGULAR_FILE_BYTES + 1
 WEIGHTS = {"m/w.safetensors": tensor(1, SIZE)}
 OTHER_WEIGHTS = {"m/w.safetensors": tensor(2, SIZE)}
-
-
-@pytest.fixture(autouse=True)
-def begun(monkeypatch):
-    """The paths in the repo of the files that got a head start."""
-    monkeypatch.setattr(head_start, "WORTH_IT_BYTES", 0)
-    paths, begin = [], Hub.begin_transfer
-
-    def noting(self, repo, files):
-        paths.extend(file.path for file in files)
-        return begin(self, repo, files)
-
-    monkeypatch.setattr(Hub, "begin_transfer", noting)
-    return paths
 
 
 @pytest.fixture
@@ -67,7 +50,7 @@ def hashed(monkeypatch):
 
 @pytest.mark.client
 @pytest.mark.parametrize("by_xet", [False, True])
-def test_a_model_folder_has_its_weights_hashed_only_by_their_transfer(hub, pod, request, hashed, by_xet):
+def test_a_model_folder_is_hashed_and_transferred_once(hub, pod, request, hashed, by_xet):
     if by_xet:
         request.getfixturevalue("xet")
     hub.create_repo("lab/models", repo_type="model", private=True)
@@ -77,11 +60,11 @@ def test_a_model_folder_has_its_weights_hashed_only_by_their_transfer(hub, pod, 
     assert_true_record(hub, machine, files)
     assert len(requests(hub, "xet-xorb" if by_xet else "lfs-put")) == 1
     assert machine.apply().commits == 0
-    assert hashed == ["config.json"]
+    assert sorted(hashed) == ["config.json", "w.safetensors"]
 
 
 @pytest.mark.parametrize("split", [False, True])
-def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, begun, monkeypatch, split):
+def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, monkeypatch, split):
     monkeypatch.setattr(sender, "TEXT_WAITS_SECONDS", 0.2)
     text = {"a/generations.jsonl": b'{"a": 1}\n' * (1_200_000 if split else 1)}
     text_landed = threading.Event()
@@ -92,27 +75,8 @@ def test_text_lands_while_the_transfer_runs_and_that_is_not_repeated(hub, pod, b
     )
     machine.apply()
     assert ["r/m/w.safetensors" in commit.added for commit in hub.commits("lab/data")[1:]] == [False, True]
-    assert (begun, len(requests(hub, "lfs-put"))) == (["r/m/w.safetensors"], 1)
+    assert len(requests(hub, "lfs-put")) == 1
     assert_true_record(hub, machine, WEIGHTS | text)
-
-
-def test_text_that_is_recorded_does_not_cost_a_second_hash(hub, pod, hashed):
-    machine = pod(texts(1))
-    machine.apply()
-    machine.write(WEIGHTS)
-    machine.apply(settled=True, settle=0)
-    machine.apply()
-    assert hashed == ["0000.json"]
-    assert_true_record(hub, machine, WEIGHTS)
-
-
-def test_no_more_goes_ahead_than_a_commit_holds(hub, pod, begun, monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_LFS_BYTES", SIZE + 100)
-    files = WEIGHTS | {"m/x.safetensors": tensor(3, SIZE)}
-    machine = pod(files)
-    machine.apply()
-    assert begun == ["r/m/w.safetensors"]
-    assert_true_record(hub, machine, files)
 
 
 @pytest.mark.parametrize("beside", [{}, texts(1)], ids=["alone", "beside-text"])
@@ -124,16 +88,7 @@ def test_weights_that_change_in_transfer_are_never_committed_as_they_were(hub, p
     assert_true_record(hub, machine, OTHER_WEIGHTS)
 
 
-def test_a_hash_is_not_taken_for_a_file_that_changes_once_it_is_transferred(hub, pod, monkeypatch):
-    machine, take_back = pod(WEIGHTS), hasher.Hasher.take_back
-    monkeypatch.setattr(
-        hasher.Hasher, "take_back", lambda *arguments: machine.write(OTHER_WEIGHTS) or take_back(*arguments)
-    )
-    assert named(machine.apply(expect=4), "changed") == list(WEIGHTS)
-    assert data_files(hub) == []
-
-
-def test_a_write_through_a_mapping_is_caught(hub, pod, begun, monkeypatch):
+def test_a_write_through_a_mapping_is_caught(hub, pod, monkeypatch):
     # As if it had been mapped only after the walk.
     monkeypatch.setattr("uploader.upload.run.writers_of", lambda *arguments: Writers(set(), {}))
     machine = pod(WEIGHTS)
@@ -141,7 +96,6 @@ def test_a_write_through_a_mapping_is_caught(hub, pod, begun, monkeypatch):
         mapped[100:104] = b"once"  # From now on, a write to this page leaves the file's times as they are.
         before(hub, "commit", lambda: mapped.__setitem__(slice(100, 104), b"more"))
         assert named(machine.apply(expect=4), "changed") == list(WEIGHTS)
-    assert begun
 
 
 def test_a_file_that_is_longer_than_its_size_says_gets_no_digest(tmp_path, monkeypatch):
@@ -154,7 +108,7 @@ def test_a_file_that_is_longer_than_its_size_says_gets_no_digest(tmp_path, monke
 
 
 @pytest.mark.parametrize(("kind", "by_xet"), [("lfs-put", False), ("preupload", False), ("xet-token", True)])
-def test_a_head_start_that_fails_is_made_good(hub, pod, request, kind, by_xet):
+def test_a_transfer_that_fails_is_made_good(hub, pod, request, kind, by_xet):
     if by_xet:
         request.getfixturevalue("xet")
     refused = refuse(hub, kind, Reply.error(403, "not now") if by_xet else Reply.gateway(503))
@@ -187,25 +141,10 @@ def test_a_rival_that_lands_during_the_transfer_is_a_conflict(hub, pod):
 
 
 @pytest.mark.parametrize("other_round", ["r", "other"])
-def test_nothing_goes_ahead_to_a_path_that_is_taken(hub, pod, begun, other_round):
+def test_nothing_is_transferred_for_a_path_that_is_taken(hub, pod, other_round):
     pod({"m/w.safetensors": tensor(2)}, round=other_round, artifacts=everything(prefix="r")).apply()
     assert named(pod(WEIGHTS).apply(expect=6), "conflict") == list(WEIGHTS)
-    assert (begun, len(requests(hub, "lfs-put"))) == ([], 1)
-
-
-def test_nothing_goes_ahead_in_a_pass_that_a_collision_refuses(hub, pod, begun):
-    flat = [{"name": name, "files": f"{name}/", "strip": name, "count": {"min": 0}} for name in "abm"]
-    machine = pod({"a/scores.json": b"1"}, artifacts=flat)
-    machine.apply(partial=True, delete=True)
-    machine.write(WEIGHTS | {"b/scores.json": b"2"})
-    assert named(machine.apply(expect=4), "collision") == ["a/scores.json", "b/scores.json"]
-    assert not begun
-
-
-def test_nothing_goes_ahead_to_a_repo_that_would_expose_it(hub, pod, begun):
-    hub.create_repo("lab/open", private=False)
-    result = pod(WEIGHTS, repos={"data": {"id": "lab/open", "private": True}}).apply(expect=6)
-    assert ([problem.kind for problem in result.problems], begun) == (["visibility"], [])
+    assert len(requests(hub, "lfs-put")) == 1
 
 
 def test_a_repo_that_is_made_public_during_the_transfer_gets_no_commit(hub, pod, monkeypatch):
@@ -215,56 +154,24 @@ def test_a_repo_that_is_made_public_during_the_transfer_gets_no_commit(hub, pod,
     assert data_files(hub) == []
 
 
-def test_text_under_the_name_of_weights_is_scanned_first(hub, pod, begun):
+def test_text_under_the_name_of_weights_is_scanned_first(hub, pod):
     machine = pod({"log.pt": b"a line\n" * (SIZE // 7) + f"token {fake_token()}\n".encode()})
     assert named(machine.apply(expect=4), "secret") == ["log.pt"]
-    assert (begun, requests(hub, "lfs-put")) == ([], [])
+    assert requests(hub, "lfs-put") == []
 
 
-def test_before_a_deadline_nothing_goes_ahead(hub, pod, begun):
-    machine = pod(WEIGHTS)
-    machine.apply(deadline=100)
-    assert not begun
-    assert_true_record(hub, machine, WEIGHTS)
-
-
-@pytest.mark.client
-@pytest.mark.parametrize("by_xet", [False, True])
-def test_the_file_that_was_walked_is_sent_whatever_its_name_leads_to_meanwhile(
-    hub, pod, request, hashed, by_xet
-):
-    if by_xet:
-        request.getfixturevalue("xet")
-    machine = pod(WEIGHTS)
-    ours, parked, other = machine.root / "m", machine.folder / "parked", pod(OTHER_WEIGHTS).root / "m"
-    before(hub, "preupload", lambda: (ours.rename(parked), other.rename(ours)))
-    before(hub, "xet-xorb" if by_xet else "lfs-put", lambda: (ours.rename(other), parked.rename(ours)))
-    machine.apply()
-    assert_true_record(hub, machine, WEIGHTS)
-    assert not hashed
-
-
-def test_two_files_with_one_place_keep_their_own_hashes(hub, pod, begun):
+def test_two_files_with_one_place_keep_their_own_hashes(hub, pod):
     files = {"a/w.pt": tensor(1, SIZE), "b/w.pt": tensor(2, SIZE)}
     machine = pod(files, artifacts=[{"name": name, "files": f"{name}/", "strip": name} for name in "ab"])
     machine.apply(expect=4, keep_going=True)
-    assert not begun
     assert {hub.read("lab/data", path) for path in data_files(hub)} == set(files.values())
 
 
-def test_a_second_wave_goes_where_the_first_found_room(hub, pod, begun, monkeypatch):
+def test_a_second_wave_goes_where_the_first_found_room(hub, pod, monkeypatch):
     monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
     leave_room(hub, 0)
     pod(WEIGHTS | texts(2)).apply()
     assert [request.repo for request in requests(hub, "lfs-put")] == ["lab/data-2"]
-
-
-def test_a_second_wave_sends_nothing_to_a_repo_that_was_made_public(hub, pod, begun, monkeypatch):
-    monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
-    monkeypatch.setattr(repos, "_VISIBILITY_HOLDS_SECONDS", 0)
-    before(hub, "preupload", lambda: hub.set_private("lab/data", False))
-    pod(WEIGHTS | texts(1), repos={"data": {"id": "lab/data", "private": True}}).apply(expect=6)
-    assert (begun, requests(hub, "lfs-put")) == ([], [])
 
 
 def test_a_wait_past_the_retry_budget_is_not_answered_with_another_try(hub, pod):
@@ -274,31 +181,9 @@ def test_a_wait_past_the_retry_budget_is_not_answered_with_another_try(hub, pod)
 
 
 def test_the_hashes_are_kept_if_the_hub_fails_right_after_the_transfer(hub, pod, hashed, monkeypatch):
-    monkeypatch.setattr(hashing, "TEXT_WAITS_SECONDS", 0)
     machine = pod(WEIGHTS)
-    refuse(hub, "repo-info", Reply.gateway(503), None, lambda _: requests(hub, "lfs-put"))
+    refuse(hub, "commit", Reply.gateway(503), None)
     machine.apply(expect=5, retry_budget=0)
     hub.intercept = None
     machine.apply()
-    assert not hashed
-
-
-def test_a_transfer_that_no_commit_came_for_ends_with_its_pass(hub, pod, monkeypatch):
-    """A credential holds the checkpoint back in mid-run, and then the job saves it anew."""
-    each = {"dir": "m", "has": ["w.safetensors"]}
-    machine = pod(WEIGHTS | {"m/args.json": fake_token().encode()}, artifacts=everything(each=each))
-    is_under_way, has_ended, was_sat_out = threading.Event(), threading.Event(), []
-    before(hub, "lfs-put", lambda: (is_under_way.set(), was_sat_out.append(not has_ended.wait(20))))
-    monkeypatch.setattr("uploader.upload.run.hold_back_broken_folders", lambda *_: is_under_way.wait(20))
-    files, saved = {"m/w.safetensors": tensor(5), "m/args.json": b"{}"}, machine.folder / "saved"
-
-    def say(line):
-        if "a pass sent" in line and not saved.exists():
-            machine.write(files)
-            saved.touch()
-
-    job = f"import os, time\nwhile not os.path.exists({str(saved)!r}): time.sleep(0.05)"
-    uploader.run(machine.manifest, [sys.executable, "-c", job], every=0.5, settle=0, say=say)
-    assert was_sat_out == []
-    has_ended.set()
-    assert_true_record(hub, machine, files)
+    assert hashed == ["w.safetensors"]

@@ -3,46 +3,48 @@
 It only saves time, so losing it is announced and never fails a run.
 """
 
-import os
 import sqlite3
-import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from uploader.disk.roots import Roots
-from uploader.disk.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 from uploader.errors import UploaderError
-from uploader.paths import from_os, to_bytes
+from uploader.paths import to_bytes
+from uploader.threads import stop_if_abandoned
+from uploader.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 
 R = TypeVar("R")
 
 _LARGEST_BYTES = 4_000_000_000
 
 
-def state_folder(root: Path | Roots | None = None) -> Path:
-    """The folder for the cache and the locks: under `$XDG_CACHE_HOME`, unless that lies under the root."""
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    folder = Path(home if os.path.isabs(home) else os.path.expanduser("~/.cache")) / "uploader"
-    if root and Roots.of(root).resolved().path_of(from_os(os.path.realpath(folder))) is not None:
-        return Path(tempfile.gettempdir()) / f"uploader-{os.getuid()}"
-    return folder
-
-
 class Cache:
     """Checksummed values by key, shared between processes. With no folder it remembers nothing."""
 
     def __init__(
-        self, folder: Path | None, say: Callable[[str], None], stall_timeout: float = DEFAULT_STALL_TIMEOUT
+        self,
+        folder: Path | None,
+        say: Callable[[str], object],
+        stall_timeout: float = DEFAULT_STALL_TIMEOUT,
+        *,
+        file_name: str = "cache-v2.sqlite",
     ) -> None:
-        self._path = folder and folder / "cache-v1.sqlite"
+        self._path = folder and folder / file_name
         self._say = say
         self._watchdog = Watchdog(stall_timeout)
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._was_rebuilt = False
+
+    @classmethod
+    def forgetful(cls) -> "Cache":
+        return cls(None, lambda line: None)
+
+    @property
+    def remembers(self) -> bool:
+        return self._path is not None
 
     def get(self, key: str) -> bytes | None:
         [value] = self.get_many([key])
@@ -71,6 +73,28 @@ class Cache:
 
         if rows:
             self._run(write)
+
+    def replace_group(self, start: str, values: Mapping[str, Callable[[], bytes]], renewing: str) -> None:
+        """Leave just these keys with this start. Of those that are there, only `renewing` is written."""
+        first = to_bytes(start)
+
+        def write(db: sqlite3.Connection) -> None:
+            wanted = {to_bytes(start + key): value_of for key, value_of in values.items()}
+            with db:
+                db.execute("DELETE FROM cache WHERE key = ?", (to_bytes(start + renewing),))
+                listed = db.execute(
+                    "SELECT key FROM cache WHERE key BETWEEN ? AND ?", (first, first + b"\xff")
+                )
+                present = {raw for (raw,) in listed}
+                db.executemany("DELETE FROM cache WHERE key = ?", [(raw,) for raw in present - wanted.keys()])
+                for raw, value_of in wanted.items():
+                    if raw not in present:
+                        stop_if_abandoned()
+                        self._watchdog.step()
+                        value = value_of()
+                        db.execute("INSERT INTO cache VALUES (?, ?, ?)", (raw, value, _checksum(raw, value)))
+
+        self._run(write)
 
     def close(self) -> None:
         def disconnect() -> None:
@@ -113,6 +137,7 @@ class Cache:
             self._connection = sqlite3.connect(path, timeout=10, check_same_thread=False)
             # A crash may then damage the file, which the checksums notice.
             self._connection.execute("PRAGMA synchronous = OFF")
+            self._connection.execute("PRAGMA page_size = 16384")
             self._connection.execute(
                 "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB, crc INT)"
             )

@@ -10,7 +10,7 @@ from typing import TypeVar
 from uploader.errors import UploaderError
 from uploader.problems import ExitCode, Problem
 from uploader.text import human_duration
-from uploader.threads import spawn
+from uploader.threads import Abandoned, spawn
 
 logger = logging.getLogger(__name__)
 
@@ -19,10 +19,6 @@ R = TypeVar("R")
 DEFAULT_STALL_TIMEOUT = 300.0
 _SHORTEST_DEADLINE = 3.0
 _UNANNOUNCED_SECONDS = 10.0
-
-
-class Abandoned(Exception):
-    """Ends a thread whose work nobody waits for any more."""
 
 
 class _Watched(threading.local):
