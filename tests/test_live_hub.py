@@ -15,12 +15,12 @@ import pytest
 import yaml
 
 import uploader
+from tests.hub.support import commit, now, publish, stage
 from tests.support import PROJECT, leave_room
 from uploader.diagnosis.scratch import scratch_name, scratch_repo
 from uploader.disk.sources import Upload
 from uploader.errors import Result
 from uploader.formats.blobs import Blob, Repo
-from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
 from uploader.progress import Progress
@@ -45,9 +45,8 @@ class Scratch:
             for path, content in dict(files).items()
         ]
         paths = [f"{self.prefix}/{path}" for path in deletes]
-        return self.client.send(
-            self.client.prepare(CommitRequest(self.repo, "uploader's live test", uploads, paths, parent))
-        )
+        request = CommitRequest(self.repo, "uploader's live test", uploads, paths, parent)
+        return publish(self.client, stage(self.client, request))
 
     def refusal(self, *arguments, **options):
         with pytest.raises(HubFailure) as caught:
@@ -55,7 +54,7 @@ class Scratch:
         return caught.value
 
     def remove(self):
-        listed = self.client.listing(self.repo, "main", self.prefix, recursive=True)
+        listed = now(self.client, self.repo).list(self.prefix, recursive=True)
         paths = [entry.path for entry in listed if isinstance(entry, Blob)]
         for start in range(0, len(paths), 1000):
             commit(

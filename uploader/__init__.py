@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from uploader.commands.fetch import FetchResult, fetch, fetch_dir, fetch_file, read_file
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
-    from uploader.commands.passes import ApplyResult
     from uploader.commands.plan import PlanResult, plan
     from uploader.commands.preflight import PreflightResult, preflight
     from uploader.commands.remove import RemoveResult, remove
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from uploader.commands.unpack import UnpackResult, unpack
     from uploader.commands.verify import VerifyResult, verify
     from uploader.commands.watch import WatchResult, watch
+    from uploader.upload.making import ApplyResult
 
 from uploader.errors import Interrupted, Result, RoundWarning, UploaderError
 from uploader.problems import ExitCode, Problem

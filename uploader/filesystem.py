@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from uploader.commands.common import resolved_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.state import state_folder
 from uploader.errors import Result, UploaderError, usage_error
@@ -26,10 +25,11 @@ from uploader.manifest.load import load_round
 from uploader.manifest.params import Params, as_text
 from uploader.paths import StrPath, join
 from uploader.progress import Progress
+from uploader.reading.cached import CachedReader, OpenRound
 from uploader.reading.index import microseconds_of
 from uploader.reading.ranges import Ranges
-from uploader.reading.reader import Reader, Round
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.arguments import resolved_path
 from uploader.text import one_line
 
 MAX_AGE_SECONDS = 120.0
@@ -72,20 +72,20 @@ class _Link:
 
     def __init__(self, options: _Options, settings: list[str | None]) -> None:
         self.options, self.settings = options, settings
-        self.rounds: dict[str, tuple[Round, float]] = {}
-        self._reader: Reader | None = None
+        self.rounds: dict[str, tuple[OpenRound, float]] = {}
+        self._reader: CachedReader | None = None
         self._stack = ExitStack()
         self._lock = threading.Lock()
         self._round_locks: dict[str, threading.Lock] = {}
 
-    def reader(self) -> Reader:
+    def reader(self) -> CachedReader:
         with self._lock:
             if not self._reader:
                 session = open_session(self.options.hub, Progress(), Result(), None, state_folder())
-                self._reader = Reader(self._stack.enter_context(session), keeps=self.options.keep)
+                self._reader = CachedReader(self._stack.enter_context(session), keeps=self.options.keep)
             return self._reader
 
-    def round(self, name: str, max_age: float) -> Round:
+    def round(self, name: str, max_age: float) -> OpenRound:
         asked_at = time.monotonic()
         with self._round_locks.setdefault(name, threading.Lock()):
             known, read_at = self.rounds.get(name, (None, 0.0))
@@ -268,7 +268,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
             ranges = Ranges(lambda: _link(self._options).reader(), round, entry)
         return RoundFile(self, _info(round, inner, round.index.files.get(inner)), ranges, **options)
 
-    def _find(self, path: str, max_age_of_absence: float) -> tuple[Round, str]:
+    def _find(self, path: str, max_age_of_absence: float) -> tuple[OpenRound, str]:
         """The round, and the path of a file or folder that it has."""
         name, _, inner = self._strip_protocol(path).partition("/")
         if not name:
@@ -329,11 +329,11 @@ def _reopen(fs: RoundFileSystem, path: str, sha256: str, position: int) -> Round
     return file
 
 
-def _has(round: Round, path: str) -> bool:
+def _has(round: OpenRound, path: str) -> bool:
     return not path or path in round.index.files or round.index.has_folder(path)
 
 
-def _info(round: Round, path: str, entry: Entry | None) -> Info:
+def _info(round: OpenRound, path: str, entry: Entry | None) -> Info:
     name = join(round.manifest.round, path).rstrip("/")
     if entry is None:
         return {"name": name, "size": 0, "type": "directory"}

@@ -138,9 +138,9 @@ def test_what_only_slows_or_endangers_a_run_is_a_warning(hub, monkeypatch, tmp_p
     assert having(result, "warning") == warned
     assert "Driver mismatch" in row(result, "nvidia-smi").findings[0].message
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    checks = machine.disk_checks(None, None, 1)
-    assert checks["cache"]().status == "ok"
-    assert "No locks here" in checks["locks"]().findings[0].message
+    result = doctor()
+    assert row(result, "cache").status == "ok"
+    assert "No locks here" in row(result, "locks").findings[0].message
 
 
 def test_a_fault_of_the_manifest_or_its_root_hides_no_other_row(hub, pod):
@@ -172,7 +172,7 @@ def test_the_root_has_the_filesystem_of_its_innermost_mount(tmp_path, monkeypatc
     (tmp_path / "mounts").write_text(f"a / ext4 rw\nb {tmp_path}/my\\040volume fuse.mfs rw\n")
     monkeypatch.setattr(machine, "_MOUNTS", tmp_path / "mounts")
     roots = Roots({"a": f"{tmp_path}/my volume/out", "b": str(tmp_path)})
-    first, second = machine.disk_checks(None, roots, 1)["root"]().detail.split("; ")
+    first, second = machine.check_roots(roots).detail.split("; ")
     assert "does not exist yet, and will be on fuse.mfs (if its inode numbers change" in first
     assert "a job cannot remove a folder while a pass reads a file in it" in first
     assert second == f"{tmp_path} on ext4"

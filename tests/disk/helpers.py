@@ -5,7 +5,6 @@ import mmap
 import os
 from contextlib import contextmanager
 
-from uploader.commands.common import root_of
 from uploader.disk.classify import resolve
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
@@ -15,6 +14,7 @@ from uploader.index.cache import Cache
 from uploader.index.files import Files
 from uploader.manifest.load import load_manifest
 from uploader.manifest.scope import Scope
+from uploader.round.arguments import root_of
 from uploader.watchdog import Watchdog
 
 

@@ -119,5 +119,5 @@ def test_one_hasher_serves_many_passes_and_keeps_nothing_of_earlier_ones(pod):
         assert sorted(hasher.digests) == ["log", f"step-{step}"]
         assert hasher.digests["log"].sha256 == sha256_of(machine.root / "log")
         (machine.root / f"step-{step}").unlink()
-        sizes.add(len(Pass(machine, only=["log"]).hasher._remembered))
+        sizes.add(len(Pass(machine, only=["log"]).hasher._remembered.rows))
     assert (sizes, Pass(machine).read) == ({2}, [])

@@ -8,7 +8,6 @@ import pytest
 from tests.disk.helpers import Pass, kinds, outputs_of
 from tests.support import everything
 from uploader import UploaderError
-from uploader.commands.common import root_of, root_spellings
 from uploader.disk.classify import BLOCKING_KINDS
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.listing import read_listing
@@ -16,6 +15,7 @@ from uploader.disk.outputs import Outputs
 from uploader.disk.state import state_folder
 from uploader.manifest.load import load_manifest
 from uploader.manifest.scope import Scope
+from uploader.round.arguments import root_of, root_spellings
 from uploader.watchdog import Watchdog
 
 ROOTS = {"models": "out/m/1", "evals": "out/e"}

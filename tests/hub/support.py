@@ -4,8 +4,10 @@ import pytest
 
 from uploader.disk.sources import Upload, WholeFile
 from uploader.formats.blobs import Blob, Repo
+from uploader.hub.destination import latest
 from uploader.hub.failures import HubFailure
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit_as_it_is
 
 DATA = Repo("lab/data", "dataset")
 
@@ -25,3 +27,19 @@ def failure_of(call, *arguments, **options):
     with pytest.raises(HubFailure) as caught:
         call(*arguments, **options)
     return caught.value
+
+
+def stage(client, request):
+    return client.destination(request.repo).stage(request)
+
+
+def publish(client, staged):
+    return client.destination(staged.request.repo).publish(staged).revision
+
+
+def commit(client, request):
+    return commit_as_it_is(client.destination(request.repo), request).revision
+
+
+def now(client, repo=DATA):
+    return latest(client.destination(repo))

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.hub.support import DATA, failure_of, from_disk, in_memory
+from tests.hub.support import DATA, commit, failure_of, from_disk, in_memory, publish, stage
 from tests.support import PROJECT, refuse, requests, tensor
 from uploader.hub import connection
-from uploader.hub.commit import commit
 from uploader.sandbox import Reply
 
 pytestmark = [pytest.mark.hub, pytest.mark.client]
@@ -32,7 +31,7 @@ def test_xet_outlasts_bad_moments_and_comes_back_after_an_outage(hub, xet, conne
         refuse(hub, "xet-xorb", Reply.gateway(503), None)
         for passed in (0, seconds / 2, seconds / 2):
             clock.now += passed
-            failure_of(client.prepare, draft)
+            failure_of(stage, client, draft)
         hub.intercept = None
 
     def goes_by_xet():
@@ -53,11 +52,11 @@ def test_xet_outlasts_bad_moments_and_comes_back_after_an_outage(hub, xet, conne
 
 def test_a_replaced_worker_stays_until_its_commit_is_sent(hub, xet, connect):
     client = connect()
-    prepared = client.prepare(in_memory({"a": b"1"}))
+    prepared = stage(client, in_memory({"a": b"1"}))
     client.connection.pause_xet()
-    client.head(DATA)
-    client.send(prepared)
-    client.head(DATA)
+    client.look(DATA)
+    publish(client, prepared)
+    client.look(DATA)
     assert (hub.read("lab/data", "a"), prepared.worker.is_alive) == (b"1", False)
 
 
@@ -73,7 +72,7 @@ calls.held = lambda: (len(commits._prepared), len(transfers._transferred))
 
 def test_commits_that_are_never_sent_leave_nothing_to_pile_up(hub, connect, tmp_path):
     client = connect(startup=CENSUS.format(project=str(PROJECT)))
-    forgotten = [client.prepare(from_disk(tmp_path, f"{seed}.bin", tensor(seed))) for seed in range(4)]
+    forgotten = [stage(client, from_disk(tmp_path, f"{seed}.bin", tensor(seed))) for seed in range(4)]
     worker = client.connection.worker()
     assert worker.call("held") == (4, 2)
     forgotten.clear()

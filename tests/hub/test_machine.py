@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.hub.support import DATA, failure_of, in_memory
+from tests.hub.support import DATA, failure_of, in_memory, stage
 from tests.support import refuse
 from uploader.hub.failures import Kind
 from uploader.hub.worker.machine import no_answer
@@ -89,27 +89,27 @@ def without(package):
     ],
 )
 def test_a_broken_setting_or_installation_is_named(hub, connect, said, settings, named):
-    assert_names(failure_of(connect(**settings).head, DATA), named)
+    assert_names(failure_of(connect(**settings).look, DATA), named)
     assert (said, hub.requests) == ([], [])
 
 
 def test_a_package_that_only_commits_need_is_named(hub, connect):
     client = connect(startup=without("huggingface_hub.lfs"))
-    assert_names(failure_of(client.prepare, in_memory({"a": b"1"})), "pip install")
+    assert_names(failure_of(stage, client, in_memory({"a": b"1"})), "pip install")
 
 
 def test_a_stored_login_that_cannot_be_read_is_named(hub, connect, tmp_path):
     login = tmp_path / "login"
     client = connect(HF_TOKEN=None, HF_TOKEN_PATH=str(login))
     login.mkdir()
-    assert_names(failure_of(client.head, DATA), str(login))
+    assert_names(failure_of(client.look, DATA), str(login))
     login.rmdir()
     for content in ("hunter2hunter2".encode("utf-16"), "hunter2hunter2".encode("utf-8-sig")):
         login.write_bytes(content)
-        assert_names(failure_of(client.head, DATA), str(login))
-        assert_names(failure_of(client.prepare, in_memory({"a": b"1"})), str(login))
+        assert_names(failure_of(client.look, DATA), str(login))
+        assert_names(failure_of(stage, client, in_memory({"a": b"1"})), str(login))
     login.write_text("a-test-token\r\n")
-    assert client.head(DATA)
+    assert client.look(DATA)
 
 
 @pytest.mark.parametrize(("scheme", "exit_code"), [("socks5", 6), ("gopher", 6), ("http", 5)])
@@ -119,7 +119,7 @@ def test_a_proxy_that_cannot_be_used_is_named(hub, connect, said, closed_port, s
         startup=f"{without('socksio')}; {without('socks')}",
         ALL_PROXY=f"{scheme}://me:hunter2@{closed_port}",
     )
-    assert_names(failure_of(client.head, DATA), "ALL_PROXY", exit_code)
+    assert_names(failure_of(client.look, DATA), "ALL_PROXY", exit_code)
     assert len(said) == (5 if exit_code == 5 else 0)
 
 
@@ -127,7 +127,7 @@ def test_a_proxy_that_cannot_be_used_is_named(hub, connect, said, closed_port, s
 def test_a_proxy_that_wants_a_login_is_named(connect, serve, closed_port, scheme):
     setting = f"{scheme.upper()}_PROXY"
     client = connect(HF_ENDPOINT=f"{scheme}://{closed_port}", **{setting: f"http://{serve(407)}"})
-    assert_names(failure_of(client.head, DATA), setting)
+    assert_names(failure_of(client.look, DATA), setting)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the test's certificate")
@@ -140,25 +140,25 @@ def test_an_untrusted_certificate_is_named_and_the_advice_works(connect, serve, 
     endpoint = "https://" + serve(200, b'{"sha": "abc", "private": true}', tls)
 
     def head(bundle):
-        return connect(HF_ENDPOINT=endpoint, SSL_CERT_FILE=bundle, REQUESTS_CA_BUNDLE=bundle).head(DATA)
+        return connect(HF_ENDPOINT=endpoint, SSL_CERT_FILE=bundle, REQUESTS_CA_BUNDLE=bundle).look(DATA)
 
     assert_names(failure_of(head, None), "Set SSL_CERT_FILE and REQUESTS_CA_BUNDLE")
     assert_names(failure_of(head, str(tmp_path / "nowhere.pem")), "SSL_CERT_FILE names no file")
-    assert head(certificate).commit == "abc"
+    assert head(certificate).revision == "abc"
 
 
 def test_an_endpoint_that_is_no_hub_is_named(hub, connect, serve):
     web_site = serve(200, b"<html>Welcome</html>")
-    assert_names(failure_of(connect(3900, HF_ENDPOINT=f"http://{web_site}").head, DATA), "HF_ENDPOINT", 5)
-    assert_names(failure_of(connect(HF_ENDPOINT=f"https://{web_site}").head, DATA), "HF_ENDPOINT")
-    assert_names(failure_of(connect(HF_ENDPOINT=f"{hub.endpoint}/lab").head, DATA), "HF_ENDPOINT")
+    assert_names(failure_of(connect(3900, HF_ENDPOINT=f"http://{web_site}").look, DATA), "HF_ENDPOINT", 5)
+    assert_names(failure_of(connect(HF_ENDPOINT=f"https://{web_site}").look, DATA), "HF_ENDPOINT")
+    assert_names(failure_of(connect(HF_ENDPOINT=f"{hub.endpoint}/lab").look, DATA), "HF_ENDPOINT")
 
 
 def test_a_hub_that_has_answered_is_waited_for(hub, connect):
     client = connect()
-    client.head(DATA)
+    client.look(DATA)
     pages = refuse(hub, "repo-info", Reply(200, b"<html>Back soon</html>"), 7)
-    assert client.head(DATA)
+    assert client.look(DATA)
     assert len(pages) == 7
 
 

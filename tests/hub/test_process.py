@@ -6,10 +6,9 @@ import sys
 
 import pytest
 
-from tests.hub.support import DATA, failure_of, in_memory
+from tests.hub.support import DATA, commit, failure_of, in_memory, now
 from tests.support import before, refuse, requests, tensor
 from uploader.formats.blobs import Repo
-from uploader.hub.commit import commit
 from uploader.hub.failures import Kind
 from uploader.sandbox import Reply
 
@@ -21,9 +20,9 @@ def test_the_debug_log_has_each_request_retry_and_worker_but_no_secret(hub, conn
     refuse(hub, "repo-info", Reply.error(500, "no luck for a-test-token"))
     refuse(hub, "lfs-put", None)
     client = connect()
-    client.head(DATA)
+    client.look(DATA)
     commit(client, in_memory({"w.bin": tensor(1)}))
-    assert client.read(DATA, "main", "w.bin") == tensor(1)
+    assert now(client).read("w.bin") == tensor(1)
     client.connection.close()
 
     logged = re.findall(r"(GET|PUT|POST) 127.0.0.1:\d+(\S+): (\d+|no answer) in [\d.]+ s", caplog.text)
@@ -71,7 +70,7 @@ from uploader.hub.client import Hub
 from uploader.hub.connection import Connection
 from uploader.progress import Progress
 os.closerange(0, 3)
-os._exit(42 if Hub(Connection(os.environ, 0, 30, Progress()), "").head(Repo("lab/data", "dataset")) else 1)
+os._exit(42 if Hub(Connection(os.environ, 0, 30, Progress()), "").look(Repo("lab/data", "dataset")) else 1)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 42
 
@@ -81,7 +80,7 @@ def test_a_worker_that_dies_is_replaced(hub, connect, caplog):
     client = connect()
     (pid,) = re.findall(r"worker (\d+) started", caplog.text)
     before(hub, "repo-info", lambda: os.kill(int(pid), 9))
-    assert client.head(DATA).private
+    assert client.look(DATA).private
 
 
 def test_a_python_that_cannot_be_started_is_named(connect, monkeypatch, tmp_path):

@@ -5,6 +5,7 @@ from tests.support import requests, tensor
 from uploader.formats.blobs import Blob
 from uploader.hub.client import Hub
 from uploader.hub.counting import FileCounter
+from uploader.hub.destination import View
 from uploader.hub.lookup import Lookup
 from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
@@ -32,10 +33,10 @@ def test_memory_stands_in_for_a_look_only_under_a_real_tree_id(hub, connect, tmp
         """Whether r/a/599 is as it was sent, the repo's count, and whether r/a was looked into."""
         revision, client = hub.put("lab/data", change), Hub(connection, "hub")
         hub.requests.clear()
-        lookup = Lookup(client, DATA, revision, cache)
+        lookup = Lookup(View(client.repo(DATA), DATA, revision), cache)
         lookup.look(FILES)
         has_looked = len(requests(hub, "paths-info")) > 2
-        counter = FileCounter(client, DATA, revision, tallies[-1:])
+        counter = FileCounter(client.repo(DATA), View(client.repo(DATA), DATA, revision), tallies[-1:])
         counter.run()
         tallies.append(counter.tally)
         assert counter.tally.is_exact

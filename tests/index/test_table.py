@@ -1,11 +1,16 @@
 """A table is a sorted dict, whatever becomes of its pages."""
 
+import importlib
+import inspect
 import os
 import pickle
 import resource
 import signal
 import threading
+import time
+import zlib
 from collections import namedtuple
+from dataclasses import is_dataclass
 
 import pytest
 from hypothesis import given, settings
@@ -17,7 +22,7 @@ from uploader.index.saved import Saved
 from uploader.index.table import Table
 from uploader.threads import Abandoned, spawn, until
 
-KEYS = st.text(st.sampled_from("ab/.é\udcff"), max_size=4)
+KEYS = st.text(st.sampled_from("ab/.é\udcff\U0010ffff"), max_size=4)
 STEPS = st.one_of(
     st.tuples(st.just("put"), st.dictionaries(KEYS, st.integers(), max_size=40)),
     st.tuples(st.sampled_from(["set", "discard", "copy", "only"]), KEYS),
@@ -51,6 +56,7 @@ def test_a_table_and_each_of_its_copies_answer_as_a_dict_does(steps):
         assert (list(each.items()), len(each)) == (sorted(rows.items()), len(rows))
         assert [each.get(key) for key in model] == [rows.get(key) for key in model]
         assert list(each.below("a")) == sorted(key for key in rows if key.startswith("a/"))
+        assert list(each.below("")) == sorted(rows)
         assert list(each.lacking_in(table)) == sorted(rows.keys() - model.keys())
         assert (each == table) == (rows == model)
 
@@ -164,3 +170,46 @@ def test_with_one_page_lost_or_altered_nothing_is_loaded(cache, damage):
 def test_a_page_can_name_no_code(value):
     with pytest.raises(pickle.UnpicklingError):
         pages.decode(pickle.dumps(value))
+
+
+def test_a_process_that_saves_a_shared_table_undoes_nothing_that_another_has_saved(cache):
+    first = saved.SharedTable(cache, "name")
+    first.rows.put_all({"kept": 1, "distrusted": 1, "dropped": 1, "changed": 1}.items())
+    first.save()
+    stale, other = saved.SharedTable(cache, "name"), saved.SharedTable(cache, "name")
+    del other.rows["distrusted"]
+    other.rows.put_all({"theirs": 2, "changed": 2}.items())
+    other.save()
+    del stale.rows["dropped"]
+    stale.rows["ours"] = 3
+    stale.save()
+    assert saved.SharedTable(cache, "name").rows == {"kept": 1, "theirs": 2, "changed": 2, "ours": 3}
+
+
+def test_a_fork_waits_for_a_thread_that_uses_a_small_table():
+    table, is_held = Table([("a", 1)]), threading.Event()
+
+    def use():
+        with table.store.lock:
+            is_held.set()
+            time.sleep(0.2)
+
+    spawn(use)
+    is_held.wait()
+    if not (child := os.fork()):
+        os._exit(0 if table.store.lock.acquire(timeout=2) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_format_of_saved_tables_is_raised_with_the_fields_of_their_values():
+    names = "disk.digest index.versions index.rows problems credentials.scanner"
+    names += " formats.record formats.resolved formats.blobs formats.traits formats.merge formats.attempts"
+    fields = [
+        (kind.__module__, name, list(inspect.get_annotations(kind)))
+        for module in (importlib.import_module(f"uploader.{name}") for name in names.split())
+        for name, kind in inspect.getmembers(module, inspect.isclass)
+        if kind.__module__ == module.__name__ and (issubclass(kind, tuple) or is_dataclass(kind))
+    ]
+    assert (saved._FORMAT, zlib.crc32(repr(fields).encode())) == (2, 900517479), (
+        "raise _FORMAT, and note both here"
+    )

@@ -251,7 +251,7 @@ def test_an_unchanged_round_reads_no_file_and_asks_about_no_unchanged_folder(hub
     machine.apply()
     monkeypatch.setattr("uploader.disk.hasher.digest_file", None)
     # A slow pass reads the records a second time.
-    monkeypatch.setattr("uploader.upload.run._RECORDS_FRESH_SECONDS", 600)
+    monkeypatch.setattr("uploader.upload.stages._RECORDS_FRESH_SECONDS", 600)
     hub.requests.clear()
     assert machine.apply().matched == 1400
     assert len(hub.requests) <= 11  # three of them look past a missing overflow repo
@@ -281,7 +281,7 @@ def test_names_that_are_not_utf8_are_named_or_discarded(hub, pod):
 
 
 def test_small_files_do_not_wait_while_large_ones_are_hashed(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.upload.waves._SLOW_TO_HASH_BYTES", 0)
+    monkeypatch.setattr("uploader.upload.send_order._SLOW_TO_HASH_BYTES", 0)
     files = texts(2) | {"a/w.bin": tensor(1, 10_000_000)}
     machine = pod(files)
     machine.apply()

@@ -22,7 +22,7 @@ from tests.support import data_files, everything, leave_room, refuse, requests, 
 from uploader import filesystem, limits
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, encode_record
-from uploader.reading import reader, store
+from uploader.reading import cached, store
 from uploader.sandbox import Access, Reply
 
 pytestmark = pytest.mark.hub
@@ -57,7 +57,7 @@ ARTIFACTS = [
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
-    monkeypatch.setattr(reader, "_warned", {})
+    monkeypatch.setattr(cached, "_warned", {})
     yield
     filesystem.disconnect()
 
@@ -366,7 +366,7 @@ def test_a_folder_is_fetched_once_by_many_processes_and_mended_when_altered(hub,
     folder, weights = uploader.fetch_dir("r", "model/"), "model/model.safetensors"
     assert uploader.fetch_file("r", weights).samefile(folder / "model.safetensors")
     assert uploader.fetch_file("r", weights, to=spread.folder / "to").read_bytes() == MODEL[weights]
-    assert (downloads(hub), size < uploader.cache().size < 1.05 * size) == ([], True)
+    assert (downloads(hub), size <= uploader.cache().size < 1.05 * size) == ([], True)
 
     (folder / "model.safetensors").chmod(0o644)
     (folder / "model.safetensors").write_bytes(tensor(2, 300_000))
@@ -382,7 +382,7 @@ def test_a_folder_is_fetched_once_by_many_processes_and_mended_when_altered(hub,
     assert any("was altered" in line for line in said)
 
     cleared = subprocess.check_output([sys.executable, "-m", "uploader", "cache", "--clear", "--json"])
-    assert json.loads(cleared)["size"] > size
+    assert json.loads(cleared)["size"] >= size
     assert (uploader.cache().size, folder.exists()) == (0, False)
 
 

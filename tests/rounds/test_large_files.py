@@ -26,7 +26,7 @@ from uploader.disk import digest, hasher
 from uploader.disk.stamps import stamp_of
 from uploader.disk.writers import Writers
 from uploader.sandbox import Reply, refusals
-from uploader.upload import repos, sender, waves
+from uploader.upload import repos, send_order, sender
 
 pytestmark = pytest.mark.hub
 
@@ -90,7 +90,7 @@ def test_weights_that_change_in_transfer_are_never_committed_as_they_were(hub, p
 
 def test_a_write_through_a_mapping_is_caught(hub, pod, monkeypatch):
     # As if it had been mapped only after the walk.
-    monkeypatch.setattr("uploader.upload.run.writers_of", lambda *arguments: Writers(set(), {}))
+    monkeypatch.setattr("uploader.upload.stages.writers_of", lambda *arguments: Writers(set(), {}))
     machine = pod(WEIGHTS)
     with open(machine.root / "m/w.safetensors", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[100:104] = b"once"  # From now on, a write to this page leaves the file's times as they are.
@@ -168,7 +168,7 @@ def test_two_files_with_one_place_keep_their_own_hashes(hub, pod):
 
 
 def test_a_second_wave_goes_where_the_first_found_room(hub, pod, monkeypatch):
-    monkeypatch.setattr(waves, "_SLOW_TO_HASH_BYTES", 1000)
+    monkeypatch.setattr(send_order, "_SLOW_TO_HASH_BYTES", 1000)
     leave_room(hub, 0)
     pod(WEIGHTS | texts(2)).apply()
     assert [request.repo for request in requests(hub, "lfs-put")] == ["lab/data-2"]

@@ -9,7 +9,6 @@ import pytest
 
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import assert_true_record, before, everything, named, refuse, requests, texts
-from uploader.commands import passes
 from uploader.disk import sources
 from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, SourceChanged, Upload, changes_behind
@@ -18,7 +17,7 @@ from uploader.formats.record import Entry
 from uploader.index.table import Table
 from uploader.round import rows
 from uploader.sandbox import Reply
-from uploader.upload import packing
+from uploader.upload import making, packing
 
 pytestmark = pytest.mark.hub
 
@@ -117,13 +116,13 @@ def test_rows_that_were_compared_step_by_step_are_those_of_a_fresh_comparison(hu
         before(hub, "commit", lambda: machine.write({"a/0005.json": b"changed"}))
     elif ending == "is cut short":
         refuse(hub, "commit", Reply.gateway(503), None)
-    after, both = passes.resolved_after, []
+    after, both = making.resolved_after, []
 
     def both_ways(previous, keeper, *arguments, **options):
         both.extend(after(previous, each, *arguments, **options) for each in (keeper, rows.RowKeeper(None)))
         return both[0]
 
-    monkeypatch.setattr(passes, "resolved_after", both_ways)
+    monkeypatch.setattr(making, "resolved_after", both_ways)
     machine.apply(expect=None, retry_budget=0, take_over=True)
     assert both[0] == both[1]
     assert len(both[0].files) == 7
@@ -138,7 +137,7 @@ def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch)
         while not give_up.is_set():
             Table((str(number), None) for number in range(100_000))
 
-    monkeypatch.setattr("uploader.upload.run.find_races", computing)
+    monkeypatch.setattr("uploader.upload.stages.find_races", computing)
     machine = pod(texts(2))
     with pytest.raises(KeyboardInterrupt):
         machine.apply()
@@ -147,5 +146,5 @@ def test_a_signal_stops_a_large_pass_wherever_it_computes(hub, pod, monkeypatch)
     give_up.set()
     assert was_stopped
     assert machine.statuses() == dict.fromkeys(texts(2), "uploaded")
-    monkeypatch.setattr("uploader.upload.run.find_races", lambda *arguments: None)
+    monkeypatch.setattr("uploader.upload.stages.find_races", lambda *arguments: None)
     assert machine.apply().commits == 0

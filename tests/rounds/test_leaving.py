@@ -27,8 +27,8 @@ from tests.values import HOME
 from uploader.formats.record import Record, Tombstone, encode_record
 from uploader.sandbox import refusals
 from uploader.upload.deleting import deletable
-from uploader.upload.diff import diff
 from uploader.upload.final_checks import walk_again
+from uploader.upload.plan import make_plan
 
 pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
@@ -257,7 +257,7 @@ def test_a_file_that_is_removed_from_the_round_during_a_pass_stays_on_disk(hub, 
         return deletable(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("uploader.upload.run.deletable", remove_first)
+        patch.setattr("uploader.upload.stages.deletable", remove_first)
         assert named(machine.apply(expect=7, delete=True), "not-on-hub") == ["a/0000.json"]
     assert tree(machine.root) == texts(1)
     assert warned(machine.apply(delete=True), "removed") == ["a/0000.json"]
@@ -300,7 +300,7 @@ def test_an_older_checkpoint_stays_while_the_newer_one_is_still_growing(hub, pod
         walk_again(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("uploader.upload.run.walk_again", write_first)
+        patch.setattr("uploader.upload.stages.walk_again", write_first)
         assert named(machine.apply(expect=4), "changed") == ["ck-2/w2.bin"]
     assert "r/ck-1/w.bin" in data_files(hub)
     machine.apply()
@@ -314,10 +314,10 @@ def test_a_checkpoint_is_not_given_up_for_one_that_leaves_during_the_pass(hub, p
 
     def remove_first(*arguments):
         other.cli("remove", "--only", "ck-2/", "--reason", "diverged", "--yes")
-        return diff(*arguments)
+        return make_plan(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("uploader.upload.run.diff", remove_first)
+        patch.setattr("uploader.upload.stages.make_plan", remove_first)
         assert named(machine.apply(expect=4), "changed") == sorted(checkpoint(1))
     machine.apply()
     assert_restorable(pod, machine, checkpoint(1) | texts(1))

@@ -187,7 +187,7 @@ def test_a_removal_and_a_failure_outlive_a_change_of_repo(hub, pod):
 
 
 def test_the_waves_of_a_pass_are_held_against_gitattributes_together(hub, pod, monkeypatch):
-    monkeypatch.setattr("uploader.upload.waves._SLOW_TO_HASH_BYTES", 0)
+    monkeypatch.setattr("uploader.upload.send_order._SLOW_TO_HASH_BYTES", 0)
     monkeypatch.setattr("uploader.limits.LFS_FROM_BYTES", 5000)
     monkeypatch.setattr("uploader.upload.attributes._MOST_GROWTH_BYTES", 150)
     small, large = ({f"{size}/{n}.odd": tensor(n, size) for n in range(2)} for size in (3000, 6000))

@@ -150,8 +150,8 @@ def test_mirror_waits_for_the_file_that_replaces_the_others(hub, pod):
 
 @pytest.mark.parametrize("with_text", [True, False])
 def test_a_deadline_sends_the_smallest_first_and_leaves_an_open_round(hub, pod, monkeypatch, with_text):
-    monkeypatch.setattr("uploader.upload.waves._FIRST_WAVE_BYTES", 5000)
-    monkeypatch.setattr("uploader.upload.waves._SHARE_OF_TIME_LEFT", 0)
+    monkeypatch.setattr("uploader.upload.send_order._FIRST_WAVE_BYTES", 5000)
+    monkeypatch.setattr("uploader.upload.send_order._SHARE_OF_TIME_LEFT", 0)
     machine = pod(texts(1, "earlier"))
     machine.apply()
     small = {"small/w.bin": tensor(1)} | texts(2, "huge") if with_text else {}
@@ -166,7 +166,7 @@ def test_a_deadline_sends_the_smallest_first_and_leaves_an_open_round(hub, pod, 
         when=lambda r: r.body_size > 50_000,
     )
     # The deadline falls as soon as the large transfer hangs, however slow this machine is.
-    monkeypatch.setattr("uploader.commands.passes._is_out_of_time", lambda ends_at, fates: stuck.is_set())
+    monkeypatch.setattr("uploader.upload.making._is_out_of_time", lambda ends_at, fates: stuck.is_set())
     result = machine.apply(expect=5, deadline=600)
     over.set()
     assert (result.problems[0].kind, result.sent_files, result.left_files) == ("deadline", len(small), 2)

@@ -270,7 +270,7 @@ def test_no_failure_of_ours_disturbs_the_command_or_releases_the_machine(hub, po
     elif fault == "resolved":
         monkeypatch.setattr("uploader.disk.atomic.os.fsync", lambda descriptor: os.close(-1))
     else:
-        monkeypatch.setattr("uploader.upload.run.diff", None)
+        monkeypatch.setattr("uploader.upload.stages.make_plan", None)
     script = "write('x'); until(lambda: is_said('failed with exit') or is_said('a bug')); write('finished')"
     if fault == "bug":
         with pytest.raises(TypeError):

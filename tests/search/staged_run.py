@@ -8,11 +8,11 @@ from concurrent.futures import Future
 import uploader
 from tests.support import outcome
 from uploader.commands import run as run_module
-from uploader.commands import supervisor
 from uploader.disk import identity_files, open_files
+from uploader.job import supervisor
 from uploader.processes import Process
 from uploader.threads import spawn
-from uploader.upload.run import ApplyOptions
+from uploader.upload.options import ApplyOptions
 
 
 class Killed(BaseException):
@@ -66,12 +66,11 @@ class Stage:
         monkeypatch.setattr(identity_files, "process", self._process)
         monkeypatch.setattr(identity_files, "_SILENCE_SECONDS", 0)
         # A staged run shows its life at each step, and not by the clock.
-        monkeypatch.setattr("uploader.commands.run_start.PULSE_SECONDS", 3600)
+        monkeypatch.setattr("uploader.job.run_start.PULSE_SECONDS", 3600)
         monkeypatch.setattr(run_module, "_check_ahead", lambda *arguments: None)
         monkeypatch.setattr(run_module, "code_of", lambda *arguments: {"git": stage.starting.code})
         monkeypatch.setattr(run_module.JobProcess, "start", lambda *arguments: stage.starting.command)
         monkeypatch.setattr(supervisor.Supervisor, "while_it_runs", lambda self: stage.starting.serve(self))
-        monkeypatch.setattr(supervisor.gc, "collect", lambda: None)
         monkeypatch.setattr(supervisor, "_POLL_SECONDS", 0.001)
         monkeypatch.setattr(open_files.OpenFiles, "look", classmethod(lambda cls, *arguments: cls()))
 

@@ -33,12 +33,9 @@ def route(rooms, groups):
         RepoState(Repo(f"lab/{n}", "dataset"), spec, None, True, True): free for n, free in enumerate(rooms)
     }
     landed, left, refusals = [], [], Counter()
-    queue = CommitQueue(
-        Router(list(room), "r/__uploader/new"),
-        lambda lost: left.extend(p.upload.blob.path for p in lost.waiting),
-    )
+    queue = CommitQueue(Router(list(room), "r/__uploader/new"))
     queue.add(groups)
-    for batch in iter(queue.next_batch, None):
+    while batch := queue.next_batch(lambda lost: left.extend(p.upload.blob.path for p in lost.waiting)):
         state, paths = batch.state, [change.upload.blob.path for change in batch.changes]
         added = paths + ["record"] * (not (state.is_tight and state.has_spare_record))
         if len(added) > room[state]:

@@ -108,7 +108,9 @@ def _shared_prefixes(
 def _shared_by_own_rounds(manifests: Sequence[Manifest]) -> Iterator[Problem]:
     for manifest in manifests:
         varying = [name for name in names_in(manifest.round_template) if len(manifest.choices[name]) != 1]
-        for artifact in manifest.artifacts if varying else ():
+        if not varying:
+            continue
+        for artifact in manifest.artifacts:
             if not _may_differ_by_round(artifact, varying):
                 message = (
                     f"every round of this manifest writes to {quoted(artifact.prefix or '.')}, so equal file "

@@ -164,7 +164,9 @@ def _shadowed_artifact(artifact: Artifact, order: Precedence) -> Iterator[_Warni
         # Artifacts may overlap in part, but a glob that is given up whole is reported missing.
         if winner and (all(winners) or not isinstance(winner, Artifact)):
             yield "shadowed", _taken(glob, winner), artifact.position
-    for entry in artifact.expect if not all(winners) else ():
+    if all(winners):
+        return
+    for entry in artifact.expect:
         if winner := order.winner_over(artifact, GlobSet([entry.glob])):
             yield "shadowed", _taken(entry.glob, winner), entry.position
 
@@ -235,7 +237,9 @@ def _globs_below(node: Node) -> Iterator[Node]:
 
 
 def _shared_by_jobs(manifest: Manifest) -> Iterator[_Warning]:
-    for parameter in manifest.parameters if manifest.round else ():
+    if not manifest.round:
+        return
+    for parameter in manifest.parameters:
         if parameter.name not in names_in(manifest.round_template) and len(parameter.choices) != 1:
             message = (
                 f"`round` lacks `{{{parameter.name}}}`, so jobs that differ only in it would share a round; "
@@ -280,7 +284,9 @@ def _outside_the_roots(manifest: Manifest, logic: GlobLogic) -> Iterator[_Warnin
     roots = GlobSet(f"{escape(name)}/" for name in manifest.root_names)
     names = quoted_list(manifest.root_names)
     for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores, *manifest.in_git):
-        for glob in rule.files if rule.position.file == manifest.round_position.file else ():
+        if rule.position.file != manifest.round_position.file:
+            continue
+        for glob in rule.files:
             if logic.disjoint(roots, GlobSet([glob])):
                 message = f"{quoted(glob)} lies in no root; start it with one of {names}"
                 yield "no-effect", message, rule.position

@@ -9,9 +9,9 @@ from uploader.cli import STARTED_AT, options
 from uploader.cli.output import say, say_table
 from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
 from uploader.commands.apply import apply
-from uploader.commands.passes import ApplyResult
 from uploader.formats.resolved import UPLOADED
 from uploader.text import counted, human_size, one_line
+from uploader.upload.making import ApplyResult
 
 
 @click.command(

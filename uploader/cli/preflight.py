@@ -9,7 +9,7 @@ from uploader.cli.output import say, say_table
 from uploader.cli.results import say_ending, show_and_exit
 from uploader.commands.defaults import COUNT_TIME_LIMIT
 from uploader.commands.preflight import PreflightResult, preflight
-from uploader.remote.headroom import RepoRoom
+from uploader.diagnosis.headroom import RepoRoom
 from uploader.text import counted
 
 

@@ -81,7 +81,7 @@ def for_each(
 
 def say_ending(result: Result, summary: str = "") -> None:
     """The problems, and last the line with the verdict, which scripts look for."""
-    from uploader.commands.common import (  # slow to import, and `check` needs neither
+    from uploader.round.results import (  # slow to import, and `check` needs neither
         HubResult,
         RoundResult,
         Verdict,

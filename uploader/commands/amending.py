@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from uploader.commands.common import RoundResult, resolved_file_of
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, usage_error
@@ -16,8 +15,10 @@ from uploader.paths import StrPath, is_utf8
 from uploader.progress import Progress
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.arguments import resolved_file_of
 from uploader.round.judge import judge
 from uploader.round.model import round_of
+from uploader.round.results import RoundResult
 from uploader.round.tree import RoundTree
 from uploader.text import without_secrets
 

@@ -3,16 +3,7 @@
 import time
 from contextlib import ExitStack
 
-from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, SETTLE, STALL_TIMEOUT
-from uploader.commands.passes import (
-    ApplyResult,
-    attempt_in,
-    make_pass,
-    notify_failure,
-    outputs_of,
-    require_seconds,
-)
 from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.idle.monitor import IdleMonitor
@@ -25,8 +16,17 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.results import collecting
 from uploader.round.starting import Request
-from uploader.upload.run import ApplyOptions
+from uploader.upload.making import (
+    ApplyResult,
+    attempt_in,
+    make_pass,
+    notify_failure,
+    outputs_of,
+    require_seconds,
+)
+from uploader.upload.options import ApplyOptions
 
 __all__ = ["ApplyResult", "apply"]
 

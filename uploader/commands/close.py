@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uploader.commands.amending import amending, checked_reason
-from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
 from uploader.formats.attempts import Closing
@@ -19,6 +18,7 @@ from uploader.remote.division import unseen_repos
 from uploader.remote.session import HubOptions
 from uploader.round.judge import RoundState, describe_unseen, judge
 from uploader.round.model import round_of
+from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import NO_RECORDS
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from uploader.commands.common import HubResult, collecting
 from uploader.commands.defaults import COMMITS_PER_HOUR, RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed, usage_error
 from uploader.paths import StrPath
@@ -12,6 +11,7 @@ from uploader.progress import Progress, Say
 from uploader.remote.consolidate import Consolidation, estimated_seconds, estimated_shards, sort_files
 from uploader.remote.prefix import Prefix
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.results import HubResult, collecting
 from uploader.text import counted, human_duration
 
 
@@ -71,7 +71,7 @@ def consolidate(
                     hub, place.repo, place.path, snapshot.packs.next_number, commits_per_hour, progress
                 )
                 try:
-                    work.run(snapshot.revision, packable)
+                    work.run(snapshot.view, packable)
                 finally:
                     result.packed, result.shards = sum(work.shards), len(work.shards)
                     message = "was changed or removed by someone else meanwhile, and is left as it is."

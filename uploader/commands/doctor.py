@@ -6,18 +6,15 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from uploader.commands.common import collecting, root_of
 from uploader.commands.trial_round import trial_round
-from uploader.diagnosis import access, machine
+from uploader.diagnosis import access
+from uploader.diagnosis.checklist import MachineChecks, Subject, silent_disk
 from uploader.diagnosis.checks import (
     Check,
     checked,
     findings_of,
-    finish,
     problems_of,
     skipped,
-    start,
-    warning,
 )
 from uploader.diagnosis.guesses import Guess, try_guesses, untried
 from uploader.diagnosis.scratch import scratch_name, scratch_repo
@@ -33,6 +30,8 @@ from uploader.manifest.variables import RootOverride
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.arguments import root_of
+from uploader.round.results import collecting
 from uploader.threads import spawn
 
 logger = logging.getLogger(__name__)
@@ -70,7 +69,7 @@ class DoctorResult(Result):
         }
 
 
-class _Subject(NamedTuple):
+class _Loaded(NamedTuple):
     """The manifest and its roots, as far as they could be had, and the row that says so."""
 
     check: Check
@@ -102,31 +101,29 @@ def doctor(
     return passed(result)
 
 
-def _subject(source: ManifestSource | None, params: Params | None, root: RootOverride) -> _Subject:
+def _subject(source: ManifestSource | None, params: Params | None, root: RootOverride) -> _Loaded:
     if source is None:
-        return _Subject(skipped("manifest", "none was named"))
+        return _Loaded(skipped("manifest", "none was named"))
     manifest = None
     try:
         manifest = load_manifest(source, params)
-        return _Subject(checked("manifest", f"round {manifest.round}"), manifest, root_of(manifest, root))
+        return _Loaded(checked("manifest", f"round {manifest.round}"), manifest, root_of(manifest, root))
     except UploaderError as error:
-        return _Subject(checked("manifest", source_name(source), *error.problems), manifest)
+        return _Loaded(checked("manifest", source_name(source), *error.problems), manifest)
 
 
-def _look(result: DoctorResult, loading: Future[_Subject]) -> None:
+def _look(result: DoctorResult, loading: Future[_Loaded]) -> None:
     """All checks run side by side, since any of them may hang."""
     deadline = time.monotonic() + DEADLINE_SECONDS
-    versions, gpus = start({"versions": machine.check_versions}), start({"nvidia-smi": machine.check_gpus})
     wait([loading], timeout=DEADLINE_SECONDS / 4)
     if loading.done():
         subject = loading.result()
     else:
-        subject = _Subject(checked("manifest", "no answer", machine.silent_disk("manifest")))
-    disk = start(machine.disk_checks(subject.manifest, subject.roots, _GIT_SECONDS))
+        subject = _Loaded(checked("manifest", "no answer", silent_disk("manifest")))
+    of_the_machine = MachineChecks(Subject(subject.manifest, subject.roots, _GIT_SECONDS), before_a_job=False)
     on_the_way = _check_access(subject.manifest, deadline)
-    result.note(*finish(versions, deadline, machine.silent_disk), subject.check, *on_the_way)
-    result.note(*finish(disk, deadline, machine.silent_disk))
-    result.note(*finish(gpus, deadline, lambda name: warning(name, f"{name} hangs. Check the GPU driver.")))
+    versions, *others = of_the_machine.rows(deadline)
+    result.note(versions, subject.check, *on_the_way, *others)
 
 
 def _check_access(manifest: Manifest | None, deadline: float) -> list[Check]:
@@ -165,9 +162,10 @@ def _try_live(result: DoctorResult, repo: Repo, progress: Progress) -> None:
         ):
             result.scratch_repo = repo.id
             result.note(checked("scratch repo", f"{repo.id} is created"))
-            for check in trial_round(repo, LIVE, logger.debug) if scratch.head.private else ():
-                result.note(check)
-                progress.say(f"{check.name}: {check.status}")
+            if scratch.head.private:
+                for check in trial_round(repo, LIVE, logger.debug):
+                    result.note(check)
+                    progress.say(f"{check.name}: {check.status}")
             progress.stage("trying the guesses about the Hub")
             for guess, finding in try_guesses(session.hub, scratch):
                 result.guesses.append(guess)

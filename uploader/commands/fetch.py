@@ -8,10 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from uploader.commands.catalog import Catalog, local_resolved, read_catalog
-from uploader.commands.common import HubResult, RoundResult, collecting, folder_argument, resolved_path
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.disk.destination import Destination
 from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.formats.record import Entry
@@ -21,13 +18,17 @@ from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.cached import CachedReader, OpenRound
+from uploader.reading.catalog import Catalog, local_resolved, read_catalog
 from uploader.reading.index import git_note
-from uploader.reading.reader import Reader, Round
-from uploader.remote.restore import Restored, Restorer
+from uploader.reading.reader import Reader, Restored
+from uploader.reading.target import TargetFolder
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.arguments import folder_argument, resolved_path
 from uploader.round.audit import loss_of_content
 from uploader.round.judge import judge
 from uploader.round.model import round_of
+from uploader.round.results import HubResult, RoundResult, collecting
 from uploader.text import one_line
 
 _OF_A_PART = ("unfinished", "divided", "damaged-record", "newer-record")
@@ -61,8 +62,8 @@ class FetchResult(RestoreResult, RoundResult):
     pass
 
 
-def destination_at(to: StrPath, overwrite: bool) -> Destination:
-    return Destination(folder_argument("--to", to), overwrite=overwrite)
+def destination_at(to: StrPath, overwrite: bool) -> TargetFolder:
+    return TargetFolder(folder_argument("--to", to), overwrite=overwrite)
 
 
 def of_a_part(findings: Iterable[Problem], *, is_accepted: bool) -> Iterator[Problem]:
@@ -179,14 +180,14 @@ def read_file(
 @contextmanager
 def _reading(
     source: ManifestSource, params: Params | None, options: Callable[[], HubOptions], say: Say | None
-) -> Iterator[tuple[Reader, Round]]:
+) -> Iterator[tuple[CachedReader, OpenRound]]:
     """A failure inside is raised as that of a command. A wrong option is one, so they are made in here."""
     result = FetchResult(manifest=source_name(source))
     with collecting(result), Progress(say) as progress:
         hub_options, manifest = options(), load_manifest(source, params)
         result.round, result.rehearsal = manifest.round, hub_options.sandbox is not None
         with open_session(hub_options, progress, result, manifest, state_folder()) as session:
-            reader = Reader(session)
+            reader = CachedReader(session)
             round = reader.open(manifest, resolved_path(manifest, None, hub_options.sandbox_folder))
             result.state = round.index.state
             yield reader, round
@@ -200,7 +201,7 @@ def _path_in_round(given: StrPath) -> str:
     return f"/{path}" if text.startswith("/") else path
 
 
-def _one_file(round: Round, given: StrPath) -> Entry:
+def _one_file(round: OpenRound, given: StrPath) -> Entry:
     path = _path_in_round(given)
     if path not in round.index.files and round.index.has_folder(path):
         raise usage_error(f"{one_line(path or '.')} is a folder. Name one of its files, or use `fetch_dir`.")
@@ -208,7 +209,7 @@ def _one_file(round: Round, given: StrPath) -> Entry:
 
 
 def _restore(
-    result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: Destination, unfinished: bool
+    result: FetchResult, session: Session, catalog: Catalog, scope: Scope, to: TargetFolder, unfinished: bool
 ) -> None:
     """The problems of a file that no artifact declares any more are warnings."""
     remote, tree = session.round(catalog.rules.manifest), catalog.tree(scope)
@@ -227,24 +228,17 @@ def _restore(
     ]
     result.add(*(replace(problem, exit_code=ExitCode.OK) for problem in incomplete))
     chosen = {path: entry for path, entry in sorted(tree.recorded.items()) if path not in catalog.ties}
-    restorer = Restorer(session.hub, session.progress)
+    reader = Reader(session.hub, session.progress, remote.find_at_head)
     try:
         # Declared files go first, since one of the others may be in their way.
-        restorer.restore([entry for path, entry in chosen.items() if path not in tree.undeclared], to)
+        reader.restore([entry for path, entry in chosen.items() if path not in tree.undeclared], to)
         if undeclared := [entry for path, entry in chosen.items() if path in tree.undeclared]:
-            restorer.restore(undeclared, to)
-        # Where history was squashed, the head may still have the bytes.
-        unavailable = restorer.restored.unavailable
-        at_head = {entry.path: held for entry, held in remote.check(chosen.values())}
-        if second_try := [held for path in list(unavailable) if (held := at_head[path])]:
-            for entry in second_try:
-                del unavailable[entry.path]
-            restorer.restore(second_try, to)
-        for path, held in at_head.items():
-            if not held and path not in unavailable:
-                result.add(loss_of_content(remote, chosen[path]) or _not_at_head(chosen[path]))
+            reader.restore(undeclared, to)
+        for entry, held in remote.check(chosen.values()):
+            if not held and entry.path not in reader.restored.unavailable:
+                result.add(loss_of_content(remote, entry) or _not_at_head(entry))
     finally:
-        result.note(restorer.restored)
+        result.note(reader.restored)
         problems, result.problems = tree.excused(result.problems), []
         result.add(*problems)
 

@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from uploader.commands.catalog import Catalog, with_catalog
-from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder
 from uploader.disk.state import state_folder
 from uploader.errors import passed
 from uploader.formats.record import Entry
@@ -21,8 +18,11 @@ from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.catalog import Catalog, with_catalog
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.fleet import Fleet, manifests_below, refuse_for_a_folder
+from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import is_among
 
 CONFLICTING = "conflict"

@@ -5,15 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from uploader.commands.common import (
-    Verdict,
-    collecting,
-    resolved_path,
-    root_if_known,
-    root_of,
-    root_spellings,
-    take_literally,
-)
 from uploader.commands.defaults import STALL_TIMEOUT
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.listing import read_listing
@@ -32,7 +23,9 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode
 from uploader.progress import Progress, Say
+from uploader.round.arguments import resolved_path, root_if_known, root_of, root_spellings, take_literally
 from uploader.round.judge import RoundState, faults_of
+from uploader.round.results import Verdict, collecting
 from uploader.round.tree import RoundTree, recorded_files
 from uploader.upload.estimate import cap_warnings, cost_of, packing_advice
 from uploader.upload.torn_saves import cut_short

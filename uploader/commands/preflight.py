@@ -7,11 +7,12 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from uploader.commands.common import RoundResult, collecting, root_if_known
 from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
-from uploader.diagnosis.checks import findings_of, finish, start
-from uploader.diagnosis.machine import disk_checks, silent_disk
-from uploader.disk.census_file import CensusStore
+from uploader.diagnosis.census_file import CensusStore
+from uploader.diagnosis.checklist import MachineChecks, Subject, check_repos
+from uploader.diagnosis.checks import findings_of
+from uploader.diagnosis.headroom import RepoRoom, promised_files, with_records
+from uploader.diagnosis.probe import probe as probe_chain
 from uploader.disk.git_proof import GIT_TIMEOUT
 from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
@@ -29,9 +30,9 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.chains import ChainRepo
-from uploader.remote.headroom import Headroom, RepoRoom, promised_files, used_chains, with_records
-from uploader.remote.probe import probe as probe_chain
 from uploader.remote.session import HubOptions, open_session
+from uploader.round.arguments import root_if_known
+from uploader.round.results import RoundResult, collecting
 from uploader.threads import spawn
 
 # A disk is given this long beyond what git may take.
@@ -92,22 +93,20 @@ def preflight(
             progress.stage("checking the token and the repos")
             identity = hub.identity()
             result.user = identity.name
-            chains = [
-                Headroom(hub, chain, None if result.rehearsal else identity) for chain in used_chains(loaded)
-            ]
-            result.add(*(finding for chain in chains for finding in chain.findings))
-            unsettled = [
-                chain for chain in chains if count or not chain.can_grow_by(result.needed[chain.key])
-            ]
-            members = [
-                member for chain in unsettled for member in chain.members if count or not result.problems
-            ]
-            tallies = _count(hub, members, store, time_limit, progress)
+            row, chains = check_repos(hub, loaded, None if result.rehearsal else identity)
+            result.add(*row.findings)
+            to_count = []
+            for chain in chains:
+                if count or not (result.problems or chain.can_grow_by(result.needed[chain.key])):
+                    to_count += chain.members
+            tallies = _count(hub, to_count, store, time_limit, progress)
             result.repos = [room for chain in chains for room in chain.rooms(tallies)]
-            for chain in [] if result.problems else chains:
-                result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
-            for chain in chains if probe and not result.problems else ():
-                result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
+            if not result.problems:
+                for chain in chains:
+                    result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
+            if probe and not result.problems:
+                for chain in chains:
+                    result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
     return passed(result)
 
 
@@ -115,8 +114,8 @@ def _local_findings(manifest: Manifest, root: RootOverride, stall_timeout: float
     """`doctor`'s checks of the disk. The job may run elsewhere, so all but that of git only warn."""
     roots, _ = root_if_known(manifest, root)
     git_timeout = min(stall_timeout, GIT_TIMEOUT)
-    started = start(disk_checks(manifest, roots, git_timeout))
-    findings = findings_of(finish(started, time.monotonic() + git_timeout + _DISK_SECONDS, silent_disk))
+    checks = MachineChecks(Subject(manifest, roots, git_timeout), before_a_job=True)
+    findings = findings_of(checks.rows(time.monotonic() + git_timeout + _DISK_SECONDS))
     return [f if f.kind == "git-remote" else replace(f, exit_code=ExitCode.OK) for f in findings]
 
 
@@ -140,8 +139,7 @@ def _count(
         return {}
     progress.stage("counting files")
     counters = {
-        repo: FileCounter(hub, repo, head.commit, store.earlier(repo.url_path))
-        for repo, head in heads.items()
+        repo: FileCounter(hub.repo(repo), head, store.earlier(repo.url_path)) for repo, head in heads.items()
     }
     counting = [spawn(counter.run) for counter in counters.values()]
     try:

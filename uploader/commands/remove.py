@@ -5,7 +5,6 @@ from itertools import chain
 from typing import Any
 
 from uploader.commands.amending import amending, checked_reason
-from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
 from uploader.formats.older_records import NO_MACHINE
@@ -19,6 +18,7 @@ from uploader.progress import Progress, Say
 from uploader.remote.bookkeeping import commit_note, tell_of_division
 from uploader.remote.session import HubOptions
 from uploader.round.removal import carry_out, plan_removal
+from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from uploader.commands.catalog import Catalog, with_catalog
-from uploader.commands.common import RoundResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import passed
 from uploader.formats.blobs import Repo
@@ -19,12 +17,14 @@ from uploader.manifest.params import Params
 from uploader.paths import StrPath, common_path, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.catalog import Catalog, with_catalog
 from uploader.reading.hints import loading_code
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.round import vanished
 from uploader.round.audit import check_claims, check_round
 from uploader.round.fates import Fates
 from uploader.round.judge import Judgement, RoundState, in_words
+from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import RoundTree
 from uploader.text import counted, human_size, one_line
 

@@ -15,13 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uploader import streams
-from uploader.commands.common import collecting, root_of
 from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
-from uploader.commands.pass_series import Passes
-from uploader.commands.passes import ApplyResult, notify_failure
 from uploader.commands.preflight import preflight
-from uploader.commands.run_start import Beginning, RunStart, showing_life
-from uploader.commands.supervisor import Schedule, Supervisor
 from uploader.credentials.known import in_assignments
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
@@ -33,8 +28,11 @@ from uploader.idle.alerts import notify
 from uploader.idle.monitor import IdleMonitor
 from uploader.idle.spell import IdleSettings
 from uploader.job.code import code_of, digest_of
+from uploader.job.pass_series import Passes
 from uploader.job.process import JobProcess
 from uploader.job.restoring import own_logs
+from uploader.job.run_start import Beginning, RunStart, showing_life
+from uploader.job.supervisor import Schedule, Supervisor
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope, listed
@@ -44,9 +42,12 @@ from uploader.problems import ExitCode, Problem
 from uploader.programs import BoundedProgram, ProgramFailed
 from uploader.progress import Progress, Say, log_line, never_failing
 from uploader.remote.session import HubOptions
+from uploader.round.arguments import root_of
+from uploader.round.results import collecting
 from uploader.round.starting import Request
 from uploader.text import counted, one_line, without_secrets
-from uploader.upload.run import ApplyOptions
+from uploader.upload.making import ApplyResult, notify_failure
+from uploader.upload.options import ApplyOptions
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from uploader import limits
-from uploader.commands.common import HubResult, collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.commands.fleet import Candidate, Fleet, Memory, Visit, resolved_rounds, stands_for_many
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, passed, usage_error
@@ -31,8 +29,10 @@ from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.fleet import Candidate, Fleet, Memory, Visit, resolved_rounds, stands_for_many
 from uploader.round.judge import RoundState, in_words, judge
 from uploader.round.model import round_of
+from uploader.round.results import HubResult, collecting
 from uploader.round.tree import recorded_files
 
 ORDERS = ("round", "size")

@@ -4,23 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from uploader import limits
-from uploader.commands.common import collecting
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.commands.fetch import RestoreResult, destination_at, of_a_part
 from uploader.errors import passed
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import Entry
+from uploader.formats.record import Entry, unrecorded_entry
 from uploader.formats.split import LIST_SUFFIX, decode_list
-from uploader.hub.client import Hub
 from uploader.index.ledger import Ledger
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.reader import Reader
 from uploader.remote.consolidate import is_record, pack_files
 from uploader.remote.prefix import Prefix
-from uploader.remote.restore import Restorer
 from uploader.remote.session import HubOptions, open_session
 from uploader.remote.snapshot import RepoSnapshot
+from uploader.round.results import collecting
 from uploader.round.spread import signs_of_a_part
 from uploader.threads import in_parallel
 
@@ -70,19 +69,19 @@ def unpack(
             for path in _removed(entries, ledgers.values(), place.repo):
                 del entries[path]
             result.add(*of_a_part(findings, is_accepted=unfinished))
-            entries |= _joined(hub, snapshot, plain, result)
+            entries |= _joined(snapshot, plain, result)
             entries |= {
-                path: _entry(snapshot, path, blob.size, blob.sha256, (blob,)) for path, blob in plain.items()
+                path: unrecorded_entry(path, blob.size, blob.sha256, snapshot.repo, (blob,))
+                for path, blob in plain.items()
             }
             wanted = [
-                e._replace(path=place.below(path), revision=snapshot.revision)
-                for path, e in sorted(entries.items())
+                snapshot.view.place(e)._replace(path=place.below(path)) for path, e in sorted(entries.items())
             ]
-            restorer = Restorer(hub, progress)
+            reader = Reader(hub, progress)
             try:
-                restorer.restore(wanted, destination)
+                reader.restore(wanted, destination)
             finally:
-                result.note(restorer.restored)
+                result.note(reader.restored)
     return passed(result)
 
 
@@ -97,20 +96,12 @@ def _removed(members: dict[str, Entry], ledgers: Iterable[Ledger], repo: Repo) -
     return [path for path, member in members.items() if (repo, path, member.sha256) in dead]
 
 
-def _entry(snapshot: RepoSnapshot, path: str, size: int, sha256: str, blobs: tuple[Blob, ...]) -> Entry:
-    return Entry(path, path, "", 1, size, sha256, snapshot.repo, snapshot.revision, blobs)
-
-
-def _joined(
-    hub: Hub, snapshot: RepoSnapshot, plain: dict[str, Blob], result: UnpackResult
-) -> dict[str, Entry]:
+def _joined(snapshot: RepoSnapshot, plain: dict[str, Blob], result: UnpackResult) -> dict[str, Entry]:
     """The split files. Their lists and parts are taken out of `plain`."""
     named = [
         b for b in plain.values() if b.path.endswith(LIST_SUFFIX) and b.size <= limits.REGULAR_FILE_BYTES
     ]
-    lists = in_parallel(
-        lambda blob: decode_list(blob.path, hub.read_checked(snapshot.repo, snapshot.revision, blob)), named
-    )
+    lists = in_parallel(lambda blob: decode_list(blob.path, snapshot.view.read_checked(blob)), named)
     joined = {}
     for blob, found in zip(named, lists, strict=True):
         if not found or found.source in plain:
@@ -120,7 +111,7 @@ def _joined(
             result.add(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH, found.source))
             continue
         listing, *parts = (plain.pop(path) for path in (blob.path, *found.parts))
-        joined[found.source] = _entry(
-            snapshot, found.source, sum(p.size for p in parts), found.sha256, (listing, *parts)
+        joined[found.source] = unrecorded_entry(
+            found.source, sum(p.size for p in parts), found.sha256, snapshot.repo, (listing, *parts)
         )
     return joined

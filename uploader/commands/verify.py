@@ -5,16 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from uploader.commands.common import (
-    Verdict,
-    collecting,
-    resolved_file_of,
-    root_if_known,
-    root_spellings,
-    take_literally,
-)
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
-from uploader.commands.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.identity_files import IdentityFiles
@@ -34,15 +25,18 @@ from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
-from uploader.remote.restore import Restorer
+from uploader.reading.reader import Reader
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.arguments import resolved_file_of, root_if_known, root_spellings, take_literally
 from uploader.round.audit import check_claims, check_disk, check_git, check_round
 from uploader.round.fates import Fates
+from uploader.round.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
 from uploader.round.judge import Judgement, judge
 from uploader.round.model import round_of
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.ownership import Ownership
+from uploader.round.results import Verdict, collecting
 from uploader.round.set_apart import set_apart
 from uploader.round.starting import Request
 from uploader.round.tree import RoundTree, recorded_files
@@ -209,7 +203,7 @@ def _verify_round(result: VerifyResult, session: Session, local: _LocalSide, *, 
             fates.report(check_round(remote, tree, judgement, fates, is_excused=is_excused))
             if deep:
                 held = [entry for entry in fates.verified_entries() if entry.path not in tree.undeclared]
-                fates.report(Restorer(remote.hub, progress).check(held))
+                fates.report(Reader(remote.hub, progress).check(held))
             if hasher:
                 changes = outputs.changes_since(tree.disk, hasher, watchdog)
                 fates.report(problem for problem in changes if not tree.is_retired(problem.path or ""))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from uploader.diagnosis.checklist import check_repos
 from uploader.diagnosis.checks import Check, checked, skipped, warning
 from uploader.diagnosis.machine import nearest_existing
 from uploader.hub.client import Hub
@@ -13,8 +14,6 @@ from uploader.hub.messages import ClientSetup, Identity
 from uploader.hub.worker.machine import CERTIFICATE_SETTINGS, broken_certificates, proxies_for
 from uploader.manifest.model import Manifest
 from uploader.problems import ExitCode, Problem
-from uploader.remote.headroom import Headroom, used_chains
-from uploader.threads import in_parallel
 
 # In order. Each needs those before it, and none of those after it.
 ROWS = ("client", "xet", "endpoint", "proxy", "certificates", "token", "repos")
@@ -147,14 +146,7 @@ def _check_token(setup: ClientSetup, identity: Identity, *, is_judged_by_repos: 
 
 def _check_repos(hub: Hub, manifest: Manifest, identity: Identity) -> Check:
     try:
-        chains = in_parallel(lambda chain: Headroom(hub, chain, identity), used_chains(manifest))
+        row, _ = check_repos(hub, manifest, identity)
     except HubFailure as failure:
         return checked("repos", "cannot be looked at", _problem(failure))
-    states = [
-        f"{member.repo.id} "
-        f"({'private' if member.is_private else 'public'}{'' if member.head else ', to be made'})"
-        for chain in chains
-        for member in chain.members
-    ]
-    findings = [finding for chain in chains for finding in chain.findings]
-    return checked("repos", ", ".join(states), *findings, *hub.warnings)
+    return checked(row.name, row.detail, *row.findings, *hub.warnings)

@@ -1,8 +1,6 @@
-"""One row of a diagnosis, and the running of many checks side by side under one deadline."""
+"""One row of a diagnosis."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +8,6 @@ from uploader.errors import UploaderError
 from uploader.hub.failures import HubFailure
 from uploader.problems import ExitCode, Problem
 from uploader.text import without_secrets
-from uploader.threads import spawn
 
 
 @dataclass(frozen=True)
@@ -54,18 +51,3 @@ def problems_of(error: UploaderError | HubFailure) -> list[Problem]:
 def findings_of(checks: Iterable[Check]) -> list[Problem]:
     """Each once, although one cause may fail several checks."""
     return list(dict.fromkeys(finding for check in checks for finding in check.findings))
-
-
-def start(checks: Mapping[str, Callable[[], Check]]) -> dict[str, Future[Check]]:
-    return {name: spawn(check) for name, check in checks.items()}
-
-
-def finish(
-    started: Mapping[str, Future[Check]], deadline: float, late: Callable[[str], Problem]
-) -> list[Check]:
-    """The rows, by `deadline` on the monotonic clock. `late` gives the finding for a check that hangs."""
-    wait(started.values(), timeout=max(deadline - time.monotonic(), 0))
-    return [
-        future.result() if future.done() else checked(name, "no answer", late(name))
-        for name, future in started.items()
-    ]

@@ -10,10 +10,12 @@ from uploader.disk.sources import Upload
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub import tree_ids
-from uploader.hub.client import PATHS_PER_REQUEST, Hub
-from uploader.hub.commit import commit
+from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest, Folder
+from uploader.hub.publishing import commit_as_it_is
+from uploader.hub.repo import PATHS_PER_REQUEST
 from uploader.problems import ExitCode, Problem
 from uploader.text import without_secrets
 
@@ -47,6 +49,7 @@ class _Bench:
 
     def __init__(self, hub: Hub, scratch: Scratch) -> None:
         self.hub, self.repo, self.created = hub, scratch.repo, scratch.head
+        self.destination = hub.repo(scratch.repo)
         # Random, so that the Hub cannot have them already. The zeros make them go by LFS.
         self.files = {
             f"{_FOLDER}/text.txt": b"text\n",
@@ -54,23 +57,21 @@ class _Bench:
             f"{_FOLDER}/covered.safetensors": bytes(16) + os.urandom(3000),
             f"{_FOLDER}/uncovered.odd": bytes(16) + os.urandom(3000),
         }
-        self.first = commit(hub, self.request(self.files))
-        self.second = commit(hub, self.request({f"{_FOLDER}/later.txt": b"later\n"}))
+        self.first = commit_as_it_is(self.destination, self.request(self.files))
+        self.second = commit_as_it_is(self.destination, self.request({f"{_FOLDER}/later.txt": b"later\n"}))
 
-    def request(
-        self, files: Mapping[str, bytes], deletes: Sequence[str] = (), parent: str | None = None
-    ) -> CommitRequest:
+    def request(self, files: Mapping[str, bytes], deletes: Sequence[str] = ()) -> CommitRequest:
         uploads = [Upload(Blob.of(path, content), content) for path, content in files.items()]
-        return CommitRequest(self.repo, "uploader doctor", uploads, list(deletes), parent)
+        return CommitRequest(self.repo, "uploader doctor", uploads, list(deletes))
 
     def require_refusal(self, kind: Kind, request: CommitRequest) -> None:
         """A refusal for another passing reason is waited out."""
-        budget = self.hub.connection.new_budget()
+        budget = self.hub.new_budget()
 
         def send() -> None:
             while True:
                 try:
-                    self.hub.send(self.hub.prepare(request))
+                    self.destination.publish(self.destination.stage(request))
                     return
                 except HubFailure as failure:
                     if failure.kind is kind:
@@ -96,7 +97,7 @@ def _require_failure(kind: Kind, call: Callable[[], object]) -> None:
 
 
 def _first_files(bench: _Bench) -> None:
-    paths = [entry.path for entry in bench.hub.listing(bench.repo, bench.created.commit, "")]
+    paths = [entry.path for entry in bench.created.list("")]
     _require(paths == [".gitattributes"], f"it had {', '.join(paths) or 'no file'}")
 
 
@@ -112,54 +113,57 @@ def _auth_check(bench: _Bench) -> None:
 
 def _error_codes(bench: _Bench) -> None:
     hub, repo = bench.hub, bench.repo
-    _require(hub.head(Repo(f"{repo.id}-absent", repo.type)) is None, "it shows a repo that was never made")
-    _require_failure(Kind.NO_REVISION, lambda: hub.paths(repo, "1" * len(bench.first), [_FOLDER]))
-    _require_failure(Kind.NO_ENTRY, lambda: hub.page(repo, bench.second, "absent", recursive=False))
-    _require_failure(Kind.NO_ENTRY, lambda: hub.read(repo, bench.second, "absent.txt"))
+    never_made = View(bench.destination, repo, "1" * len(bench.first.revision))
+    _require(hub.look(Repo(f"{repo.id}-absent", repo.type)) is None, "it shows a repo that was never made")
+    _require_failure(Kind.NO_REVISION, lambda: never_made.stat([_FOLDER]))
+    _require_failure(Kind.NO_ENTRY, lambda: bench.destination.page(bench.second, "absent", recursive=False))
+    _require_failure(Kind.NO_ENTRY, lambda: bench.second.read("absent.txt"))
 
 
 def _many_paths(bench: _Bench) -> None:
     paths = [f"{_FOLDER}/absent/{number}.json" for number in range(PATHS_PER_REQUEST - 1)]
     wanted = [*paths, f"{_FOLDER}/text.txt"]
-    found = bench.hub.connection.call("asking for many paths", "paths_info", bench.repo, bench.second, wanted)
+    found = bench.hub.connection.call(
+        "asking for many paths", "paths_info", bench.repo, bench.second.revision, wanted
+    )
     _require(len(found) == 1, f"it gave {len(found)} entries where one of the paths exists")
 
 
 def _folder_ids(bench: _Bench) -> None:
-    folder = bench.hub.paths(bench.repo, bench.second, [_FOLDER]).get(_FOLDER)
+    folder = bench.second.stat([_FOLDER]).get(_FOLDER)
     if not isinstance(folder, Folder):
         raise _NotHeld("it gave no entry for a folder")
-    _require(
-        tree_ids.are_real(bench.hub, bench.repo, bench.second, [folder]), f"the id was {folder.tree_id!r}"
-    )
+    _require(tree_ids.are_real(bench.second, [folder]), f"the id was {folder.tree_id!r}")
 
 
 def _last_commits(bench: _Bench) -> None:
     path = f"{_FOLDER}/text.txt"
-    named = bench.hub.last_commits(bench.repo, bench.second, [path]).get(path)
-    _require(named == bench.first, f"it named {named or 'no commit'}, not {bench.first}")
+    named = bench.destination.added_by(bench.second, [path]).get(path)
+    _require(named == bench.first.revision, f"it named {named or 'no commit'}, not {bench.first.revision}")
 
 
 def _ranges(bench: _Bench) -> None:
     for path, content in bench.files.items():
-        _require(bench.hub.read(bench.repo, bench.second, path, (1, 3)) == content[1:4], "other bytes came")
+        _require(bench.second.read(path, (1, 3)) == content[1:4], "other bytes came")
 
 
 def _stored_objects(bench: _Bench) -> None:
     blobs = [Blob.of(path, content) for path, content in bench.files.items() if b"\0" in content]
-    offered = bench.hub.storage.offers(bench.repo, blobs)
+    offered = bench.destination.storage.offers(blobs)
     _require(offered, "it gave no answer, or offered an object that cannot exist")
     _require(all(offered.get(blob.sha256) for blob in blobs), "it did not offer an object that it has")
 
 
 def _gitattributes(bench: _Bench) -> None:
-    lines = bench.hub.read(bench.repo, bench.second, ".gitattributes")
+    lines = bench.second.read(".gitattributes")
     _require(b"uncovered.odd" in lines, "it has no line for an LFS file that no pattern covers")
     _require(b"covered.safetensors" not in lines, "it has a line for a file that a pattern covers")
 
 
 def _stale_parent(bench: _Bench) -> None:
-    bench.require_refusal(Kind.CONTENDED, bench.request({"stale.txt": b"1"}, parent=bench.first))
+    bench.require_refusal(
+        Kind.CONTENDED, bench.request({"stale.txt": b"1"})._replace(parent=bench.first.revision)
+    )
 
 
 def _absent_delete(bench: _Bench) -> None:
@@ -176,9 +180,9 @@ def _lfs_pointer(bench: _Bench) -> None:
 
 
 def _history(bench: _Bench) -> None:
-    commit(bench.hub, bench.request({}, deletes=list(bench.files)))
+    commit_as_it_is(bench.destination, bench.request({}, deletes=list(bench.files)))
     for path, content in bench.files.items():
-        _require(bench.hub.read(bench.repo, bench.first, path) == content, "other bytes came")
+        _require(bench.first.read(path) == content, "other bytes came")
 
 
 class _Experiment(NamedTuple):

@@ -8,19 +8,16 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable
 from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
 from uploader.diagnosis.checks import Check, checked, skipped, warning
-from uploader.diagnosis.git_remotes import check_git
 from uploader.disk.roots import Roots
 from uploader.disk.state import state_folder
 from uploader.disk.turns import Turn
 from uploader.idle.gpus import GpuSampler, has_nvidia_smi
 from uploader.index.cache import Cache
-from uploader.manifest.model import Manifest
 from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem
 from uploader.programs import ProgramFailed
@@ -40,26 +37,6 @@ _NOTES_ON_FILESYSTEMS = {
         "have it retry, or ignore errors when it deletes checkpoints"
     ),
 }
-
-
-def disk_checks(
-    manifest: Manifest | None, roots: Roots | None, git_timeout: float
-) -> dict[str, Callable[[], Check]]:
-    """By name. Each may hang on a dead mount, so run them under a deadline."""
-    checks: dict[str, Callable[[], Check]] = {
-        "cache": lambda: _check_cache(state_folder(roots)),
-        "locks": lambda: _check_locks(state_folder(roots)),
-        "free space": lambda: _check_space(roots),
-        "root": lambda: _check_roots(roots),
-    }
-    if manifest and roots and manifest.in_git:
-        checks["git"] = lambda: check_git(manifest, roots, git_timeout)
-    return checks
-
-
-def silent_disk(check: str) -> Problem:
-    message = f"the disk gave no answer to the check of `{check}`. Check the mount, then run this again."
-    return Problem("unreadable", message, ExitCode.DISK)
 
 
 def check_versions() -> Check:
@@ -105,7 +82,7 @@ def check_gpus() -> Check:
     return checked("nvidia-smi", f"{counted(len(percents), 'GPU')}, the busiest at {max(percents):.0f}%")
 
 
-def _check_cache(folder: Path) -> Check:
+def check_cache(folder: Path) -> Check:
     complaints: list[str] = []
     value = uuid.uuid4().bytes
     with closing(Cache(folder, complaints.append)) as cache:
@@ -119,7 +96,7 @@ def _check_cache(folder: Path) -> Check:
     return checked("cache", str(folder), warning("cache", message))
 
 
-def _check_locks(folder: Path) -> Check:
+def check_locks(folder: Path) -> Check:
     lock = Turn(folder, "doctor", lambda line: None)
     with lock.held():
         if not lock.failure:
@@ -131,10 +108,11 @@ def _check_locks(folder: Path) -> Check:
     return checked("locks", "cannot be taken", warning("locks", message))
 
 
-def _check_space(roots: Roots | None) -> Check:
+def check_space(roots: Roots | None) -> Check:
     places = {"the cache": state_folder(roots), "temporary files": Path(tempfile.gettempdir())}
-    for name, folder in roots.folders.items() if roots else ():
-        places[f"the root {name}".strip()] = Path(to_os(folder))
+    if roots:
+        for name, folder in roots.folders.items():
+            places[f"the root {name}".strip()] = Path(to_os(folder))
     details, findings = [], []
     for purpose, place in places.items():
         try:
@@ -150,7 +128,7 @@ def _check_space(roots: Roots | None) -> Check:
     return checked("free space", ", ".join(details), *findings)
 
 
-def _check_roots(roots: Roots | None) -> Check:
+def check_roots(roots: Roots | None) -> Check:
     if roots is None:
         return skipped("root", "no root is known; name a manifest")
     details, findings = [], []

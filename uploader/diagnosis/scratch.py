@@ -11,8 +11,8 @@ from uploader.diagnosis.checks import Check, checked
 from uploader.errors import usage_error
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Head
 from uploader.problems import Problem
 from uploader.threads import spawn
 
@@ -21,7 +21,7 @@ class Scratch(NamedTuple):
     """`head` is the repo as it came back from its creation."""
 
     repo: Repo
-    head: Head
+    head: View
 
 
 def scratch_name(namespace: str) -> Repo:
@@ -34,12 +34,12 @@ def scratch_name(namespace: str) -> Repo:
 def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Iterator[Scratch]:
     """Creates the repo, and deletes it however the block ends. One that was there before is left alone."""
     taken = HubFailure(Kind.EXISTS, f"{repo.id} exists already")
-    if hub.head(repo):
+    if hub.look(repo):
         raise taken
     # Said first, so that a process that is killed has named what it left.
     hub.connection.say(f"creating the private scratch repo {repo.id}")
     # On a thread, which no signal interrupts: a deletion must not overtake the creation.
-    creation = spawn(hub.ensure, repo, private=True)
+    creation = spawn(hub.destination(repo).create, private=True)
     try:
         head, is_new = creation.result()
         if not is_new:
@@ -54,17 +54,17 @@ def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Itera
                 report(check)
 
 
-def _delete(hub: Hub, repo: Repo, creation: Future[tuple[Head, bool]]) -> Check | None:
+def _delete(hub: Hub, repo: Repo, creation: Future[tuple[View, bool]]) -> Check | None:
     """None where this process has created nothing."""
     try:
         if creation.exception():
             # A creation whose answer was lost may have worked, and nobody else knows the name.
-            is_new = hub.head(repo) is not None
+            is_new = hub.look(repo) is not None
         else:
             _, is_new = creation.result()
         if not is_new:
             return None
-        hub.delete_repo(repo)
+        hub.repo(repo).delete()
     except HubFailure as refusal:
         message = f"the scratch repo {repo.id} may be left on the Hub ({refusal}). Delete it there by hand."
         return checked("clean-up", repo.id, Problem("scratch-left", message, refusal.problem().exit_code))

@@ -31,10 +31,9 @@ from uploader.disk.roots import Roots
 from uploader.disk.stamps import changed_at_ns
 from uploader.disk.walk import DiskFile, file_at
 from uploader.filetypes import names_weights_or_archive
-from uploader.index import saved
 from uploader.index.cache import Cache
 from uploader.index.files import Files
-from uploader.index.saved import Saved
+from uploader.index.saved import SharedTable
 from uploader.index.table import Table
 from uploader.lists import chunks
 from uploader.paths import name_of, to_os
@@ -91,8 +90,7 @@ class Hasher:
         self._job_credentials = job_credentials
         self._memory_devices = memory_devices()
         self._has_news = False
-        remembered = saved.load(cache, self._name())
-        self._remembered: Table[Digest] = remembered.tables["digests"] if remembered else Table()
+        self._remembered = SharedTable[Digest](cache, self._name())
         self._start_pass()
 
     def _start_pass(self) -> None:
@@ -127,7 +125,7 @@ class Hasher:
             open_paths = self.watchdog.run("open files were listed", partial(seen.among, batch, self.roots))
             known = {}
             for file in batch:
-                digest = self._remembered.get(file.path)
+                digest = self._remembered.rows.get(file.path)
                 if not digest or not _is_of(digest, file) or file.path in open_paths:
                     continue
                 if digest.is_doubtful and not self._is_beside_a_job:
@@ -141,10 +139,10 @@ class Hasher:
         """After a recall of all files. Otherwise ever more would be remembered where files come and go."""
 
         def drop() -> None:
-            for path in self._remembered.lacking_in(self.digests):
+            for path in self._remembered.rows.lacking_in(self.digests):
                 self.watchdog.step()
                 if not file_at(self.roots, path):
-                    del self._remembered[path]
+                    del self._remembered.rows[path]
 
         self.watchdog.run("files were looked for", drop)
 
@@ -321,19 +319,19 @@ class Hasher:
         if is_in_memory or file.path in self._unvouched or not _is_of(digest, file):
             self._distrust(file.path)
         elif self._cache.remembers and file.path not in self.snapshots:
-            self._remembered[file.path] = digest
+            self._remembered.rows[file.path] = digest
             self._has_news = True
 
     def _distrust(self, path: str) -> None:
         self._unvouched.add(path)
-        if path in self._remembered:
-            self._remembered.discard(path)
+        if path in self._remembered.rows:
+            self._remembered.rows.discard(path)
             self._has_news = True
 
     def _save(self) -> None:
         if self._has_news:
             self._has_news = False
-            saved.save(self._cache, self._name(), Saved({"digests": self._remembered}))
+            self._remembered.save()
 
     def _name(self) -> str:
         return f"digests:{SCAN_VERSION if self._scan else ''}:{self.roots}"

@@ -65,16 +65,19 @@ class ResolvedFile:
         """None where it is absent, damaged, or about another round or Hub. Read anew only if it changed."""
         if not (path := self.path):
             return None
+        self._watchdog.run("the resolved manifest was read", lambda: self._look(path))
+        loaded = self._loaded
+        is_ours = loaded and loaded.round == self._round and self._endpoint in (None, loaded.endpoint)
+        return loaded if is_ours else None
+
+    def _look(self, path: Path) -> None:
         try:
-            self._watchdog.run("the resolved manifest was read", lambda: self._read_if_changed(path))
+            self._read_if_changed(path)
         except (FileNotFoundError, NotADirectoryError):
             self._stamp = self._loaded = self.damage = None
         except OSError as error:
             self._stamp = self._loaded = None
             self.damage = DamagedResolved(f"it cannot be read: {error.strerror}")
-        loaded = self._loaded
-        is_ours = loaded and loaded.round == self._round and self._endpoint in (None, loaded.endpoint)
-        return loaded if is_ours else None
 
     def _read_if_changed(self, path: Path) -> None:
         with open(path, "rb") as file:

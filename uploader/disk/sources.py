@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from uploader.disk.digest import FileChanged, read_ahead, read_range
 from uploader.disk.roots import Roots
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Blob
 from uploader.formats.pack import pack_line
 from uploader.formats.record import Entry
 
@@ -37,8 +37,7 @@ class Members(NamedTuple):
 class HubFile(NamedTuple):
     """A file that has to move with its folder and is not on this disk."""
 
-    repo: Repo
-    revision: str
+    entry: Entry
 
 
 Source = WholeFile | Slice | Members | HubFile | bytes

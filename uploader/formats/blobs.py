@@ -21,6 +21,10 @@ class Repo(NamedTuple):
         return f"datasets/{self.id}" if self.type == "dataset" else self.id
 
 
+HashKind = Literal["sha256", "git"]
+HASH_KINDS: tuple[HashKind, ...] = ("sha256", "git")
+
+
 class Blob(NamedTuple):
     """One file on the Hub. The Hub tells an LFS file's `sha256` and a regular file's `git` hash.
 
@@ -41,14 +45,14 @@ class Blob(NamedTuple):
         """One whose size is not known."""
         return cls(path, -1, sha256, "")
 
-    def same_bytes(self, other: "Blob") -> bool | None:
-        """None where the two have no kind of hash in common."""
+    def same_bytes(self, other: "Blob", kinds: tuple[HashKind, ...] = HASH_KINDS) -> bool | None:
+        """None where the two have none of these kinds of hash in common."""
         if self.size != other.size and min(self.size, other.size) >= 0:
             return False
-        if self.sha256 and other.sha256:
-            return self.sha256 == other.sha256
-        if self.git and len(self.git) == len(other.git):
-            return self.git == other.git
+        for kind in kinds:
+            ours, theirs = getattr(self, kind), getattr(other, kind)
+            if ours and len(ours) == len(theirs):
+                return bool(ours == theirs)
         return None
 
     def describes(self, content: bytes) -> bool:

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from uploader.formats.blobs import Repo
 from uploader.formats.census import Tally
 from uploader.hub import tree_ids
-from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.hub.messages import Folder, Page
+from uploader.hub.repo import RepoDestination
 from uploader.paths import join, name_of
 from uploader.threads import in_parallel
 
@@ -28,9 +28,9 @@ class FileCounter:
     `tally` is a true lower bound at every moment, and no longer changes after `stop`.
     """
 
-    def __init__(self, hub: Hub, repo: Repo, revision: str, earlier: list[Tally]) -> None:
-        self._hub, self._repo, self._revision = hub, repo, revision
-        self.tally, self._earlier = _carried_over(revision, earlier), earlier
+    def __init__(self, destination: RepoDestination, view: View, earlier: list[Tally]) -> None:
+        self._destination, self._repo, self._view = destination, view.repo, view
+        self.tally, self._earlier = _carried_over(view.revision, earlier), earlier
         self._lock = threading.Lock()
         self._requests = threading.Semaphore(8)
         self._is_stopped = False
@@ -77,7 +77,7 @@ class FileCounter:
             for name in by_size
             if folders[name] != Tally(folders[name].tree)
         ]
-        return not carried or tree_ids.are_real(self._hub, self._repo, self._revision, carried)
+        return not carried or tree_ids.are_real(self._view, carried)
 
     def _list_whole(self, path: str, tally: Tally, *, may_descend: bool = True) -> None:
         if tally.cursor and not tally.cursor.lower().startswith(
@@ -105,8 +105,8 @@ class FileCounter:
         with self._requests:
             if self._is_stopped:
                 raise _Stopped
-            return self._hub.page(
-                self._repo, self._revision, path, recursive, cursor, unless=Kind.SLOW if gives_up else None
+            return self._destination.page(
+                self._view, path, recursive, cursor, unless=Kind.SLOW if gives_up else None
             )
 
     @contextmanager

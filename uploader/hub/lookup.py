@@ -4,11 +4,12 @@ import marshal
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Blob
 from uploader.formats.pack import PACK_FOLDER
 from uploader.hub import tree_ids
-from uploader.hub.client import PATHS_PER_REQUEST, Hub
+from uploader.hub.destination import View
 from uploader.hub.messages import Folder
+from uploader.hub.repo import PATHS_PER_REQUEST
 from uploader.index.cache import Cache
 from uploader.index.table import Table, table_of_paths
 from uploader.lists import grouped
@@ -30,10 +31,9 @@ class Lookup:
     Folders are asked for first: one that is absent, or has not changed, answers for its files.
     """
 
-    def __init__(self, hub: Hub, repo: Repo, revision: str, cache: Cache) -> None:
-        self.repo, self.revision = repo, revision
+    def __init__(self, view: View, cache: Cache) -> None:
         self.found: Table[Blob | Folder] = Table()
-        self._hub = hub
+        self._view = view
         self._cache = cache
         self._asked = table_of_paths(())
 
@@ -73,12 +73,12 @@ class Lookup:
         folders = [
             folder for folder, files in by_folder.items() if folder and len(files) >= _WORTH_REMEMBERING
         ]
-        self.found.put_all(self._hub.paths_once_visible(self.repo, self.revision, [*paths, *folders]).items())
+        self.found.put_all(self._view.stat([*paths, *folders]).items())
         held = {folder: by_folder[folder] for folder in folders if self.has_folder(folder)}
         self._cache.put(dict(self._to_remember(held)))
 
     def _ask(self, paths: Sequence[str]) -> None:
-        self.found.put_all(self._hub.paths(self.repo, self.revision, paths).items())
+        self.found.put_all(self._view.stat(paths).items())
         self._asked.put_all((path, None) for path in paths)
 
     def _look_for_folders(self, folders: set[str]) -> None:
@@ -93,9 +93,7 @@ class Lookup:
 
     def _look_in(self, by_folder: dict[str, list[str]]) -> None:
         remembered = {folder: answers for folder in by_folder if (answers := self._remembered(folder))}
-        if remembered and not tree_ids.are_real(
-            self._hub, self.repo, self.revision, self._by_size(by_folder)
-        ):
+        if remembered and not tree_ids.are_real(self._view, self._by_size(by_folder)):
             remembered = {}
         unknown = {
             folder: left
@@ -103,15 +101,13 @@ class Lookup:
             if (left := self._recall(remembered.get(folder, {}), paths))
         }
         wide = [folder for folder, paths in unknown.items() if folder and len(paths) > _LIST_INSTEAD_ABOVE]
-        for entries in in_parallel(
-            lambda folder: list(self._hub.listing(self.repo, self.revision, folder)), wide
-        ):
+        for entries in in_parallel(lambda folder: list(self._view.list(folder)), wide):
             self.found.put_all((entry.path, entry) for entry in entries)
         self._ask([path for folder, paths in unknown.items() if folder not in wide for path in paths])
         self._cache.put(dict(self._to_remember({folder: by_folder[folder] for folder in unknown if folder})))
 
     def _key(self, folder: str) -> str:
-        return f"folder:{marshal.version}:{self._hub.endpoint}/{self.repo.url_path}/{folder}"
+        return f"folder:{marshal.version}:{self._view.destination.address}/{folder}"
 
     def _remembered(self, folder: str) -> _Answers:
         """What an earlier look found in the folder, if it had the same id then."""

@@ -1,4 +1,4 @@
-"""Tells whether the Hub's storage has the content of LFS files.
+"""Tells whether a repo's storage has the content of LFS files.
 
 A repo lists an LFS file by its pointer, which stays when someone deletes the content to free storage.
 """
@@ -17,39 +17,40 @@ OBJECTS_PER_REQUEST = 255
 _NEVER_STORED = Blob("", 1, hashlib.sha256(b"no content of one byte has this hash").hexdigest(), "")
 _WILL_NOT_SAY = (Kind.REFUSED, Kind.NO_ROUTE, Kind.NO_ENTRY, Kind.TOKEN, Kind.TOO_LARGE, Kind.ACCOUNT)
 
-_Object = tuple[Repo, str]
-
 
 class Storage:
     """Keeps each answer until `forget`. Blobs are as the Hub lists them, so only LFS files have a SHA-256."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._has: dict[_Object, bool] = {}
-        self._once_lost: set[_Object] = set()
+    def __init__(self, connection: Connection, repo: Repo) -> None:
+        self._connection, self._repo = connection, repo
+        self._has: dict[str, bool] = {}
+        self._once_lost: set[str] = set()
 
     def forget(self) -> None:
         self._has = {}
 
-    def was_lost(self, repo: Repo, blob: Blob) -> bool:
-        return (repo, blob.sha256) in self._once_lost
+    def was_lost(self, blob: Blob) -> bool:
+        return blob.sha256 in self._once_lost
 
-    def lost(self, repo: Repo, revision: str, blobs: Iterable[Blob], *, anew: bool = False) -> set[Blob]:
+    def lost(self, revision: str, blobs: Iterable[Blob], *, anew: bool = False) -> set[Blob]:
         """Those of the blobs whose content is gone."""
         has, by_lfs = self._has, [blob for blob in blobs if blob.sha256]
-        unknown = {blob.sha256: blob for blob in by_lfs if anew or (repo, blob.sha256) not in has}
+        unknown = {blob.sha256: blob for blob in by_lfs if anew or blob.sha256 not in has}
         if unknown:
-            for sha256, is_there in self._ask(repo, revision, list(unknown.values())).items():
-                has[repo, sha256] = is_there
+            for sha256, is_there in self._ask(revision, list(unknown.values())).items():
+                has[sha256] = is_there
                 if not is_there:
-                    self._once_lost.add((repo, sha256))
-        return {blob for blob in by_lfs if not has[repo, blob.sha256]}
+                    self._once_lost.add(sha256)
+        return {blob for blob in by_lfs if not has[blob.sha256]}
 
-    def offers(self, repo: Repo, blobs: Sequence[Blob]) -> dict[str, bool]:
+    def offers(self, blobs: Sequence[Blob]) -> dict[str, bool]:
         """By hash, whether the LFS server offers a download. Empty if its word cannot be taken."""
         try:
             offered: dict[str, bool] = self._connection.call(
-                f"asking the storage of {repo.id}", "offered_objects", repo, [*blobs, _NEVER_STORED]
+                f"asking the storage of {self._repo.id}",
+                "offered_objects",
+                self._repo,
+                [*blobs, _NEVER_STORED],
             )
         except HubFailure as failure:
             if failure.kind not in _WILL_NOT_SAY:
@@ -58,31 +59,29 @@ class Storage:
         # A server may sign an address for whatever it is asked.
         return offered if offered.pop(_NEVER_STORED.sha256, True) is False else {}
 
-    def _ask(self, repo: Repo, revision: str, blobs: list[Blob]) -> dict[str, bool]:
+    def _ask(self, revision: str, blobs: list[Blob]) -> dict[str, bool]:
         """Content counts as lost, and as stored again, only by a read of its first byte."""
         offered: dict[str, bool] = {}
-        for answer in in_parallel(
-            lambda some: self.offers(repo, some), list(chunks(blobs, OBJECTS_PER_REQUEST))
-        ):
+        for answer in in_parallel(lambda some: self.offers(some), list(chunks(blobs, OBJECTS_PER_REQUEST))):
             offered |= answer
 
         def is_there(blob: Blob) -> bool:
-            return self._can_read(repo, revision, blob, is_denied=offered.get(blob.sha256) is False)
+            return self._can_read(revision, blob, is_denied=offered.get(blob.sha256) is False)
 
-        doubtful = [blob for blob in blobs if not offered.get(blob.sha256) or self.was_lost(repo, blob)]
+        doubtful = [blob for blob in blobs if not offered.get(blob.sha256) or self.was_lost(blob)]
         has = dict.fromkeys((blob.sha256 for blob in blobs), True)
         has.update(zip((blob.sha256 for blob in doubtful), in_parallel(is_there, doubtful), strict=True))
         return has
 
-    def _can_read(self, repo: Repo, revision: str, blob: Blob, *, is_denied: bool) -> bool:
+    def _can_read(self, revision: str, blob: Blob, *, is_denied: bool) -> bool:
         """A refused read is tried again, unless the LFS server has denied the content too."""
         doing, unless = (
-            f"looking for the content of {blob.path} in {repo.id}",
+            f"looking for the content of {blob.path} in {self._repo.id}",
             Kind.WITHHELD if is_denied else None,
         )
         try:
             first_byte = self._connection.call(
-                doing, "read", repo, revision, blob.path, (0, 1), unless=unless
+                doing, "read", self._repo, revision, blob.path, (0, 1), unless=unless
             )
         except HubFailure as failure:
             if failure.kind not in (Kind.WITHHELD, Kind.CONTENT_GONE):

@@ -8,8 +8,8 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 
-from uploader.formats.blobs import Blob, Repo, git_hash
-from uploader.hub.client import Hub
+from uploader.formats.blobs import Blob, git_hash
+from uploader.hub.destination import View
 from uploader.hub.messages import Folder
 from uploader.paths import name_of
 
@@ -17,15 +17,16 @@ from uploader.paths import name_of
 _FOLDERS_TO_TRY = 2
 
 
-def are_real(hub: Hub, repo: Repo, revision: str, smallest_first: Sequence[Folder]) -> bool:
-    """Recompute one folder's id from its listing. The answer is kept for the life of `hub`."""
-    if repo not in hub.has_git_tree_ids:
-        hub.has_git_tree_ids[repo] = any(
+def are_real(view: View, smallest_first: Sequence[Folder]) -> bool:
+    """Recompute one folder's id from its listing. The destination keeps the answer."""
+    destination = view.destination
+    if destination.has_tree_ids is None:
+        destination.has_tree_ids = any(
             is_well_formed(folder.tree_id)
-            and folder.tree_id == git_tree_id(hub.listing(repo, revision, folder.path), len(folder.tree_id))
+            and folder.tree_id == git_tree_id(view.list(folder.path), len(folder.tree_id))
             for folder in smallest_first[:_FOLDERS_TO_TRY]
         )
-    return hub.has_git_tree_ids[repo]
+    return destination.has_tree_ids
 
 
 def is_well_formed(object_id: str) -> bool:

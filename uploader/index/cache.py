@@ -18,6 +18,7 @@ from uploader.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
 R = TypeVar("R")
 
 _LARGEST_BYTES = 4_000_000_000
+_SELECT = "SELECT value, crc FROM cache WHERE key = ?"
 
 
 class Cache:
@@ -51,8 +52,8 @@ class Cache:
         return value
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        raw_keys, query = list(map(to_bytes, keys)), "SELECT value, crc FROM cache WHERE key = ?"
-        rows = self._run(lambda db: [db.execute(query, (raw,)).fetchone() for raw in raw_keys])
+        raw_keys = list(map(to_bytes, keys))
+        rows = self._run(lambda db: [db.execute(_SELECT, (raw,)).fetchone() for raw in raw_keys])
         if rows is None:
             return [None] * len(keys)
         return [row and self._checked(raw, row) for raw, row in zip(raw_keys, rows, strict=True)]
@@ -74,14 +75,27 @@ class Cache:
         if rows:
             self._run(write)
 
-    def replace_group(self, start: str, values: Mapping[str, Callable[[], bytes]], renewing: str) -> None:
-        """Leave just these keys with this start. Of those that are there, only `renewing` is written."""
-        first = to_bytes(start)
+    def replace_group(
+        self,
+        start: str,
+        values: Mapping[str, Callable[[], bytes]],
+        renewing: str,
+        may_replace: Callable[[bytes | None], bool],
+    ) -> bool:
+        """Leave just these keys with this start. Of those that are there, only `renewing` is written.
 
-        def write(db: sqlite3.Connection) -> None:
+        `may_replace` is asked with the present value of that key. Returns False if it refuses.
+        """
+        first, renewed = to_bytes(start), to_bytes(start + renewing)
+
+        def write(db: sqlite3.Connection) -> bool:
             wanted = {to_bytes(start + key): value_of for key, value_of in values.items()}
             with db:
-                db.execute("DELETE FROM cache WHERE key = ?", (to_bytes(start + renewing),))
+                db.execute("BEGIN IMMEDIATE")
+                row = db.execute(_SELECT, (renewed,)).fetchone()
+                if not may_replace(row and self._checked(renewed, row)):
+                    return False
+                db.execute("DELETE FROM cache WHERE key = ?", (renewed,))
                 listed = db.execute(
                     "SELECT key FROM cache WHERE key BETWEEN ? AND ?", (first, first + b"\xff")
                 )
@@ -93,8 +107,9 @@ class Cache:
                         self._watchdog.step()
                         value = value_of()
                         db.execute("INSERT INTO cache VALUES (?, ?, ?)", (raw, value, _checksum(raw, value)))
+            return True
 
-        self._run(write)
+        return self._run(write) is not False
 
     def close(self) -> None:
         def disconnect() -> None:

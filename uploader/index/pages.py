@@ -25,8 +25,8 @@ from uploader.threads import stop_if_abandoned
 logger = logging.getLogger(__name__)
 
 # A table that fits stays in memory whole. A larger one is read from end to end, which needs few pages.
-PAGES_THAT_FIT = 96
-PAGES_OF_A_LARGER_TABLE = 24
+PAGES_THAT_FIT = 80
+PAGES_OF_A_LARGER_TABLE = 20
 # A job may write to the same disk, and must not find it full because of us.
 _BYTES_TO_LEAVE_FREE = 10**9
 
@@ -54,12 +54,13 @@ class Page:
     is its name in the cache, `saved_as`, until it is next saved.
     """
 
-    __slots__ = ("__weakref__", "order", "owner", "rows", "saved_as", "size", "store", "stored")
+    __slots__ = ("__weakref__", "order", "owner", "rows", "saved_as", "size", "store", "stored", "text")
 
     def __init__(self, store: "PageStore", owner: object, size: int) -> None:
         self.store, self.owner, self.size = store, owner, size
         self.rows: dict[str, Any] | None = None
         self.order: list[str] | None = None
+        self.text: bytes | None = None
         self.stored: int | Encoded | None = None
         self.saved_as: str | None = None
 
@@ -69,7 +70,7 @@ class Page:
     def note_change(self) -> None:
         if isinstance(self.stored, int):
             self.store.free_slots.append(self.stored)
-        self.stored = self.saved_as = None
+        self.stored = self.saved_as = self.text = None
 
 
 class PageStore:
@@ -85,6 +86,8 @@ class PageStore:
         self._database: sqlite3.Connection | None = None
         self._may_write = True
         self._shared: list[object] = []
+        with _stores_lock:
+            _stores.add(self)
 
     def new_page(self, owner: object, rows: dict[str, Any]) -> Page:
         page = Page(self, owner, len(rows))
@@ -123,10 +126,16 @@ class PageStore:
         with self.lock:
             if page.stored is not None:
                 return self._read(page, "text")
-            return self._render(self.values(page)) if self._render else b""
+            if page.text is None:
+                page.text = self._render(self.values(page)) if self._render else b""
+            return page.text
 
     def values(self, page: Page) -> list[Any]:
         with self.lock:
+            if page.rows is None and isinstance(page.stored, int):
+                stop_if_abandoned()
+                # Whoever reads a large table from end to end does not come back to this page.
+                return list(decode(self._read(page, "values"), self._shared))
             rows = self.rows(page)
             return [rows[key] for key in self.keys(page)]
 
@@ -141,9 +150,10 @@ class PageStore:
             keys = pickle.dumps(self.keys(page), pickle.HIGHEST_PROTOCOL)
             return Encoded(keys, values.getvalue(), self.text(page))
 
-    def stop_writing(self) -> None:
-        """What is written stays readable, and other pages stay in memory."""
-        self._may_write = False
+    def prepare_for_fork(self) -> None:
+        """Two processes will have one database, so both only read it, and keep other pages in memory."""
+        if self._database:
+            self._may_write = False
 
     def _admit(self, page: Page, rows: dict[str, Any]) -> None:
         while len(self._in_memory) >= self._capacity:
@@ -152,7 +162,7 @@ class PageStore:
             for number, oldest in list(self._in_memory.items())[:1]:
                 if oldest.stored is None:
                     oldest.stored = self._write(self.encoded(oldest))
-                oldest.rows = oldest.order = None
+                oldest.rows = oldest.order = oldest.text = None
                 del self._in_memory[number]
         page.rows = rows
         self._in_memory[next(self._numbers)] = page
@@ -168,7 +178,7 @@ class PageStore:
             self._connect().execute("REPLACE INTO pages VALUES (?, ?, ?, ?)", (slot, *encoded))
         except (OSError, sqlite3.Error) as error:
             logger.warning("uploader: the index cannot use the disk (%s), so it takes more memory", error)
-            self.stop_writing()
+            self._may_write = False
             return encoded
         return slot
 
@@ -190,7 +200,6 @@ class PageStore:
                     'CREATE TABLE pages (slot INTEGER PRIMARY KEY, keys BLOB, "values" BLOB, text BLOB)'
                 )
             self._database = database
-            _with_a_database.add(self)
         return self._database
 
     def _by_reference(self, shared: object) -> tuple[type, tuple[int]]:
@@ -228,19 +237,24 @@ def decode(content: bytes, shared: Sequence[object] = ()) -> Any:
     return unpickler.load()
 
 
-# A fork leaves two processes with one database, so from then on both only read it.
-_with_a_database: WeakSet[PageStore] = WeakSet()
+_stores: WeakSet[PageStore] = WeakSet()
+_stores_lock = threading.Lock()
 _forking: list[PageStore] = []
 
 
 def _before_fork() -> None:
-    for store in list(_with_a_database):
+    """A lock that another thread held at the fork would never be released in the child."""
+    with _stores_lock:
+        stores = list(_stores)
+    for store in stores:
         store.lock.acquire()
-        store.stop_writing()
+        store.prepare_for_fork()
         _forking.append(store)
+    _stores_lock.acquire()
 
 
 def _after_fork() -> None:
+    _stores_lock.release()
     while _forking:
         _forking.pop().lock.release()
 

@@ -15,7 +15,7 @@ from uploader.index.versions import IndexedRecord, Versions, without_entries
 from uploader.manifest.families import Families
 
 # A record file as a repo lists it.
-Listed = tuple[Repo, Blob]
+RecordInRepo = tuple[Repo, Blob]
 
 
 class RecordIndex:
@@ -33,8 +33,8 @@ class RecordIndex:
         self._ledger = Ledger.empty(self._family_of)
         self._versions = Versions()
         self._last_number = 0
-        self._saved: dict[Listed, IndexedRecord] = {}
-        self._not_recalled: dict[Listed, IndexedRecord] = {}
+        self._saved: dict[RecordInRepo, IndexedRecord] = {}
+        self._not_recalled: dict[RecordInRepo, IndexedRecord] = {}
 
     def recall(self, repo: Repo, blob: Blob) -> IndexedRecord | None:
         """The record, if an earlier run has taken in just these bytes."""
@@ -58,7 +58,7 @@ class RecordIndex:
             for record in records:
                 self._versions.remove(record.number)
 
-    def ledger(self, files: dict[Listed, IndexedRecord], assumed: Sequence[Record] = ()) -> Ledger:
+    def ledger(self, files: dict[RecordInRepo, IndexedRecord], assumed: Sequence[Record] = ()) -> Ledger:
         with self._lock:
             self._load()
             self.remove(self._not_recalled.values())
@@ -69,7 +69,7 @@ class RecordIndex:
                 self._save(files)
             return self._ledger
 
-    def _save(self, files: dict[Listed, IndexedRecord]) -> None:
+    def _save(self, files: dict[RecordInRepo, IndexedRecord]) -> None:
         ledger, self._saved = self._ledger, files
         if any(isinstance(record, OlderRecord) for record in ledger.records):
             return  # These are in memory whole, and the first pass that writes replaces them.
@@ -90,5 +90,5 @@ class RecordIndex:
         self._ledger = Ledger(list(self._saved.values()), versions, merged, counts, self._family_of)
 
 
-def _numbers(files: dict[Listed, IndexedRecord]) -> set[tuple[int, str]]:
+def _numbers(files: dict[RecordInRepo, IndexedRecord]) -> set[tuple[int, str]]:
     return {(record.number, record.commit) for record in files.values()}

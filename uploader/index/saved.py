@@ -5,15 +5,17 @@ import pickle
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from uploader.index.cache import Cache
 from uploader.index.pages import PAGES_OF_A_LARGER_TABLE, Encoded, Page, PageStore, decode
 from uploader.index.table import Table
 from uploader.lists import chunks
 
-# Raised whenever a value in a saved table changes its fields.
-_FORMAT = 1
+V = TypeVar("V")
+
+# Raised whenever a saved value changes its fields or its meaning. A test holds it to the fields.
+_FORMAT = 2
 _HEAD = "head"
 
 
@@ -26,8 +28,13 @@ class Saved(NamedTuple):
 
 def save(cache: Cache, name: str, saved: Saved) -> None:
     """In place of whatever had this name."""
+    _save(cache, name, saved, lambda head: True)
+
+
+def _save(cache: Cache, name: str, saved: Saved, may_replace: Callable[[bytes | None], bool]) -> bytes | None:
+    """Returns the new head, which names every page. None if `may_replace` refuses the present one."""
     if not cache.remembers:
-        return
+        return b""
     layouts = {}
     values: dict[str, Callable[[], bytes]] = {}
     for table_name, table in saved.tables.items():
@@ -37,13 +44,17 @@ def save(cache: Cache, name: str, saved: Saved) -> None:
             page.saved_as = page.saved_as or uuid.uuid4().hex
             values[page.saved_as] = partial(_content, page)
         layouts[table_name] = starts, [(page.saved_as, page.size) for page in pages]
-    values[_HEAD] = partial(pickle.dumps, (layouts, saved.facts))
-    cache.replace_group(_group(name), values, renewing=_HEAD)
+    head = pickle.dumps((layouts, saved.facts))
+    values[_HEAD] = lambda: head
+    return head if cache.replace_group(_group(name), values, _HEAD, may_replace) else None
 
 
 def load(cache: Cache, name: str, new_store: Callable[[], PageStore] = PageStore) -> Saved | None:
     """None unless all of it is there and sound."""
-    head = cache.get(f"{_group(name)}{_HEAD}")
+    return _load(cache, name, cache.get(f"{_group(name)}{_HEAD}"), new_store)
+
+
+def _load(cache: Cache, name: str, head: bytes | None, new_store: Callable[[], PageStore]) -> Saved | None:
     if head is None:
         return None
     layouts, facts = decode(head)
@@ -60,6 +71,39 @@ def load(cache: Cache, name: str, new_store: Callable[[], PageStore] = PageStore
                 pages.append(page)
         tables[table_name] = Table.of_pages(store, starts, pages)
     return Saved(tables, facts)
+
+
+class SharedTable(Generic[V]):
+    """A saved table that several processes change side by side. None undoes what another has saved."""
+
+    def __init__(self, cache: Cache, name: str) -> None:
+        self._cache, self._name = cache, name
+        self._head: bytes | None = None
+        self.rows: Table[V] = Table()
+        self._as_saved: Table[V] = Table()
+        self._load()
+
+    def save(self) -> None:
+        while True:
+            head = _save(self._cache, self._name, Saved({"rows": self.rows}), lambda now: now == self._head)
+            if head is not None:
+                break
+            self._catch_up()
+        self._head, self._as_saved = head, self.rows.copy()
+
+    def _catch_up(self) -> None:
+        """Make this process's changes again, in the table as it is saved now."""
+        before, after = self._as_saved, self.rows
+        self._load()
+        self.rows.put_all((key, row) for key, row in after.items() if before.get(key) != row)
+        for key in before.lacking_in(after):
+            self.rows.discard(key)
+
+    def _load(self) -> None:
+        self._head = self._cache.get(f"{_group(self._name)}{_HEAD}")
+        loaded = _load(self._cache, self._name, self._head, PageStore)
+        self.rows = loaded.tables["rows"] if loaded else Table()
+        self._as_saved = self.rows.copy()
 
 
 def _group(name: str) -> str:

@@ -11,7 +11,7 @@ from itertools import chain, filterfalse, groupby, islice, repeat
 from typing import Any, TypeVar
 
 from uploader.index.pages import Page, PageStore
-from uploader.lists import chunks
+from uploader.lists import chunks, range_starting_with
 from uploader.paths import join
 
 V = TypeVar("V")
@@ -19,7 +19,6 @@ V = TypeVar("V")
 MOST_ROWS_IN_A_PAGE = 1000
 # For work that needs many files in memory at once, such as one request about them all.
 BATCH_FILES = 32_000
-_AFTER_ALL = "\U0010ffff"
 
 
 class Table(MutableMapping[str, V]):
@@ -132,7 +131,7 @@ class Table(MutableMapping[str, V]):
         _, pages = self._layout
         return (self.store.text(page) for page in pages if page.size)
 
-    def between(self, first: str, end: str) -> Iterator[str]:
+    def _between(self, first: str, end: str) -> Iterator[str]:
         """The keys from `first` on that come before `end`."""
         starts, pages = self._layout
         for number in range(bisect_right(starts, first), bisect_right(starts, end) + 1):
@@ -140,7 +139,13 @@ class Table(MutableMapping[str, V]):
             yield from keys[bisect_left(keys, first) : bisect_left(keys, end)]
 
     def starting_with(self, start: str) -> Iterator[str]:
-        return self.between(start, start + _AFTER_ALL)
+        starts, pages = self._layout
+        for number in range(bisect_right(starts, start), len(pages)):
+            keys = self.store.keys(pages[number])
+            found = range_starting_with(keys, start)
+            yield from keys[found.start : found.stop]
+            if found.stop < len(keys):
+                return
 
     def below(self, folder: str) -> Iterator[str]:
         """The paths in a folder, at any depth."""
@@ -150,7 +155,7 @@ class Table(MutableMapping[str, V]):
         """The keys that the other table lacks. No values are read."""
         _, pages = self._layout
         for keys in filter(None, map(self.store.keys, pages)):
-            theirs = set(other.between(keys[0], keys[-1] + "\0"))
+            theirs = set(other._between(keys[0], keys[-1] + "\0"))
             yield from filterfalse(theirs.__contains__, keys)
 
     def only(self, keys: Iterable[str]) -> "Table[V]":
@@ -201,7 +206,7 @@ class Table(MutableMapping[str, V]):
         if page.owner is not self._owner:
             rows = dict(rows)
             page = pages[number] = self.store.new_page(self._owner, rows)
-        elif page.stored is not None:
+        elif page.stored is not None or page.text is not None:
             page.note_change()
         return page, rows
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from uploader.disk.destination import is_safe_path
 from uploader.disk.outputs import Outputs
 from uploader.formats.record import Entry
 from uploader.formats.traits import Link
 from uploader.lists import grouped
 from uploader.paths import ancestors, to_os
+from uploader.reading.target import is_safe_path
 
 
 @dataclass

@@ -12,7 +12,6 @@ from typing import BinaryIO
 
 from uploader import streams
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
-from uploader.disk.destination import Destination
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.own_output import Feed, OwnOutput
@@ -21,7 +20,8 @@ from uploader.formats.record import Entry
 from uploader.formats.traits import Link
 from uploader.paths import ancestors, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.remote.restore import Restorer
+from uploader.reading.reader import Reader
+from uploader.reading.target import TargetFolder
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 
@@ -51,13 +51,15 @@ def restore(session: Session, outputs: Outputs, entries: list[Entry], *, overwri
     """Returns the paths that were written."""
     # Files of older records have no time, and must not seem to have been written in the order of download.
     oldest = min((entry.modified_at_ns for entry in entries if entry.modified_at_ns), default=time.time_ns())
-    placed = _placed(session.round(outputs.rules.manifest), entries)
+    placed = _with_commits(session.round(outputs.rules.manifest), entries)
     dated = [entry._replace(modified_at_ns=entry.modified_at_ns or oldest) for entry in placed]
     restored = []
     for name, folder in outputs.roots.folders.items():
         start = name and name + "/"
         below = [e._replace(path=e.path.removeprefix(start)) for e in dated if e.path.startswith(start)]
-        restored += [start + path for path in _restore_to(session, Path(to_os(folder)), below, overwrite)]
+        restored += [
+            start + path for path in _restore_to(session, outputs, Path(to_os(folder)), below, overwrite)
+        ]
     return sorted(restored)
 
 
@@ -98,9 +100,9 @@ def restore_log(session: Session, outputs: Outputs, entry: Entry, feeds: list[Fe
     with _writing(entry.path):
         if _begins_with(local, entry):
             return False
-        [placed] = _placed(session.round(outputs.rules.manifest), [entry])
+        [placed] = _with_commits(session.round(outputs.rules.manifest), [entry])
         with tempfile.TemporaryDirectory(prefix="uploader-") as scratch:
-            _restore_to(session, Path(scratch), [placed._replace(path="log")], overwrite=False)
+            _restore_to(session, outputs, Path(scratch), [placed._replace(path="log")], overwrite=False)
             streams.drain_stderr()
             OwnOutput.look().drain()
             with open(Path(scratch, "log"), "a+b") as recorded:
@@ -143,21 +145,21 @@ def _writing(path: str) -> Iterator[None]:
         raise UploaderError.of(Problem("local-write", message, ExitCode.DISK, path)) from error
 
 
-def _placed(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
-    """At the head where that has the bytes, and else at the commit that recorded them."""
-    at_head = {entry.path: held for entry, held in remote.check(entries) if held}
-    if len(at_head) < len(entries):
+def _with_commits(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
+    if entries:
         remote.pin()
-    return [at_head.get(entry.path) or remote.ledger.current[entry.path] for entry in entries]
+    return [remote.ledger.current[entry.path] for entry in entries]
 
 
-def _restore_to(session: Session, folder: Path, entries: list[Entry], overwrite: bool) -> list[str]:
+def _restore_to(
+    session: Session, outputs: Outputs, folder: Path, entries: list[Entry], overwrite: bool
+) -> list[str]:
     if not entries:
         return []
-    restorer = Restorer(session.hub, session.progress)
-    restorer.restore(entries, Destination(folder, overwrite=overwrite))
-    _raise_errors([*restorer.restored.problems, *restorer.restored.unavailable.values()])
-    return [entry.path for entry in restorer.restored.written]
+    reader = Reader(session.hub, session.progress, session.round(outputs.rules.manifest).find_at_head)
+    reader.restore(entries, TargetFolder(folder, overwrite=overwrite))
+    reader.restored.require_all()
+    return [entry.path for entry in reader.restored.written]
 
 
 def _raise_errors(problems: list[Problem]) -> None:

@@ -166,7 +166,9 @@ def parse(glob: str) -> Pattern:
     """One brace expansion. A pattern never ends on GLOBSTAR: everything below is `**/*`."""
     _refuse_what_cannot_match(glob)
     segments: list[Segment] = []
-    for text in glob.split("/") + (["**"] if glob.endswith("/") else []):
+    if glob.endswith("/"):
+        glob += "**"
+    for text in glob.split("/"):
         if text == "**" and segments[-1:] != [GLOBSTAR]:
             segments.append(GLOBSTAR)
         elif text not in ("", ".", "**"):

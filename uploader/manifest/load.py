@@ -170,7 +170,9 @@ def _missing_from_a_round(documents: list[Document]) -> Iterable[Problem]:
     for key in ("version", "round"):
         if key not in tree.fields:
             yield tree.problem("missing-key", f"`{key}` is missing; {_NEEDED_IN_A_ROUND[key]}")
-    for key in ("repos", "artifacts") if _is_whole(documents) else ():
+    if not _is_whole(documents):
+        return
+    for key in ("repos", "artifacts"):
         nodes = [document.tree.fields[key] for document in documents if key in document.tree.fields]
         if not any(node.value or not node.valid for node in nodes):
             message = f"`{key}` is {'empty' if nodes else 'missing'}; {_NEEDED_IN_A_ROUND[key]}"

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from uploader.errors import UploaderError
 from uploader.formats.record import Entry
 from uploader.problems import ExitCode, Problem
-from uploader.reading.reader import Reader, Round, mismatch, not_cached
+from uploader.reading.cached import CachedReader, OpenRound, mismatch, not_cached
 from uploader.reading.store import BLOCK_BYTES, read_at
 
 # Reading on from where the last request ended fetches ahead: first this much, then four times more each time.
@@ -26,7 +26,7 @@ class Ranges:
     `reader` gives that of the present process, since an open file may be carried over a fork.
     """
 
-    def __init__(self, reader: Callable[[], Reader], round: Round, entry: Entry) -> None:
+    def __init__(self, reader: Callable[[], CachedReader], round: OpenRound, entry: Entry) -> None:
         self._reader, self._round, self._entry = reader, round, entry
         self._local: BinaryIO | None = None if entry.span else reader().store.open(entry.sha256)
         self._stamp = _stamp(self._local) if self._local else None

@@ -1,420 +1,297 @@
-"""Serves a round's files: from the cache where it has them, and else from the Hub, into the cache.
+"""The one reader: it brings recorded files back, out of packs and parts too, and checks every hash.
 
-`read_file`, `fetch_file`, `fetch_dir` and the filesystem all read through a `Reader`. It asks the Hub
-which records the round has, and merges them only if they are not those of the cached index.
+`fetch`, `unpack`, `--resume` and `verify --deep` use it directly, and all other reading through cached.py.
+
+A file is unavailable only if the Hub says so to a caller who could have seen it. Any other failure to look
+is reported as what it is.
 """
 
 import hashlib
-import os
-import shutil
+import tempfile
 import threading
-import uuid
-import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from uploader.disk.destination import Destination, Refusal
-from uploader.disk.resolved_file import ResolvedFile
-from uploader.errors import RoundWarning, UploaderError
-from uploader.formats.blobs import Blob, Repo
+from uploader.disk.lock import FrozenHolder
+from uploader.errors import UploaderError
+from uploader.formats.blobs import Repo
 from uploader.formats.pack import DamagedPack, unpack_line
-from uploader.formats.record import Entry
+from uploader.formats.record import Entry, Span
+from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
-from uploader.manifest.model import Manifest
-from uploader.manifest.rules import Rules
-from uploader.paths import ancestors, to_os
 from uploader.problems import ExitCode, Problem
-from uploader.reading.index import Index, build_index, is_sha256
-from uploader.reading.store import Store
-from uploader.remote.chains import discover
-from uploader.remote.records import list_records
-from uploader.remote.restore import Restored, Restorer
-from uploader.remote.round import RemoteRound
-from uploader.remote.session import Session
-from uploader.round.judge import RoundState
-from uploader.round.tree import NO_RECORDS
-from uploader.text import one_line, shell_word
+from uploader.progress import Progress
+from uploader.reading.download import CONNECTIONS, SMALL_FILE_BYTES, download
+from uploader.reading.target import Refusal, TargetBatch, TargetFolder
 from uploader.threads import in_parallel
 
-# These serve where the cache is off or cannot be written.
-_SHARDS_IN_MEMORY = 4
-_HEAD_FRESH_SECONDS = 10.0
-_warned: dict[tuple[object, ...], object] = {}
+R = TypeVar("R")
+
+# Lines this close together cost less in one request than in two.
+_GAP_BYTES = 2**18
+# More would only wait for the interpreter and the folder, and then all ask for their next shards at once.
+_UNPACKERS = 2
+_BATCH_FILES = 500
+_BATCH_BYTES = 2**24
+_OTHER_CONTENT = "its content does not match its hash"
 
 
-@dataclass(frozen=True)
-class Round:
-    """A round as it was at one moment. With `is_offline`, that is when this machine last read it."""
+# Gives the present place of each of these files that the head still has.
+FindAtHead = Callable[[list[Entry]], list[Entry]]
 
-    manifest: Manifest
-    index: Index
-    is_offline: bool
 
-    def file(self, path: str, *, warns: bool = True) -> Entry:
-        if path not in self.index.files or path in self.index.refused:
-            raise self.absence(path)
-        if warns and (findings := self.index.findings):
-            self.warn_once(" ".join(finding.message for finding in findings), about=self.index.state)
-        return self.index.files[path]
+class Unavailable(Exception):
+    """The Hub does not give the recorded bytes."""
 
-    def require_whole(self) -> None:
-        """For whoever takes what a folder has, and so would not notice what it lacks."""
-        way = "To read it as it is, pass `unfinished=True`."
-        if self.index.findings:
-            raise UploaderError.of(
-                *(
-                    Problem(
-                        finding.kind, f"{finding.message} {way}", ExitCode.HUB_MISMATCH, self.manifest.round
-                    )
-                    for finding in self.index.findings
-                )
-            )
 
-    def folder(self, folder: str) -> list[Entry]:
-        """All of its files, or an error."""
-        start = folder and folder + "/"
-        if refused := [problem for path, problem in self.index.refused.items() if path.startswith(start)]:
-            raise UploaderError.of(*refused)
-        if not (entries := [self.index.files[path] for path in self.index.files.below(folder)]):
-            raise self.absence(folder)
-        for path in (path for path in self.index.in_git if path.startswith(start)):
-            self.warn_once(f"{one_line(path)} {self.index.absent[path]}")
-        return entries
+@dataclass
+class Restored:
+    written: list[Entry] = field(default_factory=list)
+    present: list[Entry] = field(default_factory=list)
+    unavailable: dict[str, Problem] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
 
-    def absence(self, path: str) -> UploaderError:
-        """Why a file cannot be served."""
-        if problem := self.index.refused.get(path):
-            return UploaderError.of(problem)
-        name = self.manifest.round
-        why = self.index.absent.get(path) or (
-            f"matches no recorded file of the round {name}. Paths are relative to the root, and "
-            f"`uploader locate {shell_word(name)}` lists them."
-        )
-        return UploaderError.of(Problem("no-match", why, ExitCode.DISK, path))
+    def require_all(self) -> None:
+        found = [*self.problems, *self.unavailable.values()]
+        if errors := [problem for problem in found if not problem.is_warning]:
+            raise UploaderError.of(*errors)
 
-    def warn_once(self, message: str, about: object = None) -> None:
-        name, mine = self.manifest.round, object()
-        key = name, os.environ.get("HF_ENDPOINT"), about or message
-        if _warned.setdefault(key, mine) is mine:
-            try:
-                warnings.warn(f"{name}: {message}", RoundWarning, stacklevel=2)
-            except RoundWarning:
-                del _warned[key]  # Whoever makes it an error means to be stopped every time.
-                raise
+
+class _Stretch(NamedTuple):
+    """Neighbours in a shard, which one request for `span` brings."""
+
+    span: Span
+    members: list[tuple[Entry, Span]]
 
 
 class Reader:
-    """Opens rounds, and serves their files.
+    """It reads a file where its entry says, and else asks `at_head`: history may have been squashed."""
 
-    Threads may share one. Unless it `keeps`, it adds no file's content to the cache.
-    Its methods raise `UploaderError` or `HubFailure`.
-    """
+    def __init__(self, hub: Hub, progress: Progress, at_head: FindAtHead = lambda entries: []) -> None:
+        self.restored = Restored()
+        self._at_head = at_head
+        self._hub, self._progress = hub, progress
+        self._connections = threading.Semaphore(CONNECTIONS)
+        self._unpackers = threading.Semaphore(_UNPACKERS)
 
-    def __init__(self, session: Session, *, keeps: bool = True) -> None:
-        self.store = Store(session.progress.say)
-        self._session, self._hub = session, session.hub
-        self._keeps, self._can_write = keeps, True
-        self._lines_read: Counter[str] = Counter()
-        self._shard_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._shard = lru_cache(_SHARDS_IN_MEMORY)(self._download_shard)
-        self._head_lock = threading.Lock()
-        self._at_head: dict[Entry, Entry] = {}
-
-    def open(self, manifest: Manifest, resolved: Path | None, known: Round | None = None) -> Round:
-        """The round as the Hub has it now. `resolved` is where its resolved manifest may lie."""
-        options = self._session.options
-        repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
-        key = _digest(options.hub_name, manifest.round, repos)
-        last = known.index if known else self._cached_index(key)
+    def restore(self, entries: list[Entry], destination: TargetFolder) -> None:
+        self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
+        lacking = in_parallel(partial(self._lacking, destination), list(_batches(entries)))
+        written_before = len(self.restored.written)
         try:
-            opened = Round(manifest, self._index(manifest, resolved, key, last), is_offline=False)
-        except HubFailure as failure:
-            if failure.kind is not Kind.OFFLINE:
-                raise
-            if not last:
-                raise not_cached(f"the round {manifest.round}") from failure
-            opened = Round(manifest, last, is_offline=True)
-        if errors := [finding for finding in opened.index.findings if not finding.is_warning]:
-            raise UploaderError.of(*errors)
-        for warning in self._hub.warnings:
-            if any(repo_id in warning.message for _, repo_id in repos):
-                opened.warn_once(warning.message)
-        return opened
+            wanted = [entry for batch in lacking for entry in batch]
+            self._bring(wanted, destination, keep=True)
+            self._bring(self._moved(wanted), destination, keep=True)
+        finally:
+            destination.tidy()
+        if len(self.restored.written) > written_before:
+            destination.date_folders((*self.restored.written, *self.restored.present))
+        if destination.unset:
+            self._progress.say(
+                f"cannot set the times or executable bits of restored files ({destination.unset})"
+            )
 
-    def content(self, round: Round, entry: Entry) -> bytes:
-        """A whole file, checked by hash."""
-        if (content := self._cached(entry)) is not None:
-            return content
-        may_get_shard = entry.span and not round.is_offline
-        if may_get_shard and (content := self._from_whole_shard(round, entry)) is not None:
-            return content
-        contents: list[bytes | None] = []
-        self._restore(round, [entry], lambda restorer, entries: contents.extend(map(restorer.read, entries)))
-        whole = next(content for content in contents if content is not None)
-        self.keep(lambda: self.store.put(entry.sha256, [whole]))
-        return whole
+    def check(self, entries: list[Entry]) -> list[Problem]:
+        """Download and hash, keeping nothing."""
+        self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
+        # After a failure other downloads may still be writing, which must not hide its cause.
+        with tempfile.TemporaryDirectory(prefix="uploader-", ignore_cleanup_errors=True) as scratch:
+            self._bring(entries, TargetFolder(Path(scratch), overwrite=False), keep=False)
+        return [*self.restored.problems, *self.restored.unavailable.values()]
 
-    def piece(self, round: Round, entry: Entry, start: int, end: int) -> bytes:
-        """Part of a plain or split file, which no hash can check."""
-        try:
-            return self._piece(round, self._at_head.get(entry, entry), start, end)
-        except HubFailure as failure:
-            if failure.kind is Kind.NO_REPO:
-                self._hub.require_sight(entry.repo)
-            if failure.kind not in NOT_FOUND or not (held := self._find_at_head(round, [entry])):
-                raise
-        [moved] = held
-        self._at_head[entry] = moved
-        return self._piece(round, moved, start, end)
-
-    def lay_out(self, round: Round, entries: list[Entry]) -> Path:
-        """A folder in the cache that holds just these files, under their paths in the round."""
-        hashes = {entry.path: entry.sha256 for entry in entries}
-        for path in hashes:
-            if folder := next(filter(hashes.__contains__, ancestors(path)), None):
-                message = (
-                    f"would have to be both a file and the folder of {one_line(path)}. Remove one of them."
-                )
-                raise UploaderError.of(Problem("collision", message, ExitCode.HUB_MISMATCH, folder))
-        key = _digest(sorted(hashes.items()))
-        with (
-            _writing_to(self.store.folder, "Make room, or set XDG_CACHE_HOME"),
-            self.store.lock(key) as is_alone,
-        ):
-            distinct = list({entry.sha256: entry for entry in entries}.values())
-            present = in_parallel(self._is_kept, distinct, threads=4)
-            if lacking := [entry for entry, has in zip(distinct, present, strict=True) if not has]:
-                self._download(
-                    round, lacking, self.store.make("downloads", key if is_alone else uuid.uuid4().hex)
-                )
-            return self.store.lay_out(key, hashes)
-
-    def copy_to(self, round: Round, entry: Entry, destination: Destination) -> None:
-        """What has to be downloaded goes straight there: the cache may lie on a smaller disk."""
-        try:
-            with _writing_to(destination.folder, "Make room, or name another place"):
-                if not destination.lacks(entry):
-                    return
-                if file := self.store.open(entry.sha256):
-                    with file, open(partial := destination.partial(entry), "wb") as copy:
-                        shutil.copyfileobj(file, copy)
-                    destination.publish(entry, partial)
-                elif entry.span:
-                    destination.write(entry, self.content(round, entry))
-                else:
-                    self._restore(round, [entry], lambda restorer, some: restorer.restore(some, destination))
-                destination.tidy()
-        except Refusal as refusal:
-            raise UploaderError.of(refusal.problem) from None
-
-    def keep(self, write: Callable[[], None]) -> None:
-        """Add to the cache, for a caller who has the bytes and so can do without it."""
-        if self._keeps:
-            self._try_to(write)
-
-    def _try_to(self, write: Callable[[], None]) -> None:
-        try:
-            write()
-        except OSError as error:
-            if self._can_write:
-                self._session.progress.say(f"cannot write to the cache ({error}); going on without it")
-            self._can_write = False
-
-    def _index(self, manifest: Manifest, resolved: Path | None, key: str, last: Index | None) -> Index:
-        self._session.progress.stage("reading the round's records")
-        texts = [tree.source.text for tree in manifest.trees]
-        local = (manifest.sha256, texts, dict(manifest.params), _stamp(resolved))
-        if last:
-            basis = _digest(local, self._listed_records(manifest))
-            # Another process may have merged them already.
-            if (index := last if last.basis == basis else self._cached_index(key)) and index.basis == basis:
-                return index
-        merged = self._merged(manifest, resolved, local)
-        merged.save(self._session.cache, key)
-        return merged
-
-    def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
-        hub = self._hub
-        chains = in_parallel(lambda chain: discover(hub, chain), manifest.chains)
-        commits = {member.repo: member.head.commit for chain in chains for member in chain if member.head}
-        listings = in_parallel(
-            lambda repo: list_records(hub, repo, commits[repo], manifest.round), list(commits)
-        )
-        return sorted(
-            (repo, blob) for repo, listing in zip(commits, listings, strict=True) for blob in listing
-        )
-
-    def _merged(self, manifest: Manifest, resolved: Path | None, local: object) -> Index:
-        """An index with a damaged record or a former repo gets no basis, so it is made anew each time."""
-        hub, session = self._hub, self._session
-        claims = ResolvedFile(resolved, manifest.round, hub.endpoint, session.options.stall_timeout).load()
-        remote = RemoteRound(hub, manifest, session.cache)
-        remote.read_also(claims)
-        remote.refresh(pinned=True)
-        records = sorted(
-            (repo, f.blob) for repo, files in remote.records.files.items() for f in files.values()
-        )
-        basis = "" if remote.records.damaged or remote.former else _digest(local, records)
-        index = build_index(remote, Rules(manifest), claims, basis)
-        if not index.files and not index.refused and not index.absent and index.state != RoundState.FAILED:
-            if not any(remote.heads.values()):
-                in_parallel(hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
-            raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
-        return index
-
-    def _cached_index(self, key: str) -> Index | None:
-        return Index.load(self._session.cache, key)
-
-    def _cached(self, entry: Entry) -> bytes | None:
-        if file := self.store.open(entry.sha256):
-            with file:
-                return file.read()
-        return self._in_kept_shard(entry)
-
-    def _is_kept(self, entry: Entry) -> bool:
-        if self.store.has(entry.sha256):
-            return True
-        if (content := self._in_kept_shard(entry)) is not None:
-            self.store.put(entry.sha256, [content])
-        return content is not None
-
-    def _in_kept_shard(self, entry: Entry) -> bytes | None:
-        shard = entry.blobs[0].sha256
-        if not entry.span or not is_sha256(shard):
-            return None
-        return _member(entry, self.store.peek(shard, *entry.span))
-
-    def _from_whole_shard(self, round: Round, entry: Entry) -> bytes | None:
-        """A shard's first member comes alone. Whoever wants a second mostly wants all, and gets them."""
-        assert entry.span
-        shard = entry.blobs[0]
-        self._lines_read[shard.sha256] += 1
-        if self._lines_read[shard.sha256] < 2 or not is_sha256(shard.sha256):
-            return None
-        with self._shard_locks[shard.sha256], self.store.lock(shard.sha256):
-            if (content := self._in_kept_shard(entry)) is not None:
-                return content
-            try:
-                lines = self._shard(entry.repo, entry.revision, shard)
-            except HubFailure as failure:
-                if failure.kind not in NOT_FOUND:
-                    raise
-                held = [each for each in self._find_at_head(round, [entry]) if each.blobs == entry.blobs]
-                if not held:
-                    return None  # Asking for the member alone finds where it has gone, or says why not.
-                lines = self._shard(entry.repo, held[0].revision, shard)
-        return _member(entry, lines[entry.span.offset :][: entry.span.length])
-
-    def _download_shard(self, repo: Repo, revision: str, shard: Blob) -> memoryview:
-        lines = self._hub.read(repo, revision, shard.path)
-        self.keep(lambda: self.store.put(shard.sha256, [lines]))
-        return memoryview(lines)
-
-    def _piece(self, round: Round, entry: Entry, start: int, end: int) -> bytes:
-        if entry.span:
-            return self.content(round, entry)[start:end]
-        wanted, offset = [], 0
-        for blob in entry.parts or entry.blobs:
-            first, last = max(start, offset), min(end, offset + blob.size)
-            if first < last:
-                wanted.append((blob.path, (first - offset, last - first)))
-            offset += blob.size
-        content = b"".join(
-            in_parallel(lambda each: self._hub.read(entry.repo, entry.revision, *each), wanted)
-        )
-        if len(content) != end - start:
-            raise mismatch(entry, "it is shorter")
+    def read(self, entry: Entry) -> bytes | None:
+        """None if it cannot be had; `restored` then says why."""
+        content = self._read(entry)
+        for moved in self._moved([entry]):
+            content = self._read(moved)
         return content
 
-    def _download(self, round: Round, entries: list[Entry], folder: Path) -> None:
-        staging = Destination(folder, overwrite=True)
+    def _moved(self, entries: list[Entry]) -> list[Entry]:
+        """Those that were unavailable and get a second try, in their new places."""
+        unavailable = [entry for entry in entries if entry.path in self.restored.unavailable]
+        moved = self._at_head(unavailable) if unavailable else []
+        for entry in moved:
+            del self.restored.unavailable[entry.path]
+        return moved
 
-        def restore(restorer: Restorer, some: list[Entry]) -> None:
-            restored = restorer.restored
-            try:
-                restorer.restore(some, staging)
-            finally:
-                for entry in (*restored.written, *restored.present):
-                    self.store.adopt(entry.sha256, folder / to_os(entry.path))
+    def _read(self, entry: Entry) -> bytes | None:
+        read = self._hub.as_recorded(entry).read
 
-        self._restore(round, entries, restore)
-        shutil.rmtree(folder)
+        def content() -> bytes:
+            if entry.span:
+                return _member(entry, read(entry.path_in_repo, entry.span))
+            whole = b"".join(in_parallel(read, [blob.path for blob in entry.parts or entry.blobs]))
+            if hashlib.sha256(whole).hexdigest() != entry.sha256:
+                raise Unavailable(_OTHER_CONTENT)
+            return whole
 
-    def _restore(
-        self, round: Round, entries: list[Entry], get: Callable[[Restorer, list[Entry]], None]
-    ) -> None:
-        """From the commits that the records name, or else from the head: history may have been squashed."""
-        if round.is_offline:
-            raise not_cached("this file", [entry.path for entry in entries])
+        return self._guarded(entry, content)
 
-        def attempt(some: list[Entry]) -> Restored:
-            restorer = Restorer(self._hub, self._session.progress)
-            get(restorer, some)
-            return restorer.restored
+    def _lacking(self, destination: TargetFolder, entries: list[Entry]) -> list[Entry]:
+        lacking = []
+        with destination.batch() as batch:
+            for entry in entries:
+                if lacks := self._guarded(entry, partial(batch.lacks, entry)):
+                    lacking.append(entry)
+                elif lacks is False:
+                    self.restored.present.append(entry)
+                    self._progress.advance(entry.size, 1)
+        return lacking
 
-        first = attempt(entries)
-        unavailable, problems = dict(first.unavailable), first.problems
-        if held := self._find_at_head(round, [entry for entry in entries if entry.path in unavailable]):
-            for entry in held:
-                del unavailable[entry.path]
-            second = attempt(held)
-            unavailable, problems = unavailable | second.unavailable, problems + second.problems
-        if problems or unavailable:
-            raise UploaderError.of(*problems, *unavailable.values())
+    def _bring(self, entries: list[Entry], destination: TargetFolder, *, keep: bool) -> None:
+        """Each thread takes a file or a stretch of a shard, so some arrive while others are written.
 
-    def _find_at_head(self, round: Round, entries: Sequence[Entry]) -> list[Entry]:
-        if not entries:
-            return []
-        with self._head_lock:
-            remote = self._session.round(round.manifest)
-            if remote.age > _HEAD_FRESH_SECONDS:
-                remote.refresh()
-            return [held for _, held in remote.check(entries) if held]
+        Large files have threads of their own, which keep the link busy while small ones wait for replies.
+        """
+        is_over = threading.Event()
 
+        def bring(wanted: Entry | _Stretch) -> None:
+            if is_over.is_set():
+                return
+            if isinstance(wanted, _Stretch):
+                self._unpack(wanted, destination, keep)
+            else:
+                self._guarded(wanted, partial(self._download, wanted, destination, keep))
+                self._progress.advance(wanted.size, 1)
 
-def not_cached(what: str, paths: Sequence[str | None] = (None,)) -> UploaderError:
-    message = f"{what} is not in the cache, and offline mode is on. Read it once without HF_HUB_OFFLINE."
-    return UploaderError.of(*(Problem("offline", message, ExitCode.HUB_REFUSES, path) for path in paths))
+        unpacked = [entry for entry in entries if not entry.span]
+        large: list[Entry | _Stretch] = [entry for entry in unpacked if entry.size > SMALL_FILE_BYTES]
+        small: list[Entry | _Stretch] = [entry for entry in unpacked if entry.size <= SMALL_FILE_BYTES]
+        large.extend(_stretches(entries))
+        try:
+            in_parallel(partial(in_parallel, bring), [lane for lane in (large, small) if lane])
+        finally:
+            is_over.set()
 
+    def _unpack(self, stretch: _Stretch, destination: TargetFolder, keep: bool) -> None:
+        first, *others = (entry for entry, _ in stretch.members)
+        read = partial(self._hub.as_recorded(first).read, first.path_in_repo, stretch.span)
+        if (lines := self._guarded(first, read, also=others)) is None:
+            return
 
-def mismatch(entry: Entry, how: str) -> UploaderError:
-    message = (
-        f"{entry.repo.id} does not give {one_line(entry.path_in_repo)} as recorded: {how}. "
-        "Read it again; if that fails too, run `uploader apply` where the file is on disk."
-    )
-    return UploaderError.of(Problem("not-on-hub", message, ExitCode.HUB_MISMATCH, entry.path))
+        def unpack(batch: TargetBatch, entry: Entry, span: Span) -> None:
+            start = span.offset - stretch.span.offset
+            content = _member(entry, lines[start : start + span.length])
+            if keep:
+                batch.write(entry, content)
+                self.restored.written.append(entry)
 
+        with self._unpackers, destination.batch() as batch:
+            for entry, span in stretch.members:
+                self._guarded(entry, partial(unpack, batch, entry, span))
+                self._progress.advance(entry.size, 1)
 
-def _member(entry: Entry, line: bytes | memoryview | None) -> bytes | None:
-    if line is None:
+    def _download(self, entry: Entry, destination: TargetFolder, keep: bool) -> None:
+        waits: list[str] = []
+
+        def on_wait() -> None:
+            waits.append(entry.path)
+            self._progress.say(f"waiting for another download of {entry.path}")
+
+        with destination.batch() as batch, batch.resume(entry, on_wait) as file:
+            if waits and keep and not destination.lacks(entry):
+                file.remove()
+                self.restored.present.append(entry)
+            elif not download(self._hub.as_recorded(entry), entry, file, self._connections):
+                raise Unavailable(_OTHER_CONTENT)
+            elif keep:
+                file.finish()
+                batch.publish(entry, file.path.name)
+                self.restored.written.append(entry)
+            else:
+                file.remove()
+
+    def _guarded(self, entry: Entry, work: Callable[[], R], also: Sequence[Entry] = ()) -> R | None:
+        """One file's failure is noted, and does not stop the others. It may `also` be that of some more."""
+        try:
+            if not _is_valid(entry):
+                raise Unavailable("its record is not valid")
+            return work()
+        except (Refusal, FrozenHolder, OSError, Unavailable, DamagedPack, HubFailure) as error:
+            problem = self._problem(entry, error)
+        for path in (failed.path for failed in (entry, *also)):
+            if problem.kind == "not-on-hub":
+                self.restored.unavailable[path] = replace(problem, path=path)
+            else:
+                self.restored.problems.append(replace(problem, path=path))
         return None
-    try:
-        _, content, sha256 = unpack_line(bytes(line))
-    except DamagedPack:
-        return None  # It is then asked of the Hub, and reported if that fails too.
-    return content if sha256 == entry.sha256 else None
+
+    def _problem(self, entry: Entry, error: Exception) -> Problem:
+        """Raises what would stop every other file too."""
+        if isinstance(error, Refusal):
+            return error.problem
+        if isinstance(error, FrozenHolder):
+            return error.problem("its download")
+        if isinstance(error, OSError):
+            message = f"cannot be written ({error}). Mend that, and run the same command again."
+            return Problem("local-write", message, ExitCode.DISK)
+        if not isinstance(error, HubFailure):
+            return _not_on_hub(entry, str(error))
+        if error.kind is Kind.NO_REPO:
+            self._hub.require_sight(entry.repo)
+        if error.kind in NOT_FOUND:
+            return _not_on_hub(entry, error.text)
+        if error.kind in (Kind.CONTENT_GONE, Kind.REFUSED, Kind.NO_ROUTE):
+            return error.problem()
+        raise error
 
 
-def _digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+def _not_on_hub(entry: Entry, why: str) -> Problem:
+    message = (
+        f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as recorded: {why}. "
+        "Run `uploader apply` where the file is on disk."
+    )
+    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
 
 
-def _stamp(path: Path | None) -> tuple[int, int] | None:
-    try:
-        status = path.stat() if path else None
-    except OSError:
-        return None  # It has nothing to add to the records, then.
-    return status and (status.st_size, status.st_mtime_ns)
+def _is_valid(entry: Entry) -> bool:
+    return entry.size >= 0 and not any(".." in blob.path.split("/") for blob in entry.blobs)
 
 
-@contextmanager
-def _writing_to(folder: Path, fix: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        message = f"cannot write below {folder} ({error}). {fix}."
-        raise UploaderError.of(Problem("local-write", message, ExitCode.DISK)) from error
+def _member(entry: Entry, line: bytes) -> bytes:
+    _, content, sha256 = unpack_line(line)
+    if sha256 != entry.sha256:
+        raise Unavailable("its line holds another file")
+    return content
+
+
+def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Neighbours to look for together: few enough that files which are there get hashed in parallel."""
+    batch: list[Entry] = []
+    size = 0
+    for entry in entries:
+        batch.append(entry)
+        size += entry.size
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _stretches(entries: list[Entry]) -> Iterator[_Stretch]:
+    shards: dict[tuple[Repo, str, str], list[tuple[Entry, Span]]] = defaultdict(list)
+    for entry in entries:
+        if entry.span:
+            shards[entry.repo, entry.revision, entry.path_in_repo].append((entry, entry.span))
+    for in_shard in shards.values():
+        members: list[tuple[Entry, Span]] = []
+        start = end = 0
+        for entry, span in sorted(in_shard, key=_offset):
+            if members and (span.offset - end > _GAP_BYTES or end - start >= _BATCH_BYTES):
+                yield _Stretch(Span(start, end - start), members)
+                members = []
+            if not members:
+                start = end = span.offset
+            members.append((entry, span))
+            end = max(end, span.offset + span.length)
+        yield _Stretch(Span(start, end - start), members)
+
+
+def _offset(member: tuple[Entry, Span]) -> int:
+    _, span = member
+    return span.offset

@@ -6,9 +6,10 @@ from dataclasses import replace
 from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Record
-from uploader.hub.commit import try_commit
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit
 from uploader.hub.retry import RetryBudget
 from uploader.manifest.model import Chain, Manifest
 from uploader.progress import Say
@@ -42,7 +43,7 @@ def commit_note(
     summary: str,
     say: Say,
     budget: RetryBudget | None = None,
-) -> str:
+) -> View:
     """A record that names no file may go to any repo that the round uses."""
     in_use = dict.fromkeys(artifact.chain for artifact in manifest.artifacts)
     return commit_record(
@@ -50,7 +51,7 @@ def commit_note(
     )
 
 
-def tell_of_division(remote: RemoteRound, *, gives_up_unseen: bool) -> list[str]:
+def tell_of_division(remote: RemoteRound, *, gives_up_unseen: bool) -> list[View]:
     """Have each repo of a divided round say that there is more. Returns the commits.
 
     A round that only an older release has written to is left as it is, until something is added to it.
@@ -73,7 +74,7 @@ def commit_record(
     summary: str,
     say: Say,
     budget: RetryBudget | None = None,
-) -> str:
+) -> View:
     """Commit a record to the first of the repos that has room for it, and return that commit."""
     refusal = HubFailure(Kind.REFUSED, "no repo of the manifest may take a record of this")
     for member in homes:
@@ -97,48 +98,47 @@ def commit_to(
     budget: RetryBudget | None = None,
     *,
     on_other_bytes: Callable[[Repo, Blob], None] = lambda repo, blob: None,
-) -> str:
+) -> View:
     """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
 
     A commit that deletes names its parent, so the Hub refuses it if anyone has written since the look.
     """
-    hub, records = remote.hub, remote.records
-    budget = budget or hub.connection.new_budget()
+    records = remote.records
+    budget = budget or remote.hub.new_budget()
     move_older_records(remote, budget)
-    while True:
-        if not (head := hub.head(repo)):
-            raise HubFailure(Kind.NO_REPO, f"{repo.id} is gone")
-        found = hub.paths(repo, head.commit, [blob.path for blob in deletes])
+    replaced: list[RecordFile] = []
+    looks: list[View] = []
+
+    def compose() -> CommitRequest | None:
+        looks.append(view := remote.hub.require(repo))
+        found = view.stat([blob.path for blob in deletes])
         paths = [blob.path for blob in deletes if found.get(blob.path) == blob]
         for blob in deletes:
             if found.get(blob.path, blob) != blob:
                 on_other_bytes(repo, blob)
-        replaced: list[RecordFile] = []
-        parent, uploads = head.commit if paths else None, []
+        uploads, old_records = [], []
         if record:
-            records.read(repo, head.commit)
+            records.read(view)
             if record == Record(spread=record.spread) and record.spread <= recorded_spread(remote, [repo]):
-                return head.commit  # Another writer has said it.
-            replaced = records.to_merge(repo, is_tight=repo in records.tight)
+                return None  # Another writer has said it.
+            replaced[:] = records.to_merge(repo, is_tight=repo in records.tight)
             spread = max(record.spread, spread_with(remote, repo))
             new = records.compose(repo, replace(record, spread=spread), replaced)
             if new.blob.path not in records.files[repo]:
-                uploads.append(Upload(new.blob, new.content))
-                paths += [old.blob.path for old in replaced]
-        if not uploads and not paths:
-            return head.commit
+                uploads = [Upload(new.blob, new.content)]
+                old_records = [old.blob.path for old in replaced]
+        message = f"{remote.name}: {summary}"
+        if paths:
+            return view.followed_by(message, uploads, paths + old_records)
+        return CommitRequest(repo, message, uploads, old_records) if uploads else None
+
+    while True:
         try:
-            if commit := try_commit(
-                hub, CommitRequest(repo, f"{remote.name}: {summary}", uploads, paths, parent), budget
-            ):
-                return commit
+            return commit(remote.hub.destination(repo), compose, budget) or looks[-1]
         except HubFailure as failure:
             if failure.kind in _NO_ROOM and record and not replaced and records.has_spare(repo):
                 records.tight.add(repo)
             elif failure.kind is Kind.TOO_LARGE and len(replaced) > 1:
                 records.may_merge_many = False
-            elif failure.kind is Kind.NO_ENTRY and paths:
-                # Another writer has merged one of the records first.
-                budget.wait_out(replace(failure, kind=Kind.CONTENDED))
             else:
                 raise

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
-from uploader.hub.messages import Head
+from uploader.hub.destination import View
 from uploader.manifest.model import Chain, RepoSpec
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -22,7 +22,7 @@ class ChainRepo(NamedTuple):
     repo: Repo
     spec: RepoSpec
     number: int | None
-    head: Head | None
+    head: View | None
 
     @property
     def is_private(self) -> bool:
@@ -38,7 +38,7 @@ def discover(hub: Hub, chain: Chain) -> list[ChainRepo]:
     first = Repo(chain.repos[0].id, chain.type)
 
     def looked_at(member: ChainRepo) -> ChainRepo:
-        head = hub.head(member.repo, overflow_of=None if member.repo == first else first)
+        head = hub.look(member.repo, overflow_of=None if member.repo == first else first)
         return member._replace(head=head)
 
     def members_of(spec: RepoSpec) -> list[ChainRepo]:
@@ -58,9 +58,9 @@ def discover(hub: Hub, chain: Chain) -> list[ChainRepo]:
     return list(unique.values())
 
 
-def create(hub: Hub, repo: Repo, say: Say, *, private: bool) -> tuple[Head, bool]:
+def create(hub: Hub, repo: Repo, say: Say, *, private: bool) -> tuple[View, bool]:
     """The repo's head, and whether it is new. Some Hubs make a public repo when asked for a private one."""
-    head, is_new = hub.ensure(repo, private=private)
+    head, is_new = hub.destination(repo).create(private=private)
     if is_new:
         say(f"created the {'private' if head.private else 'public'} {repo.type} repo {repo.id}")
     if is_new and private and not head.private:

@@ -4,14 +4,15 @@ Each commit adds one shard and deletes its members, so a crash loses nothing.
 """
 
 import hashlib
-import re
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from functools import partial
 from itertools import accumulate, chain, islice, takewhile
 from typing import NamedTuple
 
 from uploader import limits
+from uploader.disk.models import folders_with_a_model
 from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import (
@@ -25,9 +26,10 @@ from uploader.formats.pack import (
 )
 from uploader.formats.split import LIST_SUFFIX, PART_NAME
 from uploader.hub.client import Hub
-from uploader.hub.commit import try_commit
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit
 from uploader.paths import ancestors, folder_of, join, name_of
 from uploader.progress import Progress
 from uploader.text import counted, human_duration
@@ -36,10 +38,6 @@ from uploader.threads import in_parallel
 # A commit also adds the shard and its index, and with fewer than three members frees no slot.
 MOST_MEMBERS = limits.COMMIT_OPERATIONS - 2
 FEWEST_MEMBERS = 3
-
-_WEIGHTS = re.compile(r".*\.(safetensors|gguf|onnx)|(pytorch|adapter|tf|flax)_model.*\.(bin|h5|msgpack)")
-_MODEL_FILES = {"adapter_config.json", "model_index.json", "tokenizer_config.json", "generation_config.json"}
-_ENDINGS_OF_SIGNS = (*_MODEL_FILES, ".safetensors", ".gguf", ".onnx", ".bin", ".h5", ".msgpack")
 
 
 def is_record(path: str) -> bool:
@@ -74,14 +72,6 @@ def sort_files(files: list[Blob]) -> tuple[list[Blob], Counter[str]]:
 
     reasons = {blob: reason_to_leave(blob) for blob in files}
     return (sorted(blob for blob in files if not reasons[blob]), Counter(filter(None, reasons.values())))
-
-
-def folders_with_a_model(paths: Collection[str]) -> set[str]:
-    """Weights alone make no model: a folder of results may hold a tensor."""
-    signs = [path for path in paths if path.endswith(_ENDINGS_OF_SIGNS)]
-    with_weights = {folder_of(path) for path in signs if _WEIGHTS.fullmatch(name_of(path))}
-    marked = {folder_of(path) for path in signs if name_of(path) in _MODEL_FILES}
-    return marked | {folder for folder in with_weights if join(folder, "config.json") in paths}
 
 
 def first_shard(lengths: Iterable[int], most: int = MOST_MEMBERS) -> int:
@@ -127,21 +117,21 @@ class Consolidation:
         self._number, self._progress = number, progress
         self._committed_at: deque[float] = deque(maxlen=commits_per_hour)
 
-    def run(self, revision: str, files: list[Blob]) -> None:
+    def run(self, view: View, files: list[Blob]) -> None:
         self._progress.stage("packing", len(files), sum(blob.size for blob in files))
         waiting, lines = deque(files), list[_Line]()
         while waiting or lines:
             sizes = chain((len(line.text) for line in lines), (blob.size for blob in waiting))
             wanted = [waiting.popleft() for _ in range(first_shard(sizes) - len(lines))]
-            lines += in_parallel(lambda blob: self._line(revision, blob), wanted)
+            lines += in_parallel(partial(self._line, view), wanted)
             count = first_shard(len(line.text) for line in lines)
             if count >= FEWEST_MEMBERS:
                 self._replace(lines[:count])
             self._progress.advance(sum(line.blob.size for line in lines[:count]), count)
             lines = lines[count:]
 
-    def _line(self, revision: str, blob: Blob) -> _Line:
-        content = self._hub.read_checked(self._repo, revision, blob)
+    def _line(self, view: View, blob: Blob) -> _Line:
+        content = view.read_checked(blob)
         return _Line(
             blob, pack_line(blob.path[len(self._prefix) + 1 :], content, hashlib.sha256(content).hexdigest())
         )
@@ -149,23 +139,23 @@ class Consolidation:
     def _replace(self, lines: list[_Line]) -> None:
         """The commit names its parent, so the Hub refuses it if anything changed after the look."""
         self._keep_pace()
-        budget = self._hub.connection.new_budget()
-        while True:
-            if not (head := self._hub.head(self._repo)):
-                raise HubFailure(Kind.NO_REPO, f"{self._repo.id} is gone")
-            found = self._hub.paths(self._repo, head.commit, [line.blob.path for line in lines])
+
+        def compose() -> CommitRequest | None:
+            view = self._hub.require(self._repo)
+            found = view.stat([line.blob.path for line in lines])
             self.changed += [line.blob.path for line in lines if found.get(line.blob.path) != line.blob]
-            lines = [line for line in lines if found.get(line.blob.path) == line.blob]
-            if len(lines) < FEWEST_MEMBERS:
+            lines[:] = [line for line in lines if found.get(line.blob.path) == line.blob]
+            return self._request(lines, view) if len(lines) >= FEWEST_MEMBERS else None
+
+        try:
+            if not commit(self._hub.destination(self._repo), compose, self._hub.new_budget()):
                 return
-            try:
-                if try_commit(self._hub, self._request(lines, head.commit), budget):
-                    break
-            except HubFailure as failure:
-                if failure.kind is not Kind.TOO_LARGE or len(lines) < 2 * FEWEST_MEMBERS:
-                    raise
-                self._replace(lines[: len(lines) // 2])
-                lines = lines[len(lines) // 2 :]
+        except HubFailure as failure:
+            if failure.kind is not Kind.TOO_LARGE or len(lines) < 2 * FEWEST_MEMBERS:
+                raise
+            self._replace(lines[: len(lines) // 2])
+            self._replace(lines[len(lines) // 2 :])
+            return
         self._number += 1
         self._committed_at.append(time.monotonic())
         self.shards.append(len(lines))
@@ -173,13 +163,13 @@ class Consolidation:
             f"packed {counted(sum(self.shards), 'file')} into {counted(len(self.shards), 'shard')}"
         )
 
-    def _request(self, lines: list[_Line], parent: str) -> CommitRequest:
+    def _request(self, lines: list[_Line], view: View) -> CommitRequest:
         content = b"".join(line.text for line in lines)
         shard = shard_blob(self._prefix, self._number, content)
         index = encode_index(shard, list(members_of(content)))
         uploads = [Upload(shard, content), Upload(Blob.of(index_path(shard.path), index), index)]
         message = f"{self._prefix}: pack {counted(len(lines), 'file')}"
-        return CommitRequest(self._repo, message, uploads, [line.blob.path for line in lines], parent)
+        return view.followed_by(message, uploads, [line.blob.path for line in lines])
 
     def _keep_pace(self) -> None:
         is_spent = len(self._committed_at) == self._committed_at.maxlen
@@ -187,4 +177,4 @@ class Consolidation:
             self._progress.say(
                 f"waiting {human_duration(seconds)}, to leave commits for the rest of the fleet"
             )
-            self._hub.connection.new_budget().sleep(seconds)
+            self._hub.new_budget().sleep(seconds)

@@ -7,9 +7,8 @@ from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.older_records import notes_for_older
 from uploader.formats.record import Record, encode_record
-from uploader.hub.commit import try_commit
-from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit
 from uploader.hub.retry import RetryBudget
 from uploader.remote.records import RecordFile
 from uploader.remote.round import RemoteRound
@@ -37,25 +36,24 @@ def _holders(remote: RemoteRound) -> list[Repo]:
 
 
 def _move(remote: RemoteRound, repo: Repo, notes: Record, budget: RetryBudget) -> None:
-    hub, records = remote.hub, remote.records
-    while head := hub.head(repo):
-        records.read(repo, head.commit)
+    records = remote.records
+
+    def compose() -> CommitRequest | None:
+        if not (view := remote.hub.look(repo)):
+            return None
+        records.read(view)
         if not (files := _one_commit_of(records.older(repo))):
-            return
+            return None
         first, *others = records.whole(repo, files)
         uploads: dict[str, Upload] = {}
         for record in (replace(first, attempts=notes.attempts, closings=notes.closings), *others):
             path, content = encode_record(remote.name, record, repo)
             uploads[path] = Upload(Blob.of(path, content), content)
         summary = f"{remote.name}: move the records"
-        request = CommitRequest(repo, summary, list(uploads.values()), [file.blob.path for file in files])
-        try:
-            try_commit(hub, request, budget)
-        except HubFailure as failure:
-            if failure.kind is not Kind.NO_ENTRY:
-                raise
-            # Another writer has moved them first.
-            budget.wait_out(replace(failure, kind=Kind.CONTENDED))
+        return CommitRequest(repo, summary, list(uploads.values()), [file.blob.path for file in files])
+
+    while commit(remote.hub.destination(repo), compose, budget):
+        budget.renew()
 
 
 def _one_commit_of(files: list[RecordFile]) -> list[RecordFile]:

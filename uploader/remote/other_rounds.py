@@ -1,13 +1,14 @@
 """Reads the records that other rounds have in the same repos."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
 from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.hub.messages import Folder
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
@@ -32,26 +33,33 @@ class Reading(NamedTuple):
     unread: list[Problem]
 
 
-def rounds_in(hub: Hub, commits: Mapping[Repo, str], *, beside: str) -> dict[str, dict[Repo, str]]:
-    """The names of the other rounds, each with the repos that have its records."""
-    rounds: dict[str, dict[Repo, str]] = defaultdict(dict)
-    for repo, commit in commits.items():
-        tops = [each.path for each in hub.listing(repo, commit, "") if isinstance(each, Folder)]
-        folders = [folder for top in tops if top != beside for folder in record_folders(top)]
-        for folder in hub.paths(repo, commit, folders):
-            rounds[folder_of(folder)][repo] = commit
-    return dict(sorted(rounds.items()))
-
-
-def read_records(hub: Hub, name: str, commits: Mapping[Repo, str], cache: Cache) -> Reading:
+def read_round(hub: Hub, name: str, views: Iterable[View], cache: Cache) -> Reading:
+    """With no manifest, from just these repos."""
     store = RecordStore(hub, name, cache)
     try:
-        for repo, commit in commits.items():
-            store.read(repo, commit)
+        for view in views:
+            store.read(view)
         unread = store.damage(ExitCode.OK)
     except UploaderError as error:
         unread = error.problems
-    return Reading(store.ledger(commits), unread)
+    return Reading(store.ledger(list(store.files)), unread)
+
+
+def read_other_rounds(
+    hub: Hub, views: Iterable[View], cache: Cache, *, beside: str, needs_all: bool
+) -> dict[str, Reading]:
+    """By name. Unless the caller `needs_all`, none are read where there are many."""
+    rounds: dict[str, list[View]] = defaultdict(list)
+    for view in views:
+        tops = [each.path for each in view.list("") if isinstance(each, Folder) and each.path != beside]
+        found = view.stat([folder for top in tops for folder in record_folders(top)])
+        for name in set(map(folder_of, found)):
+            rounds[name].append(view)
+    if len(rounds) > MOST_ROUNDS_TO_ASK and not needs_all:
+        return {}
+    names = sorted(rounds)
+    readings = in_parallel(lambda name: read_round(hub, name, rounds[name], cache), names)
+    return dict(zip(names, readings, strict=True))
 
 
 def place_of(entry: Entry) -> Place:
@@ -65,27 +73,22 @@ def places_of_other_rounds(
 
     Among many rounds, they are asked only if one of the `entries` lies outside this round's own folder.
     """
-    commits = {}
-    for repo in {*remote.heads, *(entry.repo for entry in entries)}:
-        if snapshot := remote.snapshot(repo):
-            commits[repo] = snapshot.revision
-    rounds = rounds_in(remote.hub, commits, beside=remote.name)
+    snapshots = map(remote.snapshot, {*remote.heads, *(entry.repo for entry in entries)})
+    views = [snapshot.view for snapshot in snapshots if snapshot]
     outside = [entry for entry in entries if not entry.target.startswith(remote.name + "/")]
+    needs_all = asks_every_round or bool(outside)
     places: dict[Place, str] = {}
     warnings: list[Problem] = []
-    if len(rounds) > MOST_ROUNDS_TO_ASK and not (outside or asks_every_round):
-        return places, warnings
-
-    def read(name: str) -> None:
-        ledger, unread = read_records(remote.hub, name, rounds[name], remote.cache)
+    for name, (ledger, unread) in read_other_rounds(
+        remote.hub, views, remote.cache, beside=remote.name, needs_all=needs_all
+    ).items():
         for problem in unread:
             message = f"cannot tell whether the round {name} records these files too: {problem.message}"
             warnings.append(Problem(problem.kind, message, ExitCode.OK, problem.path))
         if unread:
             for entry in outside:
                 places.setdefault(place_of(entry), f"the round {name} may record them too")
-        for entry in ledger.standing_entries():
-            places[place_of(entry)] = f"the round {name} records them too"
-
-    in_parallel(read, list(rounds))
+        places.update(
+            dict.fromkeys(map(place_of, ledger.standing_entries()), f"the round {name} records them too")
+        )
     return places, warnings

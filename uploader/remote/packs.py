@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Blob
 from uploader.formats.pack import (
     DamagedPack,
     decode_index,
@@ -14,7 +14,7 @@ from uploader.formats.pack import (
     shard_number,
 )
 from uploader.formats.record import Entry, Span, unrecorded_entry
-from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
 from uploader.index.table import Table
@@ -33,11 +33,11 @@ class Shard(NamedTuple):
 class Packs:
     """It learns a shard's lines from the round's records, from an index, or by reading the shard."""
 
-    def __init__(self, hub: Hub, repo: Repo, revision: str, cache: Cache, ledger: Ledger) -> None:
+    def __init__(self, view: View, cache: Cache, ledger: Ledger) -> None:
         self.damaged: dict[str, DamagedPack] = {}
         self.next_number = 0
         self.shards: dict[str, Shard] = {}
-        self._hub, self._repo, self._revision, self._cache = hub, repo, revision, cache
+        self._view, self._repo, self._cache = view, view.repo, cache
         self._ledger = ledger
         self._opened: set[str] = set()
         self._described: set[Blob] = set()
@@ -71,9 +71,7 @@ class Packs:
     def open(self, folders: set[str]) -> None:
         """List these `packed` folders, and read their shards."""
         folders = folders - self._opened
-        listings = in_parallel(
-            lambda f: list(self._hub.listing(self._repo, self._revision, f)), sorted(folders)
-        )
+        listings = in_parallel(lambda f: list(self._view.list(f)), sorted(folders))
         self.add([entry for listing in listings for entry in listing if isinstance(entry, Blob)])
         self._opened |= folders
 
@@ -120,9 +118,9 @@ class Packs:
         key = f"shard:{shard.sha256 or shard.git}"
         if remembered := self._cache.get(key):
             return remembered
-        content = self._hub.read_checked(self._repo, self._revision, index) if index else None
+        content = self._view.read_checked(index) if index else None
         if content is None or not _describes(content, shard):
-            lines = self._hub.read_checked(self._repo, self._revision, shard)
+            lines = self._view.read_checked(shard)
             content = encode_index(Blob.of(shard.path, lines), list(members_of(lines)))
         self._cache.put({key: content})
         return content

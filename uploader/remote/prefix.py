@@ -13,9 +13,11 @@ from uploader.manifest.repo_ids import normalize_repo_id
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.remote.other_rounds import MOST_ROUNDS_TO_ASK, read_records, rounds_in
+from uploader.remote.other_rounds import (
+    read_other_rounds,
+    read_round,
+)
 from uploader.remote.snapshot import RepoSnapshot
-from uploader.threads import in_parallel
 
 
 class Prefix(NamedTuple):
@@ -35,20 +37,16 @@ class Prefix(NamedTuple):
 
     def read(self, hub: Hub, progress: Progress) -> tuple[RepoSnapshot, list[Blob]]:
         """The files under it, and a snapshot that knows the packs in, below and above it."""
-        if not (head := hub.head(self.repo)):
+        if not (head := hub.look(self.repo)):
             message = (
                 f"there is no {self.repo.type} repo {self.repo.id} that this token can see. "
                 "Check the id, --type and the token."
             )
             raise UploaderError.of(Problem("no-repo", message, ExitCode.HUB_REFUSES))
         progress.stage(f"listing {self.path}/")
-        snapshot = RepoSnapshot(hub, self.repo, head.commit, Cache(None, progress.say))
+        snapshot = RepoSnapshot(head, Cache.forgetful())
         snapshot.look([f"{self.path}/{PACK_FOLDER}/any"])
-        listed = (
-            hub.listing(self.repo, head.commit, self.path, recursive=True)
-            if snapshot.lookup.has_folder(self.path)
-            else ()
-        )
+        listed = head.list(self.path, recursive=True) if snapshot.lookup.has_folder(self.path) else ()
         files = [entry for entry in listed if isinstance(entry, Blob)]
         snapshot.packs.open(
             {folder for blob in files if name_of(folder := folder_of(blob.path)) == PACK_FOLDER}
@@ -68,27 +66,20 @@ class Prefix(NamedTuple):
         an error if it is of that first round.
         """
 
-        commits, top = {self.repo: snapshot.revision}, self.path.partition("/")[0]
-
-        def read(name: str) -> Ledger:
-            ledger, unread = read_records(hub, name, commits, Cache.forgetful())
-            for problem in unread:
+        views, top, cache = [snapshot.view], self.path.partition("/")[0], Cache.forgetful()
+        readings = {top: read_round(hub, top, views, cache)}
+        recorded = readings[top].ledger.versions.by_target
+        is_accounted_for = all(target in recorded for target in packed)
+        if not is_accounted_for or not any(recorded.below(self.path)):
+            readings |= read_other_rounds(hub, views, cache, beside=top, needs_all=not is_accounted_for)
+        for name, reading in readings.items():
+            for problem in reading.unread:
                 message = (
                     f"cannot tell what the round {name} has removed, or put elsewhere: {problem.message}"
                 )
                 exit_code = ExitCode.HUB_MISMATCH if name == top else ExitCode.OK
                 findings.append(Problem(problem.kind, message, exit_code, problem.path))
-            return ledger
-
-        own = read(top)
-        recorded = {entry.target for entry in own.entries()}
-        is_accounted_for = recorded.issuperset(packed)
-        if is_accounted_for and any(map(self.holds, recorded)):
-            return {top: own}
-        others = list(rounds_in(hub, commits, beside=top))
-        if is_accounted_for and len(others) > MOST_ROUNDS_TO_ASK:
-            return {top: own}
-        return {top: own} | dict(zip(others, in_parallel(read, others), strict=True))
+        return {name: reading.ledger for name, reading in readings.items()}
 
     def holds(self, path: str) -> bool:
         return path.startswith(self.path + "/")

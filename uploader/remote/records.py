@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from uploader.errors import UploaderError
@@ -20,6 +21,8 @@ from uploader.formats.record import (
     records_folder,
 )
 from uploader.hub.client import Hub
+from uploader.hub.destination import View
+from uploader.hub.publishing import Landed
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
 from uploader.index.records import RecordIndex
@@ -38,11 +41,14 @@ _SPARE_RECORD_BYTES = 1_400_000
 
 @dataclass(eq=False)
 class RecordFile:
-    """`commit` is the one that added the file, once the Hub has told it to this process."""
+    """It `is_pinned` once the Hub has told this process which commit added it."""
 
     blob: Blob
     indexed: IndexedRecord
-    commit: str | None = None
+    is_pinned: bool = False
+
+    def was_added_by(self, commit: str) -> None:
+        self.indexed, self.is_pinned = self.indexed._replace(commit=commit), True
 
     @property
     def outline(self) -> Record:
@@ -56,6 +62,7 @@ class RecordFile:
 class NewRecord(NamedTuple):
     blob: Blob
     content: bytes
+    record: Record
 
 
 def record_folders(round_name: str) -> list[str]:
@@ -63,14 +70,12 @@ def record_folders(round_name: str) -> list[str]:
     return [records_folder(round_name), older_records_folder(round_name)]
 
 
-def list_records(hub: Hub, repo: Repo, revision: str, round_name: str) -> list[Blob]:
-    listings = in_parallel(
-        lambda folder: list(hub.listing(repo, revision, folder)), record_folders(round_name)
-    )
+def list_records(hub: Hub, view: View, round_name: str) -> list[Blob]:
+    listings = in_parallel(partial(hub.list_folder, view), record_folders(round_name))
     blobs = [blob for listing in listings for blob in listing if isinstance(blob, Blob) and _version(blob)]
     for blob in blobs:
         if _version(blob) > VERSION:
-            message = f"this record in {repo.id} was written by a newer uploader. Upgrade uploader."
+            message = f"this record in {view.repo.id} was written by a newer uploader. Upgrade uploader."
             raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
     return blobs
 
@@ -87,7 +92,7 @@ class RecordStore:
         self._hub, self._round, self._cache = hub, round_name, cache
         self.tight: set[Repo] = set()
         self.may_merge_many = True
-        self._read_at: dict[Repo, str] = {}
+        self._read_at: dict[Repo, View] = {}
         self._index = RecordIndex(cache, hub.endpoint, round_name, families)
 
     def ledger(self, repos: Iterable[Repo], assumed: Sequence[Record] = ()) -> Ledger:
@@ -101,12 +106,12 @@ class RecordStore:
         self._keep(repo, {})
         del self.files[repo]
 
-    def read(self, repo: Repo, revision: str) -> None:
-        blobs = list_records(self._hub, repo, revision, self._round)
-        self._hub.storage.lost(repo, revision, blobs)  # One request for all that a repo keeps in LFS.
-        files = in_parallel(lambda blob: self._load(repo, revision, blob), blobs)
+    def read(self, view: View) -> None:
+        repo, blobs = view.repo, list_records(self._hub, view, self._round)
+        view.lost(blobs)  # One request for all that a repo keeps in LFS.
+        files = in_parallel(partial(self._load, view), blobs)
         self._keep(repo, {file.blob.path: file for file in files if file})
-        self._read_at[repo] = revision
+        self._read_at[repo] = view
         present = {blob.path for blob in blobs} - self.files[repo].keys()
         for damaged_in, path in list(self.damaged):
             if damaged_in == repo and path not in present:
@@ -137,19 +142,17 @@ class RecordStore:
         if replaced:
             record = merged([*self.whole(repo, replaced), record])
         path, content = encode_record(self._round, record, repo)
-        return NewRecord(Blob.of(path, content), content)
+        return NewRecord(Blob.of(path, content), content, record)
 
-    def note_commit(
-        self, repo: Repo, commit: str, added: NewRecord, replaced: list[RecordFile], *, is_own: bool
-    ) -> None:
-        """Without `is_own`, the record was only found at that commit."""
-        self._read_at[repo] = commit
+    def note_commit(self, landed: Landed, added: NewRecord, replaced: list[RecordFile]) -> None:
+        repo = landed.view.repo
+        self._read_at[repo] = landed.view
         self._cache.put({_key(added.blob): added.content})
         file = self.files[repo].get(added.blob.path)
         if not file:
-            file = RecordFile(added.blob, self._index.add(lambda: _decode(added.blob, added.content, repo)))
-            if is_own:
-                file.commit, file.indexed = commit, file.indexed._replace(commit=commit)
+            file = RecordFile(added.blob, self._index.add(lambda: added.record))
+            if landed.is_own:
+                file.was_added_by(landed.view.revision)
         staying = {path: each for path, each in self.files[repo].items() if each not in replaced}
         self._keep(repo, staying | {added.blob.path: file})
 
@@ -158,18 +161,20 @@ class RecordStore:
 
         Where the Hub does not tell it, the one stands in at which the record was found.
         """
-        revision, unknown = self._read_at[repo], [f for f in files if not f.commit and f.lacks_commits]
-        commits = self._hub.last_commits(repo, revision, [file.blob.path for file in unknown])
+        view, unknown = self._read_at[repo], [f for f in files if not f.is_pinned and f.lacks_commits]
+        commits = view.destination.added_by(view, [file.blob.path for file in unknown])
         for file in unknown:
-            file.commit = commits.get(file.blob.path)
-            file.indexed = file.indexed._replace(commit=file.commit or revision)
+            if file.blob.path in commits:
+                file.was_added_by(commits[file.blob.path])
+            else:
+                file.indexed = file.indexed._replace(commit=view.revision)
 
     def whole(self, repo: Repo, files: list[RecordFile]) -> list[Record]:
         """The records with all their entries, and each entry's commit spelt out."""
         self.pin(repo, files)
         records = []
         for file in files:
-            record = _decode(file.blob, self._content(repo, self._read_at[repo], file.blob), repo)
+            record = _decode(file.blob, self._content(self._read_at[repo], file.blob), repo)
             entries = [
                 entry.at(entry.repo, entry.revision or file.indexed.commit) for entry in record.entries
             ]
@@ -186,8 +191,9 @@ class RecordStore:
             for (repo, path), error in self.damaged.items()
         ]
 
-    def _load(self, repo: Repo, revision: str, blob: Blob) -> RecordFile | None:
-        if self._hub.storage.lost(repo, revision, [blob]):
+    def _load(self, view: View, blob: Blob) -> RecordFile | None:
+        repo = view.repo
+        if view.lost([blob]):
             self.damaged[repo, blob.path] = DamagedRecord("its content was deleted from the Hub's storage")
             return None
         known = self.files[repo].get(blob.path)
@@ -195,17 +201,17 @@ class RecordStore:
             return known
         if indexed := self._index.recall(repo, blob):
             return RecordFile(blob, indexed)
-        content = self._content(repo, revision, blob)
+        content = self._content(view, blob)
         try:
             return RecordFile(blob, self._index.add(lambda: _decode(blob, content, repo)))
         except DamagedRecord as error:
             self.damaged[repo, blob.path] = error
             return None
 
-    def _content(self, repo: Repo, revision: str, blob: Blob) -> bytes:
+    def _content(self, view: View, blob: Blob) -> bytes:
         content = self._cache.get(_key(blob))
         if content is None or not blob.describes(content):
-            content = self._hub.read_checked(repo, revision, blob)
+            content = view.read_checked(blob)
             self._cache.put({_key(blob): content})
         return content
 

@@ -11,8 +11,8 @@ from uploader.formats.attempts import Attempt, last_notes
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record
 from uploader.hub.client import Hub
-from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Head
+from uploader.hub.destination import View
+from uploader.hub.history import Witnesses
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
 from uploader.index.rows import Resolved
@@ -27,9 +27,6 @@ from uploader.remote.snapshot import RepoSnapshot
 from uploader.text import one_line
 from uploader.threads import in_parallel
 
-# A rewrite takes all old commits, so a few tell.
-COMMITS_TO_SAMPLE = 4
-
 
 class RemoteRound:
     """`members` lists the repos of each chain, and `ledger` is the merge of their records.
@@ -42,13 +39,13 @@ class RemoteRound:
         self.families = Families(manifest)
         self.records = RecordStore(hub, manifest.round, cache, self.families)
         self.members: dict[str, list[ChainRepo]] = {}
-        self.heads: dict[Repo, Head | None] = {}
+        self.heads: dict[Repo, View | None] = {}
         self.ledger = Ledger.empty(self.families.of_repo)
         self.former: set[Repo] = set()
         self.cache = self._listings = cache
         self._snapshots: dict[Repo, RepoSnapshot] = {}
         self._refreshed_at = 0.0
-        self._read_at: dict[Repo, str] = {}
+        self._read_at: dict[Repo, View] = {}
         self._assumed: list[Record] = []
         # Paths outside the round's own folder that no other round was found to record.
         self.unshared: set[str] = set()
@@ -64,18 +61,19 @@ class RemoteRound:
         found = in_parallel(lambda chain: discover(self.hub, chain), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
-        self.heads |= {repo: self.hub.head(repo) for repo in sorted(self.former)}
-        commits = {repo: head.commit for repo, head in self.heads.items() if head}
-        for gone in self.records.files.keys() & self.heads.keys() - commits.keys():
+        self.heads |= {repo: self.hub.look(repo) for repo in sorted(self.former)}
+        views = {repo: head for repo, head in self.heads.items() if head}
+        for gone in self.records.files.keys() & self.heads.keys() - views.keys():
             self.records.forget(gone)
-        moved = [repo for repo, commit in commits.items() if self._read_at.get(repo) != commit]
-        in_parallel(lambda repo: self.records.read(repo, commits[repo]), moved)
-        if commits != self._read_at:
-            self._read_at = commits
+        in_parallel(
+            self.records.read, [view for repo, view in views.items() if self._read_at.get(repo) != view]
+        )
+        if views != self._read_at:
+            self._read_at = views
             self._snapshots = {
                 repo: snapshot
                 for repo, snapshot in self._snapshots.items()
-                if commits.get(repo) == snapshot.revision
+                if views.get(repo) == snapshot.view
             }
             if not pinned:
                 self._merge()
@@ -116,7 +114,9 @@ class RemoteRound:
 
     def read_also(self, resolved: Resolved | None) -> None:
         """From the next refresh on, read the repos in which the resolved manifest places files."""
-        self.former = {repo for repo in (resolved.repos() if resolved else ()) if not self.names(repo)}
+        self.former = set()
+        if resolved:
+            self.former = {repo for repo in resolved.repos() if not self.names(repo)}
 
     def names(self, repo: Repo) -> bool:
         return any(spec_of(chain, repo) for chain in self.chains)
@@ -158,7 +158,7 @@ class RemoteRound:
     def looking_anew(self) -> Iterator[None]:
         """Ask the Hub itself about every path: before a deletion, no remembered answer may stand in."""
         self._snapshots, self._listings = {}, Cache.forgetful()
-        self.hub.storage.forget()
+        self.hub.forget_contents()
         try:
             yield
         finally:
@@ -189,11 +189,9 @@ class RemoteRound:
 
     def snapshot(self, repo: Repo) -> RepoSnapshot | None:
         if repo not in self.heads:
-            self.heads[repo] = self.hub.head(repo)
+            self.heads[repo] = self.hub.look(repo)
         if (head := self.heads[repo]) and repo not in self._snapshots:
-            self._snapshots[repo] = RepoSnapshot(
-                self.hub, repo, head.commit, self.cache, self.ledger, self._listings
-            )
+            self._snapshots[repo] = RepoSnapshot(head, self.cache, self.ledger, self._listings)
         return self._snapshots.get(repo)
 
     def snapshots(self, chain: Chain) -> list[RepoSnapshot]:
@@ -209,6 +207,9 @@ class RemoteRound:
                     self.hub.require_sight(repo)
                     yield from ((entry, None) for entry in entries)
 
+    def find_at_head(self, entries: list[Entry]) -> list[Entry]:
+        return [held for _, held in self.check(entries) if held]
+
     def with_hashes(self, held: Entry) -> Entry:
         """Fill the gaps in what is known of a file that was found, from the Hub's own account of it."""
         if not (snapshot := self.snapshot(held.repo)):
@@ -222,23 +223,10 @@ class RemoteRound:
         )
         return held._replace(size=sum(blob.size for blob in blobs[1:] or blobs), blobs=blobs)
 
-    def rewritten(self, noted: dict[Repo, dict[str, str]]) -> set[Repo]:
-        """The repos that have lost commits which earlier runs noted, each given with a path that it held."""
-
-        def has_lost_commits(repo: Repo) -> bool:
-            try:
-                samples = [sample for sample in noted[repo].items() if sample[0] != self._read_at.get(repo)]
-                return not all(in_parallel(lambda sample: holds(repo, *sample), samples))
-            except HubFailure as failure:
-                if failure.kind in (Kind.NO_REVISION, Kind.NO_ENTRY):
-                    return True
-                raise
-
-        def holds(repo: Repo, commit: str, path: str) -> bool:
-            return bool(self.hub.paths(repo, commit, [path]))
-
-        visible = [repo for repo in noted if self.snapshot(repo)]
-        return set(compress(visible, in_parallel(has_lost_commits, visible)))
+    def rewritten(self, witnesses: Witnesses) -> set[Repo]:
+        """The repos that have lost commits which these files name."""
+        views = [snapshot.view for snapshot in map(self.snapshot, witnesses.repos()) if snapshot]
+        return {view.repo for view in compress(views, in_parallel(witnesses.are_gone_from, views))}
 
     def _merge(self) -> None:
         self.ledger = self.records.ledger(self._read_at, self._assumed)

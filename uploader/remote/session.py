@@ -119,7 +119,9 @@ def _sandbox(folder: Path, manifest: Manifest | None) -> Iterator[str]:
 
     def max_files(kind: str, repo_id: str) -> int:
         repo = Repo(repo_id, repo_type(kind))
-        specs = (spec_of(chain, repo) for chain in (manifest.chains if manifest else ()))
+        if manifest is None:
+            return DEFAULT_MAX_FILES[repo.type]
+        specs = (spec_of(chain, repo) for chain in manifest.chains)
         return next((spec.max_files for spec in specs if spec), DEFAULT_MAX_FILES[repo.type])
 
     with ExitStack() as stack:

@@ -12,8 +12,8 @@ from uploader.formats.pack import (
     PACK_FOLDER,
 )
 from uploader.formats.record import Entry
-from uploader.hub.client import Hub
 from uploader.hub.compare import Comparer
+from uploader.hub.destination import View
 from uploader.hub.lookup import Lookup
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
@@ -34,17 +34,15 @@ class RepoSnapshot:
 
     def __init__(
         self,
-        hub: Hub,
-        repo: Repo,
-        revision: str,
+        view: View,
         cache: Cache,
         ledger: Ledger | None = None,
         listings: Cache | None = None,
     ) -> None:
-        self.repo, self.revision = repo, revision
-        self.lookup = Lookup(hub, repo, revision, listings or cache)
-        self.packs = Packs(hub, repo, revision, cache, ledger or Ledger.empty(str))
-        self._comparer, self._storage = Comparer(hub), hub.storage
+        self.view, self.repo = view, view.repo
+        self.lookup = Lookup(view, listings or cache)
+        self.packs = Packs(view, cache, ledger or Ledger.empty(str))
+        self._comparer = Comparer(view)
 
     def look(self, paths: Sequence[str]) -> None:
         self.lookup.look(paths)
@@ -61,15 +59,15 @@ class RepoSnapshot:
         if found is None:
             return False
         is_only_a_name = not (wanted.sha256 or wanted.git)
-        return is_only_a_name or self._comparer.same(self.repo, self.revision, found, wanted, source)
+        return is_only_a_name or self._comparer.same(found, wanted, source)
 
     def copy(self, plain: Entry, source: Source | None = None) -> Copy | None:
         """What stands at a plain entry's path, as a file or as a line of a shard."""
         if self.lookup.file(plain.target):
             is_same = self.has(plain.blobs[0], source)
-            return Copy(self.repo, plain.at(self.repo, self.revision) if is_same else None)
+            return Copy(self.repo, self.view.place(plain) if is_same else None)
         if member := self.packs.member(plain.target):
-            place = plain.stored(self.repo, self.revision, member.blobs, member.span)
+            place = self.view.place(plain, member)
             return Copy(self.repo, place if plain.sha256 in (member.sha256, "") else None)
         return None
 
@@ -86,23 +84,23 @@ class RepoSnapshot:
     def holding(self, entry: Entry) -> Entry | None:
         """Where this commit lists a recorded file. That is no proof until `is_lost` has denied a loss."""
         if len(entry.blobs) > 1:
-            return entry.at(self.repo, self.revision) if all(map(self.has, entry.blobs)) else None
+            return self.view.place(entry) if all(map(self.has, entry.blobs)) else None
         if self.lookup.file(entry.target):
             if entry.span:
                 entry = entry._replace(blobs=(Blob(entry.target, entry.size, entry.sha256, ""),), span=None)
-            return entry.at(self.repo, self.revision) if self.has(entry.blobs[0]) else None
+            return self.view.place(entry) if self.has(entry.blobs[0]) else None
         copy = self.copy(entry)
         return copy.place if copy else None
 
     def is_lost(self, place: Entry) -> bool:
         """Whether storage lacks the content of what `holding` or `copy` has found."""
         listed = [blob for stored in place.blobs if (blob := self._listed(stored.path)) and blob.sha256]
-        return bool(listed and self._storage.lost(self.repo, self.revision, listed))
+        return bool(listed and self.view.lost(listed))
 
     def ask_storage_ahead(self, paths: Iterable[str]) -> None:
         """Ask in few requests what `is_lost` will need for these paths, and for packed files."""
         listed = [*filter(None, map(self.lookup.file, paths)), *(s.blob for s in self.packs.shards.values())]
-        self._storage.lost(self.repo, self.revision, listed)
+        self.view.lost(listed)
 
     def _listed(self, path: str) -> Blob | None:
         shard = self.packs.shards.get(path)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from uploader.disk.sources import Upload
-from uploader.formats.blobs import Blob
+from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import encode_index, index_path, members_of, shard_blob, shard_number
 from uploader.formats.record import Entry
-from uploader.hub.commit import try_commit
+from uploader.hub.destination import View
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit
 from uploader.paths import folder_of
 from uploader.remote.other_rounds import Place, place_of
 from uploader.remote.packs import Shard
@@ -32,42 +33,55 @@ def shards_with(snapshot: RepoSnapshot, places: set[Place]) -> list[Shard]:
     return [shard for path, shard in snapshot.packs.shards.items() if path in holders]
 
 
-def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator[str]:
+def drop_lines(remote: RemoteRound, stale: Callable[[], set[Place]]) -> Iterator[View]:
     """Yields its commits. `stale` is asked anew for each, which names as its parent the head that it saw."""
-    budget = remote.hub.connection.new_budget()
-    contents: dict[Blob, bytes] = {}
-    while due := _due(remote, places := stale()):
-        snapshot, shards = due
-        if lacking := [shard.blob for shard in shards if shard.blob not in contents]:
-            contents = {shard.blob: contents[shard.blob] for shard in shards if shard.blob in contents}
-            lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, lacking)
-            for blob in lacking:
-                contents[blob] = (
-                    b"" if blob in lost else remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
-                )
-        else:
-            uploads = []
-            for shard, staying in _staying(snapshot, shards, places).items():
-                uploads += _rewritten(shard, contents[shard.blob], staying)
-            deletes = [blob.path for shard in shards for blob in (shard.blob, shard.index_file) if blob]
-            summary = f"{remote.name}: take old lines out of {counted(len(shards), 'shard')}"
-            request = CommitRequest(snapshot.repo, summary, uploads, deletes, snapshot.revision)
-            if commit := try_commit(remote.hub, request, budget):
-                budget.renew()
-                yield commit
-        remote.refresh()
+    for repo in sorted({repo for repo, _, _ in stale()}):
+        rewrite = _Rewrite(remote, repo, stale)
+        while view := commit(remote.hub.destination(repo), rewrite.compose, remote.hub.new_budget()):
+            yield view
 
 
-def _due(remote: RemoteRound, places: set[Place]) -> tuple[RepoSnapshot, list[Shard]] | None:
-    repos = {repo for repo, _, _ in places}
-    for snapshot in filter(None, map(remote.snapshot, sorted(repos))):
-        shards = shards_with(snapshot, places)
-        # One whose content is lost cannot be rewritten, only deleted.
-        lost = remote.hub.storage.lost(snapshot.repo, snapshot.revision, (shard.blob for shard in shards))
-        in_lost = _staying(snapshot, [shard for shard in shards if shard.blob in lost], places)
-        if due := [shard for shard in shards if not _is_needed(in_lost.get(shard, []), snapshot)]:
-            return snapshot, due[:_SHARDS_PER_COMMIT]
-    return None
+class _Rewrite:
+    def __init__(self, remote: RemoteRound, repo: Repo, stale: Callable[[], set[Place]]) -> None:
+        self._remote, self._repo, self._stale = remote, repo, stale
+        self._contents: dict[Blob, bytes] = {}
+        self._is_outdated = False
+
+    def compose(self) -> CommitRequest | None:
+        """Downloads take time, so a new look follows them."""
+        while True:
+            if self._is_outdated:
+                self._remote.refresh()
+            snapshot, places = self._remote.snapshot(self._repo), self._stale()
+            if not snapshot or not (shards := _due(snapshot, places)):
+                return None
+            self._is_outdated = True
+            if all(shard.blob in self._contents for shard in shards):
+                return self._request(snapshot, shards, places)
+            self._contents = {shard.blob: self._content(snapshot.view, shard.blob) for shard in shards}
+
+    def _content(self, view: View, shard: Blob) -> bytes:
+        if shard in self._contents:
+            return self._contents[shard]
+        return b"" if view.lost([shard]) else view.read_checked(shard)
+
+    def _request(self, snapshot: RepoSnapshot, shards: list[Shard], places: set[Place]) -> CommitRequest:
+        uploads = []
+        for shard, staying in _staying(snapshot, shards, places).items():
+            uploads += _rewritten(shard, self._contents[shard.blob], staying)
+        deletes = [blob.path for shard in shards for blob in (shard.blob, shard.index_file) if blob]
+        summary = f"{self._remote.name}: take old lines out of {counted(len(shards), 'shard')}"
+        return snapshot.view.followed_by(summary, uploads, deletes)
+
+
+def _due(snapshot: RepoSnapshot, places: set[Place]) -> list[Shard]:
+    shards = shards_with(snapshot, places)
+    # One whose content is lost cannot be rewritten, only deleted.
+    lost = snapshot.view.lost(shard.blob for shard in shards)
+    in_lost = _staying(snapshot, [shard for shard in shards if shard.blob in lost], places)
+    return [shard for shard in shards if not _is_needed(in_lost.get(shard, []), snapshot)][
+        :_SHARDS_PER_COMMIT
+    ]
 
 
 def _staying(snapshot: RepoSnapshot, shards: list[Shard], places: set[Place]) -> dict[Shard, list[Entry]]:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 
 from uploader.disk import trainer_names as names
+from uploader.disk.models import folders_with_a_model
 from uploader.lists import grouped
 from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact, Manifest
 from uploader.paths import ancestors, folder_of, join, name_of
-from uploader.remote.consolidate import folders_with_a_model
 
 # The paths in each unit, by its folder; or by what `step_of` gives.
 Units = dict[str, list[str]]

@@ -12,6 +12,7 @@ from operator import itemgetter
 from uploader.disk.classify import ClassifiedTree
 from uploader.formats.record import Entry
 from uploader.index.table import Table
+from uploader.lists import range_starting_with
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import Artifact, Each
 from uploader.manifest.rules import Rules
@@ -148,19 +149,15 @@ class _Paths:
     def _candidates(self, glob: str) -> Iterator[tuple[int, Iterator[str]]]:
         """Counted sets of paths, each with every match: by the glob's fixed start, end, and inner names."""
         start, *_, end = _WILD.split(glob)
-        ahead = _starting_with(self._sorted, start)
+        ahead = range_starting_with(self._sorted, start)
         yield len(ahead), map(self._sorted.__getitem__, ahead)
-        behind = _starting_with(self._reversed, end.lstrip("/")[::-1])
+        behind = range_starting_with(self._reversed, end.lstrip("/")[::-1])
         yield len(behind), (self._reversed[index][::-1] for index in behind)
         # Behind a bracket or an escape, a slash may not be what it seems.
         for name in re.findall(r"(?<=/)[^*?/]+/?", re.split(r"[\[\\]", glob)[0]):
             names, paths = self._by_name
-            within = _starting_with(names, name)
+            within = range_starting_with(names, name)
             yield len(within), map(paths.__getitem__, within)
-
-
-def _starting_with(ordered: list[str], start: str) -> range:
-    return range(bisect_left(ordered, start), bisect_left(ordered, start + "\U0010ffff"))
 
 
 def _missing(artifact: Artifact, message: str, path: str | None, position: Position) -> Problem:
@@ -208,7 +205,9 @@ def _each(artifact: Artifact, each: Each, declared: _Paths, folders: list[str]) 
 
 def _swallowed(artifact: Artifact, declared: _Paths, given_up: list[str]) -> Iterator[Problem]:
     taken = [path for path in given_up if artifact.matches(path)]
-    for glob in artifact.files.patterns if taken else ():
+    if not taken:
+        return
+    for glob in artifact.files.patterns:
         matches = GlobSet([glob]).matches
         if any(map(matches, taken)) and not any(map(matches, declared.paths)):
             message = (

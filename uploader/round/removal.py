@@ -13,6 +13,7 @@ from operator import attrgetter
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import ASIDE, Entry, Record, Tombstone
+from uploader.hub.destination import View
 from uploader.lists import chunks, grouped
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -42,7 +43,7 @@ class Removal:
     warnings: list[Problem] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
     done: list[str] = field(default_factory=list)
-    commits: list[str] = field(default_factory=list)
+    commits: list[View] = field(default_factory=list)
 
     def slots_freed(self, paths: Iterable[str]) -> int:
         return sum(len(self.deletes[path]) for path in paths)
@@ -140,7 +141,7 @@ def _displaced_by(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
     return displaced
 
 
-def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: list[Entry], say: Say) -> str:
+def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: list[Entry], say: Say) -> View:
     """In the repo that held the files, if that has room. Elsewhere their entries go with the tombstones."""
     homes = [
         member

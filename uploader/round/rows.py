@@ -11,6 +11,7 @@ from uploader.disk.walk import DiskFile
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry, Reroute
 from uploader.formats.resolved import DISCARDED, FAILED, IN_GIT, PENDING, UNDECLARED, UPLOADED, FileRow
+from uploader.hub.destination import View
 from uploader.index.ledger import Ledger
 from uploader.index.rows import Resolved, Rows
 from uploader.manifest.model import Discard, Ignore, InGit
@@ -32,7 +33,7 @@ class PassLog:
     In the `rewritten` repos, the commits that earlier passes noted are gone.
     """
 
-    commits: list[str] = field(default_factory=list)
+    commits: list[View] = field(default_factory=list)
     created: list[Repo] = field(default_factory=list)
     reroutes: set[Reroute] = field(default_factory=set)
     recorded_discards: dict[str, int] = field(default_factory=dict)
@@ -158,7 +159,9 @@ def _git_row(file: DiskFile, fates: Fates) -> FileRow:
 
 
 def recorded_git_rows(rules: Rules, ledger: Ledger | None) -> Iterator[FileRow]:
-    for file in ledger.in_git.values() if ledger else ():
+    if not ledger:
+        return
+    for file in ledger.in_git.values():
         if isinstance(rules.rule_on(file.path, lambda path: False).rule, InGit):
             yield FileRow(file.path, IN_GIT, size=file.size, sha256=file.sha256, revision=file.revision)
 

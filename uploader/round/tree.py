@@ -190,7 +190,9 @@ class RoundTree:
             )
 
     def aside_warnings(self) -> Iterator[Problem]:
-        for entry in self.ledger.rivals_aside() if self.ledger else ():
+        if not self.ledger:
+            return
+        for entry in self.ledger.rivals_aside():
             if self._is_in_scope(entry.path):
                 message = (
                     f"a run had other bytes for it, which are kept at {entry.path_in_repo} in "

@@ -1,1 +1,1 @@
-"""Sends files to the Hub. run.py has the stages; the other modules each serve one of them."""
+"""Sends files to the Hub. passes.py has the order of the stages, and the other modules each serve one."""

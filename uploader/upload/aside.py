@@ -13,9 +13,9 @@ from uploader.round.fates import Fates, State
 from uploader.round.ownership import Ownership
 from uploader.round.set_apart import Hashes
 from uploader.upload.changes import Change, ChangeGroup, Work
-from uploader.upload.diff import by_chain, new_entry
 from uploader.upload.final_checks import in_conflict
 from uploader.upload.hashing import Hashing
+from uploader.upload.plan import Plan, by_chain, new_entry
 from uploader.upload.sending import Sending
 
 _NOT_IN_THE_ROUND = Problem("conflict", "belongs to no attempt that the round has.", ExitCode.HUB_REFUSES)
@@ -49,9 +49,7 @@ def keep_aside(
     sending.send(store_aside(remote, sending.admitted(cleared), hasher, fates), Record())
 
 
-def store_aside(
-    remote: RemoteRound, items: Files[LocalFile], hasher: Hasher, fates: Fates
-) -> dict[str, Work]:
+def store_aside(remote: RemoteRound, items: Files[LocalFile], hasher: Hasher, fates: Fates) -> Plan:
     """The work that keeps the bytes of files in conflict or torn, where they replace nothing."""
     torn = {problem.path for problem in fates.problems() if problem.kind == "torn"}
     recorded = {entry.target: entry for entry in remote.ledger.aside()}
@@ -71,4 +69,4 @@ def store_aside(
                 fates.verified(held)
                 del changes[claim.target]
         work[chain.key] = Work([ChangeGroup([change]) for change in changes.values()])
-    return work
+    return Plan(work)

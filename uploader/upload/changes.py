@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from uploader.disk.roots import Roots
-from uploader.disk.sources import Upload
+from uploader.disk.sources import Members, Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, entry_bytes
 from uploader.index.table import Table
@@ -38,6 +38,17 @@ class Change:
     @property
     def is_lfs(self) -> bool:
         return self.upload is not None and self.upload.is_lfs
+
+    @property
+    def members(self) -> Members | None:
+        """Those of a shard."""
+        if self.upload and isinstance(self.upload.source, Members):
+            return self.upload.source
+        return None
+
+    @property
+    def can_be_halved(self) -> bool:
+        return self.members is not None and len(self.members.entries) > 1
 
     @property
     def record_bytes(self) -> int:

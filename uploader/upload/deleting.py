@@ -10,6 +10,7 @@ from functools import partial
 from uploader.disk.classify import LocalFile
 from uploader.disk.delete import delete_if_unchanged, remove_emptied_folder
 from uploader.disk.hasher import Hasher
+from uploader.disk.models import folders_with_a_model
 from uploader.disk.outputs import Outputs
 from uploader.disk.walk import Via
 from uploader.formats.identity import Why
@@ -18,7 +19,6 @@ from uploader.manifest.globs import GlobSet
 from uploader.manifest.model import Artifact
 from uploader.paths import folder_of, with_ancestors
 from uploader.progress import Say
-from uploader.remote.consolidate import folders_with_a_model
 from uploader.round.fates import Fates, State
 from uploader.round.own_attempt import OwnAttempt
 from uploader.text import one_line

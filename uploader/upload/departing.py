@@ -62,9 +62,9 @@ class Departing:
         fates, is_finishing = self._fates, is_finishing and not self._fates.has_errors()
         due = [each for each in tree.departures if each.paths and (is_finishing or not each.at_the_finish)]
         safe = self._verified_anew({path for each in due for path in each.after})
-        errors = (
-            [p.path for p in fates.problems(was_cut_short=True) if p.path and not p.is_warning] if due else []
-        )
+        errors = []
+        if due:
+            errors = [p.path for p in fates.problems(was_cut_short=True) if p.path and not p.is_warning]
         reasons: dict[str, str] = {}
         for each in due:
             # A file that has only just appeared, or is undeclared, shows that a newer folder is not done.

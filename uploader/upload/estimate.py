@@ -50,9 +50,11 @@ def cost_of(chain: Chain, items: list[LocalFile]) -> Cost:
     )
     groups = [*folders.values(), *shards]
     state = RepoState(Repo(chain.repos[0].id, chain.type), chain.repos[0], None, exists=True, private=True)
-    queue = CommitQueue(Router([state], ""), unplaceable=lambda group: None)
+    queue = CommitQueue(Router([state], ""))
     queue.add(ChangeGroup([Change([], upload) for upload in group]) for group in groups)
-    commits = sum(1 for _ in iter(queue.next_batch, None))
+    commits = 0
+    while queue.next_batch(unplaceable=lambda group: None):
+        commits += 1
     return Cost(sum(map(len, groups)) + commits, commits)
 
 

@@ -1,22 +1,21 @@
 """The checks that end a pass: races with other writers, a second walk, and the round as a whole."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.formats.attempts import Extent
-from uploader.formats.blobs import Repo
+from uploader.formats.blobs import Repo, repo_type
 from uploader.formats.identity import Why
 from uploader.formats.resolved import FAILED, PENDING
+from uploader.hub.history import Witnesses
 from uploader.index.files import Files
 from uploader.index.ledger import Ledger
 from uploader.index.rows import Resolved
 from uploader.problems import ExitCode, Problem
-from uploader.remote.round import COMMITS_TO_SAMPLE, RemoteRound
+from uploader.remote.round import RemoteRound
 from uploader.round.audit import check_claims
 from uploader.round.conflicts import conflict, race
 from uploader.round.fates import Fates, State
@@ -89,7 +88,7 @@ def judge_round(
     log.recorded_discards = {} if tree.scope.is_narrow else remote.ledger.discards
     log.reroutes.update(remote.ledger.reroutes)
     if previous:
-        log.rewritten = remote.rewritten(_noted_commits(remote, previous, fates))
+        log.rewritten = _rewritten(remote, previous, fates)
         fates.report(_vanished(previous, tree))
 
 
@@ -116,18 +115,15 @@ def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fat
     fates.report([Problem("other-attempt", message, ExitCode.HUB_REFUSES)])
 
 
-def _noted_commits(remote: RemoteRound, previous: Resolved, fates: Fates) -> dict[Repo, dict[str, str]]:
-    noted: dict[Repo, dict[str, str]] = defaultdict(dict)
-    for path, fate in fates.by_path.items():
-        row = previous.files.table.get(path)
-        if fate.entry and row and row.path_in_repo and row.revision and fate.entry.repo.id == row.repo:
-            noted[fate.entry.repo].setdefault(row.revision, row.path_in_repo)
-    samples = {}
-    for repo, commits in noted.items():
-        # Where the head is among them, there was no rewrite.
-        if (head := remote.heads.get(repo)) and head.commit not in commits:
-            samples[repo] = dict(islice(commits.items(), COMMITS_TO_SAMPLE))
-    return samples
+def _rewritten(remote: RemoteRound, previous: Resolved, fates: Fates) -> set[Repo]:
+    """The repos that have lost the commits which earlier passes noted for this one's files."""
+    witnesses = Witnesses()
+    for row in map(previous.files.table.get, fates.by_path):
+        if row and row.repo and row.path_in_repo:
+            witnesses.note(Repo(row.repo, repo_type(row.repo_type)), row)
+    # Where the head is among them, there was no rewrite.
+    views = (view for view in map(remote.heads.get, witnesses.repos()) if view and not witnesses.name(view))
+    return {view.repo for view in views if witnesses.are_gone_from(view)}
 
 
 def _vanished(previous: Resolved, tree: RoundTree) -> Iterator[Problem]:

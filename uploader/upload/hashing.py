@@ -15,7 +15,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.round.fates import Fates, State
 from uploader.threads import spawn
-from uploader.upload.waves import by_hashing_time
+from uploader.upload.send_order import by_hashing_time
 
 _KEEPS_LOCK_SECONDS = 2.0
 

@@ -115,6 +115,6 @@ def _settle(
 
 def _resident(remote: RemoteRound, hasher: Hasher, entry: Entry) -> Change:
     snapshot, is_on_disk = remote.snapshot(entry.repo), hasher.sha256_of(entry.path) == entry.sha256
-    source = WholeFile(hasher.local_path(entry.path)) if is_on_disk else HubFile(entry.repo, entry.revision)
+    source = WholeFile(hasher.local_path(entry.path)) if is_on_disk else HubFile(entry)
     found = snapshot.lookup.file(entry.target) if snapshot else None
     return Change([entry], Upload(entry.blobs[0], source, bool(found and found.sha256)), landed_in=entry.repo)

@@ -4,7 +4,7 @@ The note that finishes an attempt rides in the commits that carry its files, so 
 its own. It counts once all those files are recorded.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,7 +30,7 @@ from uploader.round.starting import rival_of
 from uploader.round.tree import RoundTree
 from uploader.text import counted
 from uploader.threads import spawn
-from uploader.upload.changes import Work
+from uploader.upload.plan import Plan
 
 # The files are safe, or the run fails anyway: either way the GPUs should not wait long for a note.
 _NOTE_BUDGET_SECONDS = 60.0
@@ -70,12 +70,12 @@ class Outcome:
             is_provisional = not self.is_finishing
         return Origin(note.id, note.number, is_provisional)
 
-    def foresee(self, tree: RoundTree, work: Iterable[Work], *, is_all: bool) -> None:
+    def foresee(self, tree: RoundTree, plan: Plan, *, is_all: bool) -> None:
         """Count a wave's files. If the pass has no more and all is well, let them finish the attempt."""
         if not self.is_finishing:
             return
         [note] = self.notes.attempts
-        origins = (entry.origin for each in work for entry in each.entries())
+        origins = (entry.origin for entry in plan.entries())
         self._files += sum(origin == Origin(note.id, note.number) for origin in origins)
         leaving = (tree.removable(path) for each in tree.departures for path in each.paths)
         # A provisional file keeps the note from counting until it has left. A confirmed one would not.
@@ -281,7 +281,7 @@ class Outcome:
                 self._fates.report([Problem("unfinished", judge(round).describe(attempt), ExitCode.OK)])
 
     def _commit(self, summary: str, record: Record, *, is_urgent: bool = False) -> None:
-        budget = self._remote.hub.connection.new_budget(at_most=None if is_urgent else _NOTE_BUDGET_SECONDS)
+        budget = self._remote.hub.new_budget(at_most=None if is_urgent else _NOTE_BUDGET_SECONDS)
         try:
             self._log.commits.append(
                 commit_note(self._remote, self._rules.manifest, record, summary, self._say, budget)

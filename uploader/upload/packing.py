@@ -10,11 +10,10 @@ from uploader.disk.hasher import unreadable
 from uploader.disk.sources import Members, Upload, packed_lines
 from uploader.formats.pack import LINE_OVERHEAD_BYTES, shard_blob
 from uploader.formats.record import Entry, Span, entry_bytes
-from uploader.problems import Problem
-from uploader.round.fates import Fates
 from uploader.threads import ahead
 from uploader.upload.changes import Change, ChangeGroup, Work
 from uploader.upload.queue import SHARDS_PER_BATCH
+from uploader.upload.receipts import Problems, Receiver
 from uploader.watchdog import Watchdog
 
 
@@ -23,7 +22,7 @@ def plan_shards(
     waiting: Iterable[Entry],
     numbers: Iterator[int],
     on_file: Callable[[], None],
-    fail: Callable[[str, Problem], None],
+    receiver: Receiver,
 ) -> Iterator[Change]:
     """Build each shard once, to learn its name and its members' places, and keep none of its bytes.
 
@@ -43,9 +42,9 @@ def plan_shards(
         size, record_size = size + length, record_size + entry_bytes(entry, packed=True)
     if spans:
         yield _shard(members, next(numbers), spans, memoryview(buffer)[:size])
-    for local, error in errors.items():
-        path = members.roots.path_of(local) or local
-        fail(path, unreadable(path, error))
+    if errors:
+        paths = {members.roots.path_of(local) or local: error for local, error in errors.items()}
+        receiver.take(Problems([unreadable(path, error) for path, error in paths.items()]))
 
 
 def _shard(members: Members, number: int, spans: list[tuple[Entry, Span]], content: memoryview) -> Change:
@@ -59,9 +58,9 @@ _DOING = "files were packed"
 
 
 class Packer:
-    def __init__(self, work: Work, watchdog: Watchdog, fates: Fates) -> None:
+    def __init__(self, work: Work, watchdog: Watchdog, receiver: Receiver) -> None:
         self._orders, self._numbers = work.to_pack, itertools.count(work.next_shard_number)
-        self._watchdog, self._fates = watchdog, fates
+        self._watchdog, self._receiver = watchdog, receiver
 
     def expected_shards(self) -> int:
         """A low guess: it leaves out what JSON has to escape."""
@@ -89,4 +88,4 @@ class Packer:
         return self._watchdog.run(_DOING, lambda: list(self._shards(members, members.entries)))
 
     def _shards(self, members: Members, entries: Iterable[Entry]) -> Iterator[Change]:
-        return plan_shards(members, entries, self._numbers, self._watchdog.step, self._fates.fail)
+        return plan_shards(members, entries, self._numbers, self._watchdog.step, self._receiver)

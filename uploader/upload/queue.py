@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from uploader import limits
-from uploader.disk.sources import Members
 from uploader.formats.record import Reroute
 from uploader.upload.changes import MOST_DELETES, Change, ChangeGroup, Grouping
 from uploader.upload.routing import Placement, RepoState, Router
@@ -31,7 +30,7 @@ class CommitSize(NamedTuple):
     @classmethod
     def of(cls, change: Change) -> "CommitSize":
         size = change.upload.blob.size if change.upload else 0
-        if change.upload and isinstance(change.upload.source, Members):
+        if change.members:
             size *= _SHARD_WEIGHT
         regular, lfs = (0, size) if change.is_lfs else (size, 0)
         return cls(
@@ -134,12 +133,9 @@ class Batch:
 
 
 class CommitQueue:
-    """`unplaceable` is told of each group that no repo has room for, which leaves the queue."""
-
-    def __init__(self, router: Router, unplaceable: Callable[[ChangeGroup], None]) -> None:
+    def __init__(self, router: Router) -> None:
         self.limit = SizeLimit()
         self._router = router
-        self._unplaceable = unplaceable
         self._groups: deque[ChangeGroup] = deque()
         self._is_large = False
         self._first_shards = 0
@@ -176,7 +172,7 @@ class CommitQueue:
 
     def _shards_waiting(self) -> list[Change]:
         firsts = (group.waiting[0] for group in self._groups if group.waiting)
-        return [change for change in firsts if change.upload and isinstance(change.upload.source, Members)]
+        return [change for change in firsts if change.members]
 
     def drain(self) -> list[ChangeGroup]:
         groups, self._groups = list(self._groups), deque()
@@ -210,7 +206,14 @@ class CommitQueue:
             if group.stays_whole or group.is_cut:
                 group.settled += changes
 
-    def next_batch(self, *, text_only: bool = False, only_for: RepoState | None = None) -> Batch | None:
+    def next_batch(
+        self,
+        unplaceable: Callable[[ChangeGroup], None],
+        *,
+        text_only: bool = False,
+        only_for: RepoState | None = None,
+    ) -> Batch | None:
+        """`unplaceable` is told of each group that no repo has room for, which leaves the queue."""
         batch: Batch | None = None
         passed: list[ChangeGroup] = []
         misses = 0
@@ -223,7 +226,7 @@ class CommitQueue:
                 continue
             placement = self._place(group, batch)
             if placement is None and not (batch or only_for):
-                self._unplaceable(group)
+                unplaceable(group)
                 continue
             was_taken = False
             if placement and only_for in (None, placement.state):

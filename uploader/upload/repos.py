@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Record, Reroute, records_folder
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Head
 from uploader.manifest.model import Chain
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, discover, exposure, numbered
@@ -38,7 +38,7 @@ class ChainRepos:
         log.reroutes.update(remote.ledger.reroutes)
         self._first = remote.members[chain.key][0]
         self._seen_at: dict[Repo, float] = {}
-        self._began_at: dict[Repo, str] = {}
+        self._began_at: dict[Repo, View] = {}
         self._lfs_paths: dict[Repo, set[str]] = defaultdict(set)
         self.states = [self._state(member) for member in remote.members[chain.key]]
         self.router = Router(self.states, f"{records_folder(remote.name)}/new record")
@@ -68,7 +68,7 @@ class ChainRepos:
     def recheck_visibility(self, state: RepoState) -> None:
         """A transfer may take hours, and a repo can be made public meanwhile."""
         is_stale = time.monotonic() - self._seen_at[state.repo] > _VISIBILITY_HOLDS_SECONDS
-        if state.private and is_stale and (head := self.remote.hub.head(state.repo)):
+        if state.private and is_stale and (head := self.remote.hub.look(state.repo)):
             self._note_head(state, head)
             if not head.private:
                 state.barred = (
@@ -82,11 +82,11 @@ class ChainRepos:
         goes straight to the newest repo that another has had to create.
         """
         hub = self.remote.hub
-        head = hub.head(full.repo)
-        if not head or head.commit in (self._began_at.get(full.repo), *self._log.commits):
+        head = hub.look(full.repo)
+        if not head or head in (self._began_at.get(full.repo), *self._log.commits):
             return
         spread = min(_COMMITS_TO_SPREAD_OVER * commit_seconds, _LONGEST_SPREAD_SECONDS)
-        hub.connection.new_budget().sleep(random.uniform(0, spread))
+        hub.new_budget().sleep(random.uniform(0, spread))
         known = {state.repo: state for state in self.states}
         states: list[RepoState] = []
         newest = 0
@@ -96,14 +96,14 @@ class ChainRepos:
                 state.exists, newest = True, len(states)
                 self._note_head(state, member.head)
             if member.head:
-                self.remote.records.read(member.repo, member.head.commit)
+                self.remote.records.read(member.head)
                 self.note_records(state)
             states.append(state)
         for state in states[:newest]:
             state.was_full = state.was_full or state.exists
         self.states[:] = states
 
-    def note_commit(self, batch: Batch, commit: str) -> None:
+    def note_commit(self, batch: Batch, commit: View) -> None:
         self.note_records(batch.state)
         self._log.commits.append(commit)
         for reroute in self._new_reroutes(batch):
@@ -117,8 +117,8 @@ class ChainRepos:
         return replace(self.notes, reroutes=reroutes, spread=spread_with(self.remote, batch.state.repo))
 
     def reread_records(self, state: RepoState) -> None:
-        if head := self.remote.hub.head(state.repo):
-            self.remote.records.read(state.repo, head.commit)
+        if head := self.remote.hub.look(state.repo):
+            self.remote.records.read(head)
         self.note_records(state)
 
     def note_records(self, state: RepoState) -> None:
@@ -137,14 +137,14 @@ class ChainRepos:
 
         The waves of a pass are judged together, against that file as it was before the first.
         """
-        hub, began_at, earlier = self.remote.hub, self._began_at[state.repo], self._lfs_paths[state.repo]
+        began_at, earlier = self._began_at[state.repo], self._lfs_paths[state.repo]
         snapshot = self.remote.snapshot(state.repo) if self.remote.heads.get(state.repo) else None
         known = snapshot.lookup.file(attributes.PATH) if snapshot else None
         paths = [*earlier.difference(lfs_paths), *lfs_paths]
         bloating: list[str] = []
         if not attributes.is_safe(known.size if known else 0, paths):
-            exists = hub.paths(state.repo, began_at, [attributes.PATH])
-            content = hub.read(state.repo, began_at, attributes.PATH) if exists else b""
+            exists = began_at.stat([attributes.PATH])
+            content = began_at.read(attributes.PATH) if exists else b""
             uncovered = attributes.uncovered(content.decode(errors="replace"), paths)
             if not attributes.is_safe(len(content), uncovered):
                 bloating = [path for path in uncovered if path not in earlier]
@@ -169,13 +169,13 @@ class ChainRepos:
         )
         state.barred = exposure(member, self._first)
         if member.head:
-            self._began_at[state.repo] = member.head.commit
+            self._began_at[state.repo] = member.head
         self._seen_at[state.repo] = time.monotonic() - self.remote.age
         self.note_records(state)
         return state
 
-    def _note_head(self, state: RepoState, head: Head) -> None:
+    def _note_head(self, state: RepoState, head: View) -> None:
         state.private, self._seen_at[state.repo] = head.private, time.monotonic()
-        self._began_at.setdefault(state.repo, head.commit)
+        self._began_at.setdefault(state.repo, head)
         member = ChainRepo(state.repo, state.spec, state.number, head)
         state.barred = exposure(member, self._first)

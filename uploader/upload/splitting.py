@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from uploader import limits
-from uploader.disk.classify import LocalFile
+from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.disk.digest import FileChanged, read_range
 from uploader.disk.hasher import Hasher, unreadable
 from uploader.disk.sources import Slice, Upload
@@ -18,9 +18,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import RepoSnapshot, files_at, paths_of
 from uploader.round.conflicts import other_bytes
-from uploader.round.fates import Fates
 from uploader.upload.changes import Change, ChangeGroup, Grouping
-from uploader.watchdog import Watchdog
 
 
 def plan_cuts(local: str, size: int, sha256: str, on_part: Callable[[], None]) -> list[Cut]:
@@ -45,10 +43,8 @@ Stale = list[tuple[Repo, str]]
 
 
 class Splitter:
-    def __init__(
-        self, remote: RemoteRound, chain: Chain, hasher: Hasher, watchdog: Watchdog, fates: Fates
-    ) -> None:
-        self._remote, self._hasher, self._watchdog, self._fates = remote, hasher, watchdog, fates
+    def __init__(self, remote: RemoteRound, chain: Chain, hasher: Hasher, disk: ClassifiedTree) -> None:
+        self._remote, self._hasher, self._watchdog, self._disk = remote, hasher, hasher.watchdog, disk
         self._family, self._snapshots = self._remote.families.of_chain(chain), self._remote.snapshots(chain)
         split = self._remote.ledger.merged.split.values()
         ours = (entry for entry in split if self._remote.families.of_repo(entry.repo) == self._family)
@@ -108,11 +104,10 @@ class Splitter:
             change.stale = (*_parts_of(previous), *foreign)
         return other_bytes(*foreign[0]) if foreign and not change.may_replace else None
 
-    def leftovers(self, items: Iterable[LocalFile]) -> Iterator[ChangeGroup]:
+    def leftovers(self, confirmed: Iterable[Entry]) -> Iterator[ChangeGroup]:
         """What a replaced version still has on the Hub, because a run ended before it could delete it."""
         ledger = self._remote.ledger
-        fates = (self._fates.get(item.path) for item in items if item.artifact.split)
-        done = {fate.entry.path: fate.entry for fate in fates if fate and fate.is_safe and fate.entry}
+        done = {entry.path: entry for entry in confirmed}
         for old in itertools.chain.from_iterable(map(ledger.entries_of, done)):
             now = done[old.path]
             if (
@@ -136,9 +131,7 @@ class Splitter:
     @cached_property
     def _targets(self) -> set[str]:
         of_chain = self._remote.families.of_chain
-        return {
-            item.target for item in self._fates.disk.declared if of_chain(item.artifact.chain) == self._family
-        }
+        return {item.target for item in self._disk.declared if of_chain(item.artifact.chain) == self._family}
 
     def _is_taken(self, path: str, target: str) -> bool:
         is_a_file = path in self._targets or self._remote.ledger.at_target(self._family, path)
@@ -150,9 +143,7 @@ class Splitter:
         for snapshot, stem in itertools.product(self._snapshots, candidates):
             blob = snapshot.lookup.file(stem + LIST_SUFFIX)
             if blob and blob.size <= limits.REGULAR_FILE_BYTES:
-                listed = decode_list(
-                    blob.path, self._remote.hub.read_checked(snapshot.repo, snapshot.revision, blob)
-                )
+                listed = decode_list(blob.path, snapshot.view.read_checked(blob))
                 if listed and listed.source == target:
                     found += [(snapshot.repo, path) for path in (blob.path, *listed.parts)]
         return found

@@ -97,7 +97,9 @@ def _wrap(http: Any, tell: Tell) -> Any:
         body = options.get("data", options.get("content"))
         part: Any = body if hasattr(body, "seek") and not isinstance(body, io.IOBase) else None
         is_multipart = part is not None or "parts" in (options.get("json") or ())
-        for wait in _PART_WAITS_SECONDS if is_multipart else ():
+        if not is_multipart:
+            return make_request(method, url, **options)
+        for wait in _PART_WAITS_SECONDS:
             try:
                 return make_request(method, url, **options)
             except HubFailure as failure:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uploader.disk.partial import PartialFile, Piece
 from uploader.formats.blobs import Blob, git_hasher
 from uploader.formats.record import Entry
-from uploader.hub.client import Hub
+from uploader.hub.destination import View
 from uploader.hub.messages import Arrival, RangeRequest
 from uploader.paths import from_os
 from uploader.threads import in_parallel, spawn
@@ -40,13 +40,13 @@ class _Range(NamedTuple):
     blob_start: int
 
 
-def download(hub: Hub, entry: Entry, partial: PartialFile, connections: threading.Semaphore) -> bool:
+def download(view: View, entry: Entry, partial: PartialFile, connections: threading.Semaphore) -> bool:
     """Whether the partial file now has the entry's bytes. If not, it is empty."""
     ranges = _ranges(entry)
     # What an earlier run left may be the damaged part, so a mismatch gets one more try from the start.
     for _ in range(2):
         partial.divide([each.piece for each in ranges])
-        if _Attempt(hub, entry, partial, ranges, connections).gives_the_file():
+        if _Attempt(view, entry, partial, ranges, connections).gives_the_file():
             return True
         partial.empty()
     return False
@@ -72,13 +72,13 @@ class _Attempt:
 
     def __init__(
         self,
-        hub: Hub,
+        view: View,
         entry: Entry,
         partial: PartialFile,
         ranges: list[_Range],
         connections: threading.Semaphore,
     ) -> None:
-        self._hub, self._entry, self._partial = hub, entry, partial
+        self._view, self._entry, self._partial = view, entry, partial
         self._ranges, self._connections = ranges, connections
         # Without a record, only the hash that the Hub lists is known.
         self._expected = entry.sha256 or entry.blobs[0].git
@@ -131,7 +131,7 @@ class _Attempt:
         entry = self._entry
         if len(self._ranges) == 1:
             with self._connections if entry.size > SMALL_FILE_BYTES else nullcontext():
-                self._hub.download(entry.repo, entry.revision, self._ranges[0].blob, str(self._partial.path))
+                self._view.destination.download(self._view, self._ranges[0].blob, str(self._partial.path))
             return
         in_parallel(self._bring_beside_others, self._ranges, CONNECTIONS)
         if Arrival.RANGE_IGNORED in self._arrivals:
@@ -157,6 +157,6 @@ class _Attempt:
             if self._is_abandoned or self._failures or Arrival.OTHER_SIZE in self._arrivals:
                 return
             try:
-                self._arrivals.add(self._hub.download_range(self._entry.repo, self._entry.revision, left))
+                self._arrivals.add(self._view.destination.download_range(self._view, left))
             except Exception as error:  # noqa: BLE001 - `_transfer` raises it
                 self._failures.append(error)

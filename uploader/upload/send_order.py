@@ -34,7 +34,7 @@ def by_hashing_time(items: Files[LocalFile], hasher: Hasher) -> list[Files[Local
     return [items.where(lambda item: not is_large(item)), items.where(is_large)]
 
 
-class Waves:
+class SendOrder:
     """Hands out the files of a pass. `ends_at` is its deadline on the monotonic clock, if it has one.
 
     With a deadline, small text goes first, and then whole folders from the smallest up, as many at a time as
@@ -65,7 +65,7 @@ class Waves:
             by_hashing_time(items, hasher) if ends_at is None else self._by_urgency(manifest, items)
         )
 
-    def __iter__(self) -> "Waves":
+    def __iter__(self) -> "SendOrder":
         return self
 
     def has_more(self) -> bool:

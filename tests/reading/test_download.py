@@ -12,15 +12,15 @@ import time
 import pytest
 
 from tests.support import PROJECT, everything, on, refuse, tensor, texts, tree
-from uploader.disk.destination import Destination
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.hub.client import Hub
 from uploader.hub.connection import Connection
 from uploader.hub.failures import HubFailure
 from uploader.progress import Progress
-from uploader.remote import download
-from uploader.remote.restore import Restorer
+from uploader.reading import download
+from uploader.reading.reader import Reader
+from uploader.reading.target import TargetFolder
 from uploader.sandbox import Reply
 from uploader.threads import spawn
 
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.hub
 RANGE = 2**19
 WEIGHTS = tensor(1, 4 * RANGE - 8)
 FETCH_IN_SMALL_RANGES = (
-    f"from uploader.remote import download; download.SMALLEST_RANGE_BYTES = {RANGE}; "
+    f"from uploader.reading import download; download.SMALLEST_RANGE_BYTES = {RANGE}; "
     "from uploader.cli.main import main; main()"
 )
 
@@ -56,9 +56,9 @@ def restore(hub, tmp_path, monkeypatch, said):
     connection = Connection(os.environ, 20, 30, progress)
 
     def run(folder, entry=ENTRY, look=tree):
-        restorer = Restorer(Hub(connection, hub.endpoint), progress)
-        restorer.restore([entry], Destination(tmp_path / folder, overwrite=False))
-        problems = [*restorer.restored.problems, *restorer.restored.unavailable.values()]
+        reader = Reader(Hub(connection, hub.endpoint), progress)
+        reader.restore([entry], TargetFolder(tmp_path / folder, overwrite=False))
+        problems = [*reader.restored.problems, *reader.restored.unavailable.values()]
         return [problem.kind for problem in problems], look(tmp_path / folder)
 
     yield run

@@ -16,12 +16,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from uploader.commands.pass_series import Passes
-from uploader.commands.passes import ApplyResult, require_seconds
 from uploader.disk.open_files import OpenFiles
 from uploader.errors import UploaderError, usage_error
 from uploader.idle.alerts import notify
 from uploader.job.family import computing
+from uploader.job.pass_series import Passes
 from uploader.job.process import JobProcess
 from uploader.job.strays import Strays
 from uploader.manifest.model import Manifest
@@ -31,7 +30,8 @@ from uploader.progress import Say
 from uploader.text import counted, human_duration, human_size, one_line, without_secrets
 from uploader.threads import spawn
 from uploader.upload.job_end import JobEnd
-from uploader.upload.run import ApplyOptions
+from uploader.upload.making import ApplyResult, require_seconds
+from uploader.upload.options import ApplyOptions
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 # Schedulers give notice with these. They mean what the job makes of them: if it ends, it was interrupted.
@@ -102,9 +102,9 @@ class Supervisor:
         """Within the block, signals are passed on to the command and raise nothing."""
         with ExitStack() as stack:
             is_main_thread = threading.current_thread() is threading.main_thread()
-            for number in (*_SIGNALS, *_PASSED_ON) if is_main_thread else ():
+            for number in (*_SIGNALS, *_PASSED_ON):
                 # Whoever ignores a signal for us, as nohup does, means the job to outlive it.
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                if is_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None):
                     previous = signal.signal(number, lambda number, frame: self._signals.append(number))
                     stack.callback(signal.signal, number, previous)
             if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:

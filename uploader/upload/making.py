@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from uploader import limits
-from uploader.commands.common import Verdict, collecting, resolved_file_of, root_of, take_literally
 from uploader.credentials.known import own_credentials
 from uploader.credentials.scanner import credentials_in
 from uploader.disk.identity_files import IdentityFiles
@@ -29,14 +28,18 @@ from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.session import HubOptions, Session
+from uploader.round.arguments import resolved_file_of, root_of, take_literally
 from uploader.round.fates import Fates, State
 from uploader.round.own_attempt import OwnAttempt
+from uploader.round.results import Verdict, collecting
 from uploader.round.rows import PassLog, RowKeeper, resolved_after
 from uploader.round.starting import Request
 from uploader.round.tree import recorded_files
 from uploader.text import counted
 from uploader.threads import spawn, until
-from uploader.upload.run import ApplyOptions, Pass
+from uploader.upload.options import ApplyOptions
+from uploader.upload.passes import final_pass, mid_run_pass
+from uploader.upload.stages import Pass
 from uploader.watchdog import Watchdog
 
 _OUT_OF_TIME = "the time was up before every file was verified. Run the same command again where they are."
@@ -157,8 +160,9 @@ def make_pass(
     watchdog = Watchdog(session.options.stall_timeout)
     # On a thread of its own, it can be left behind wherever it happens to wait.
     is_over = threading.Event()
+    stages = Pass(session, outputs, resolved_file, attempt, options, watchdog, fates, log)
     with until(is_over):
-        running = spawn(Pass(session, outputs, resolved_file, attempt, options, watchdog, fates, log).run)
+        running = spawn(mid_run_pass, stages) if outputs.scope.settled else spawn(final_pass, stages, options)
     has_ended = False
     try:
         with collecting(result):

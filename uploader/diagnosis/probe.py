@@ -7,9 +7,9 @@ from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import records_folder
 from uploader.hub.client import Hub
-from uploader.hub.commit import commit
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
+from uploader.hub.publishing import commit_as_it_is
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create
 
@@ -29,13 +29,18 @@ def probe(hub: Hub, round_name: str, members: list[ChainRepo], say: Say) -> Repo
         if not member.head:
             create(hub, member.repo, say, private=member.is_private)
         try:
-            commit(hub, CommitRequest(member.repo, f"{round_name}: probe", uploads, []))
+            commit_as_it_is(
+                hub.destination(member.repo), CommitRequest(member.repo, f"{round_name}: probe", uploads, [])
+            )
         except HubFailure as failure:
             if failure.kind not in _NO_ROOM:
                 raise
             refusal = failure
             say(f"the probe moves on: {failure}")
             continue
-        commit(hub, CommitRequest(member.repo, f"{round_name}: remove the probe", [], list(contents)))
+        commit_as_it_is(
+            hub.destination(member.repo),
+            CommitRequest(member.repo, f"{round_name}: remove the probe", [], list(contents)),
+        )
         return member.repo
     raise refusal

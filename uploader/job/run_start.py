@@ -7,7 +7,6 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from uploader.commands.pass_series import Passes
 from uploader.disk.hasher import Hasher
 from uploader.disk.identity_files import PULSE_SECONDS
 from uploader.disk.outputs import Outputs
@@ -19,6 +18,7 @@ from uploader.formats.identity import Why
 from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
 from uploader.job.links import plan_links
+from uploader.job.pass_series import Passes
 from uploader.job.restoring import (
     delete_withdrawn,
     make_links,
@@ -43,7 +43,7 @@ from uploader.round.ownership import Ownership
 from uploader.round.starting import Start
 from uploader.text import counted, one_line
 from uploader.threads import spawn
-from uploader.upload.run import ApplyOptions
+from uploader.upload.options import ApplyOptions
 from uploader.upload.torn_saves import TornSaves
 
 # The GPUs wait meanwhile.
@@ -232,7 +232,7 @@ class RunStart:
             )
 
         def commit(note: Attempt, summary: str) -> None:
-            budget = session.hub.connection.new_budget(at_most=_RECORDING_BUDGET_SECONDS)
+            budget = session.hub.new_budget(at_most=_RECORDING_BUDGET_SECONDS)
             commit_note(
                 remote, outputs.rules.manifest, Record(attempts=[note]), summary, session.progress.say, budget
             )

@@ -1,13 +1,11 @@
 """A round's records, each pinned to its commit: what `locate`, `report` and `fetch` work from."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from urllib.parse import quote
 
-from uploader.commands.common import RoundResult, resolved_file_of
 from uploader.disk.classify import ClassifiedTree
 from uploader.disk.state import state_folder
 from uploader.errors import UploaderError
@@ -15,18 +13,20 @@ from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry, Reroute
 from uploader.formats.resolved import DISCARDED, IN_GIT, FileRow
 from uploader.hub.failures import HubFailure
+from uploader.hub.history import Witnesses
 from uploader.index.rows import Resolved
-from uploader.lists import grouped
 from uploader.manifest.model import Manifest
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.remote.round import COMMITS_TO_SAMPLE, RemoteRound
+from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
+from uploader.round.arguments import resolved_file_of
 from uploader.round.judge import RoundState, judge
 from uploader.round.model import round_of
+from uploader.round.results import RoundResult
 from uploader.round.rows import recorded_discard_rows, recorded_git_rows
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
 
@@ -86,15 +86,12 @@ class Catalog:
     def _rewritten(self) -> set[Repo]:
         """A rewrite takes all earlier commits, so the first that each attempt names will tell."""
         assert self.remote
-        named = (entry for record in self.remote.recorded() for entry in record.entries if entry.revision)
-        unrecorded = (entry for path, entry in self.entries.items() if not self.remote.ledger.knows(path))
-        samples: dict[Repo, dict[str, str]] = defaultdict(dict)
-        for (repo, _), entries in grouped(
-            chain(named, unrecorded), lambda e: (e.repo, e.origin.attempt)
-        ).items():
-            commits = {e.revision: e.path_in_repo for e in sorted(entries, key=lambda e: e.origin.number)}
-            samples[repo].update(islice(commits.items(), COMMITS_TO_SAMPLE))
-        return self.remote.rewritten(samples)
+        named = (entry for record in self.remote.recorded() for entry in record.entries)
+        unrecorded = map(self.entries.__getitem__, self.entries.lacking_in(self.remote.ledger.current))
+        witnesses = Witnesses()
+        for entry in chain(sorted(named, key=lambda entry: entry.origin.number), unrecorded):
+            witnesses.note(entry.repo, entry, lot=entry.origin.attempt)
+        return self.remote.rewritten(witnesses)
 
     def reroutes(self) -> list[Reroute]:
         return sorted(

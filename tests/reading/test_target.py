@@ -5,9 +5,9 @@ import os
 import pytest
 
 from tests.support import tree
-from uploader.disk.destination import Destination, Refusal
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
+from uploader.reading.target import Refusal, TargetFolder
 
 
 def entry(path, content=b"1"):
@@ -30,7 +30,7 @@ def outside(tmp_path):
 @pytest.fixture
 def to(tmp_path):
     (tmp_path / "to").mkdir()
-    return Destination(tmp_path / "to", overwrite=False)
+    return TargetFolder(tmp_path / "to", overwrite=False)
 
 
 @pytest.mark.parametrize("link", ["a", "a/b", ".uploader-partial"])
@@ -62,7 +62,7 @@ def test_a_link_that_stays_inside_is_followed(to):
 def test_overwriting_replaces_a_link_and_not_its_target(to, outside):
     (outside / "x").write_bytes(b"theirs")
     (to.folder / "x").symlink_to(outside / "x")
-    Destination(to.folder, overwrite=True).write(entry("x"), b"1")
+    TargetFolder(to.folder, overwrite=True).write(entry("x"), b"1")
     assert (tree(outside), tree(to.folder)) == ({"x": b"theirs"}, {"x": b"1"})
 
 
@@ -118,7 +118,7 @@ def test_no_descriptor_stays_open(to, outside):
 
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_folder_in_a_files_place_is_named_whatever_the_flags(tmp_path, overwrite):
-    to = Destination(tmp_path, overwrite=overwrite)
+    to = TargetFolder(tmp_path, overwrite=overwrite)
     to.write(entry("x/y"), b"1")
     with pytest.raises(Refusal, match="is a folder"):
         to.lacks(entry("x"))

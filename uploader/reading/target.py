@@ -51,7 +51,7 @@ def has_bytes(local: Path, entry: Entry) -> bool:
         return False
 
 
-class Destination:
+class TargetFolder:
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
         self.folder = Path(os.path.realpath(folder))
         self.overwrite = overwrite
@@ -72,9 +72,9 @@ class Destination:
             self.unset = error
 
     @contextmanager
-    def batch(self) -> Iterator["DestinationBatch"]:
+    def batch(self) -> Iterator["TargetBatch"]:
         """For one thread and a short while. Files of one folder cost least if they follow one another."""
-        batch = DestinationBatch(self)
+        batch = TargetBatch(self)
         try:
             yield batch
         finally:
@@ -104,10 +104,10 @@ class Destination:
             (self.folder / PARTIAL_DOWNLOADS).rmdir()
 
 
-class DestinationBatch:
+class TargetBatch:
     """Looks at and writes files, through descriptors of the latest one's folder and that of partial files."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: TargetFolder) -> None:
         self._destination, self._root, self._overwrite = (
             destination,
             destination.folder,

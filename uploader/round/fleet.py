@@ -21,9 +21,9 @@ from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import Params, as_options, as_text, names_in, unknown_parameter
 from uploader.manifest.search import Found, find_manifests
 from uploader.problems import ExitCode, Problem
+from uploader.remote.listing_cache import ListingCache
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
-from uploader.remote.survey import Survey
 from uploader.round.tree import NO_RECORDS
 from uploader.text import one_line
 from uploader.threads import in_parallel
@@ -128,15 +128,15 @@ class Fleet:
 
         `known_here` names rounds of a manifest with parameters that count even if the Hub has no trace.
         """
-        survey = Survey(session.hub, session.cache)
+        listings = ListingCache(session.hub, session.cache)
         visits: list[Visit[T]] = [Visit(name, None, problems=problems) for name, problems in self.unreadable]
         by_round: dict[str, list[Candidate]] = defaultdict(list)
         session.progress.stage("finding the rounds")
         for source, manifest in self.manifests:
             with _noting(failed := Visit[T](source_name(source), None)):
-                for candidate in _candidates(survey, source, manifest, known_here):
+                for candidate in _candidates(listings, source, manifest, known_here):
                     by_round[candidate.manifest.round].append(candidate)
-                    survey.expect(candidate.manifest.round, manifest.chains)
+                    listings.expect(candidate.manifest.round, manifest.chains)
             visits += [failed] if failed.problems else []
 
         given_up: set[Problem] = set()
@@ -145,8 +145,8 @@ class Fleet:
             if len(given_up) >= _MOST_GIVEN_UP_IN_A_ROW:
                 return [Visit(source_name(each.source), name, None, [_NOT_ASKED]) for each in by_round[name]]
             # A session keeps what it has read of its rounds, which for all of a fleet would be too much.
-            own = Session(survey, session.cache, session.options, session.progress)
-            some = list(self._visit_round(own, survey, by_round[name], use, memory))
+            own = Session(listings, session.cache, session.options, session.progress)
+            some = list(self._visit_round(own, listings, by_round[name], use, memory))
             # Rounds that share a failing repo share one failure, which counts once.
             problems = (problem for visit in some for problem in visit.problems)
             if failing := next((p for p in problems if p.exit_code is ExitCode.HUB_FAILING), None):
@@ -157,7 +157,7 @@ class Fleet:
 
         session.progress.stage("reading the rounds' records")
         visits += (visit for some in in_parallel(visit_round, sorted(by_round), threads) for visit in some)
-        result.add(*survey.warnings, *self.without_rounds(visits, "on the Hub", if_no_round))
+        result.add(*listings.warnings, *self.without_rounds(visits, "on the Hub", if_no_round))
         return visits
 
     def without_rounds(self, visits: list[Visit[T]], where: str, exit_code: ExitCode) -> Iterator[Problem]:
@@ -188,7 +188,7 @@ class Fleet:
     def _visit_round(
         self,
         session: Session,
-        survey: Survey,
+        listings: ListingCache,
         candidates: list[Candidate],
         use: Callable[[Session, Manifest, RemoteRound], T],
         memory: Memory[T] | None,
@@ -200,7 +200,7 @@ class Fleet:
             visit = Visit[T](source_name(candidate.source), candidate.manifest.round)
             with _noting(visit):
                 # With no memory too, since this fails where the token cannot see the repos.
-                fingerprint = _fingerprint(survey, candidate)
+                fingerprint = _fingerprint(listings, candidate)
                 visit.value = memory.recall(fingerprint) if memory else None
                 if visit.value is None:
                     remote = session.round(candidate.manifest)
@@ -216,7 +216,7 @@ class Fleet:
                         raise UploaderError.of(NO_RECORDS)
                     visit.value = use(session, self.with_values(candidate, _recorded_params(remote)), remote)
                     if memory:
-                        memory.keep(_fingerprint(survey, candidate), visit.value)
+                        memory.keep(_fingerprint(listings, candidate), visit.value)
                 yield visit
 
 
@@ -241,7 +241,7 @@ def resolved_rounds(manifest: Manifest) -> list[str]:
 
 
 def _candidates(
-    survey: Survey,
+    listings: ListingCache,
     source: ManifestSource,
     manifest: Manifest,
     known_here: Callable[[Manifest], Iterable[str]],
@@ -249,15 +249,15 @@ def _candidates(
     if not stands_for_many(manifest):
         return [Candidate(source, manifest)]
     known = set(known_here(manifest))
-    folders = {name for chain in manifest.chains for name in survey.top_folders(chain)}
+    folders = {name for chain in manifest.chains for name in listings.top_folders(chain)}
     names = [name for name in known | folders if manifest.values_that_fit(name)]
     return [Candidate(source, replace(manifest, round=name), name not in known) for name in names]
 
 
-def _fingerprint(survey: Survey, candidate: Candidate) -> str:
+def _fingerprint(listings: ListingCache, candidate: Candidate) -> str:
     """A digest of all that a judgement of the round's records can depend on, but for uploader itself."""
     manifest = candidate.manifest
-    records = survey.record_files(manifest.round, manifest.chains)
+    records = listings.record_files(manifest.round, manifest.chains)
     texts = [tree.source.text for tree in manifest.trees]
     facts = [manifest.sha256, texts, dict(manifest.params), manifest.round, list(records.items())]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

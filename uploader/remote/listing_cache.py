@@ -3,13 +3,14 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.client import Hub
-from uploader.hub.messages import Folder, Head
+from uploader.hub.destination import Listed, View
+from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
 from uploader.index.cache import Cache
 from uploader.manifest.families import spec_of
@@ -20,7 +21,7 @@ from uploader.remote.records import record_folders
 R = TypeVar("R")
 
 
-class Survey(Hub):
+class ListingCache(Hub):
     """The Hub for one command that only reads, with each repo held at the head where it was first seen.
 
     The records' folders of all expected rounds are looked up together. One that is absent is not listed, nor
@@ -42,34 +43,31 @@ class Survey(Hub):
     def top_folders(self, chain: Chain) -> set[str]:
         """Every round in the chain's repos is among these. Only the top level of each is listed."""
 
-        def of_repo(repo: Repo, head: Head) -> list[str]:
-            entries = self.listing(repo, head.commit, "")
-            return self._once(("top", repo), lambda: [e.path for e in entries if isinstance(e, Folder)])
+        def of_repo(view: View) -> list[str]:
+            return self._once(("top", view), lambda: [e.path for e in view.list("") if isinstance(e, Folder)])
 
-        return {name for repo, head in self._repos(chain).items() for name in of_repo(repo, head)}
+        return {name for view in self._views(chain).values() for name in of_repo(view)}
 
     def record_files(self, round_name: str, chains: tuple[Chain, ...]) -> dict[Repo, list[Blob | Folder]]:
         """The round's records in each repo that exists. While these stay the same, so does the round."""
-        heads = {repo: head for chain in chains for repo, head in self._repos(chain).items()}
+        heads = {repo: head for chain in chains for repo, head in self._views(chain).items()}
         files: dict[Repo, list[Blob | Folder]] = {repo: [] for repo in heads}
         for repo, head in heads.items():
             for folder in record_folders(round_name):
-                files[repo] += self.listing(repo, head.commit, folder)
+                files[repo] += self.list_folder(head, folder)
         return files
 
-    def head(self, repo: Repo, overflow_of: Repo | None = None) -> Head | None:
-        ask = super().head
+    def look(self, repo: Repo, overflow_of: Repo | None = None) -> View | None:
+        ask = super().look
         return self._once(("head", repo, overflow_of), lambda: ask(repo, overflow_of))
 
-    def listing(
-        self, repo: Repo, revision: str, folder: str, *, recursive: bool = False
-    ) -> Iterator[Blob | Folder]:
-        if recursive or folder not in self._expected or not self._is_expected_in(repo, folder):
-            return super().listing(repo, revision, folder, recursive=recursive)
-        return iter(self._once((repo, revision, folder), lambda: self._list_records(repo, revision, folder)))
+    def list_folder(self, view: View, folder: str) -> list[Listed]:
+        if folder not in self._expected or not self._is_expected_in(view.repo, folder):
+            return super().list_folder(view, folder)
+        return self._once((view, folder), lambda: self._list_records(view, folder))
 
-    def _repos(self, chain: Chain) -> dict[Repo, Head]:
-        def look() -> dict[Repo, Head]:
+    def _views(self, chain: Chain) -> dict[Repo, View]:
+        def look() -> dict[Repo, View]:
             members = discover(self, chain)
             # A repo that the token cannot see looks like one that does not exist.
             if not members[0].head:
@@ -78,26 +76,26 @@ class Survey(Hub):
 
         return self._once(("repos", chain.type, *(spec.id for spec in chain.repos)), look)
 
-    def _list_records(self, repo: Repo, revision: str, folder: str) -> Sequence[Blob | Folder]:
-        found = self._records_folders(repo, revision).get(folder)
+    def _list_records(self, view: View, folder: str) -> list[Listed]:
+        found = self._records_folders(view).get(folder)
         if not isinstance(found, Folder):
             return []
-        key = f"records-folder:{self.endpoint}/{repo.url_path}/{folder}"
+        key = f"records-folder:{view.destination.address}/{folder}"
         remembered = [Blob(*fields) for fields in json.loads(self._cache.get(key) or "[]")]
         if git_tree_id(remembered, len(found.tree_id or "")) == found.tree_id:
-            return remembered
-        entries = list(super().listing(repo, revision, folder))
+            return list(remembered)
+        entries = super().list_folder(view, folder)
         self._cache.put({key: json.dumps([entry for entry in entries if isinstance(entry, Blob)]).encode()})
         return entries
 
     def _is_expected_in(self, repo: Repo, folder: str) -> bool:
         return any(spec_of(chain, repo) for chain in self._expected[folder])
 
-    def _records_folders(self, repo: Repo, revision: str) -> dict[str, Blob | Folder]:
+    def _records_folders(self, view: View) -> dict[str, Blob | Folder]:
         def look() -> dict[str, Blob | Folder]:
-            return self.paths(repo, revision, [f for f in self._expected if self._is_expected_in(repo, f)])
+            return view.stat([f for f in self._expected if self._is_expected_in(view.repo, f)])
 
-        return self._once(("folders", repo, revision), look)
+        return self._once(("folders", view), look)
 
     def _once(self, question: Hashable, ask: Callable[[], R]) -> R:
         """The first thread asks, and the others get its answer or its failure."""

@@ -2,7 +2,7 @@ import pytest
 
 from tests.values import HOME, OTHER, entry
 from uploader.remote.snapshot import Copy
-from uploader.upload.diff import Need, decide
+from uploader.upload.plan import Need, decide
 
 OURS, THEIRS, THEIRS_LATER = entry("x", 1, "ours"), entry("x", 1, "theirs"), entry("x", 2, "theirs", OTHER)
 SAME, SAME_ELSEWHERE = Copy(HOME, OURS), Copy(OTHER, OURS._replace(repo=OTHER))

@@ -1,26 +1,27 @@
-"""The stage that compares each hashed file with the Hub, and turns what is left to do into changes.
+"""Works out what has to be done for the hashed files whose record is not right already.
 
-A file is verified here if its bytes and its record are there already. Otherwise it has to be sent, or only
-recorded, or it is in conflict.
+`make_plan` only reads, and what it finds is a value: each file has to be sent, or only recorded, or is in
+conflict.
 """
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
-from uploader.disk.classify import LocalFile, artifacts_of
+from uploader.disk.classify import ClassifiedTree, LocalFile, artifacts_of
 from uploader.disk.digest import Digest
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import Upload, WholeFile
 from uploader.disk.stamps import modified_at_ns
-from uploader.formats.attempts import Attempt, Origin
+from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.traits import PLAIN, Traits
 from uploader.index.files import Files
-from uploader.index.table import BATCH_FILES
+from uploader.index.table import BATCH_FILES, Table
 from uploader.lists import chunks
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
@@ -31,14 +32,13 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.snapshot import Copy, RepoSnapshot, files_at
 from uploader.round.checkpoints import checkpoints_of, units_of
 from uploader.round.conflicts import collision, of_another_attempt, of_another_round, other_bytes, race
-from uploader.round.fates import Fates
-from uploader.round.ownership import Ownership
 from uploader.round.pointers import traits_of
 from uploader.threads import in_parallel
 from uploader.upload import attributes
 from uploader.upload.changes import Change, ChangeGroup, ToPack, Work
 from uploader.upload.model_folders import keep_together
 from uploader.upload.splitting import Splitter
+from uploader.upload.writer import Writer
 
 
 class Need(Enum):
@@ -75,31 +75,37 @@ def decide(
     return (Need.SEND, other)
 
 
-class Writer(NamedTuple):
-    """Who sends, and on what terms. A pass whose `origin` is provisional confirms nothing, and none
-    confirms a file that is `still_open`.
+@dataclass
+class Plan:
+    """`work` is by the key of its chain. `needs` says which files it sends, and which it only records."""
 
-    With no `attempt` it is a guest: it has only bytes that are recorded, and sends those that the Hub has
-    lost.
-    """
+    work: dict[str, Work] = field(default_factory=dict)
+    needs: Table[Need] = field(default_factory=Table)
+    problems: list[Problem] = field(default_factory=list)
 
-    attempt: Attempt | None
-    origin: Origin
-    overwrite: bool = False
-    still_open: frozenset[str] = frozenset()
+    @property
+    def has_work(self) -> bool:
+        return any(each.has_any for each in self.work.values())
 
-    def origin_of(self, path: str) -> Origin:
-        return self.origin._replace(is_provisional=True) if path in self.still_open else self.origin
+    def entries(self) -> Iterator[Entry]:
+        return itertools.chain.from_iterable(each.entries() for each in self.work.values())
 
 
-def diff(
-    remote: RemoteRound, rules: Rules, items: Files[LocalFile], hasher: Hasher, fates: Fates, writer: Writer
-) -> dict[str, Work]:
-    """The work for each chain, by its key."""
-    return {
-        chain.key: _ChainDiff(remote, rules, chain, hasher, fates, writer).work(members)
-        for chain, members in by_chain(remote, items)
-    }
+class Wave(NamedTuple):
+    """The hashed files that are planned together. Only the `unconfirmed` ones need anything."""
+
+    items: Files[LocalFile]
+    unconfirmed: Files[LocalFile]
+
+
+def make_plan(
+    remote: RemoteRound, rules: Rules, disk: ClassifiedTree, wave: Wave, hasher: Hasher, writer: Writer
+) -> Plan:
+    plan = Plan()
+    for chain, items in by_chain(remote, wave.items):
+        planner = _ChainPlanner(remote, rules, disk, chain, hasher, writer, plan)
+        plan.work[chain.key] = planner.work(Wave(items, _of_chain(wave.unconfirmed, chain)))
+    return plan
 
 
 def by_chain(remote: RemoteRound, items: Files[LocalFile]) -> Iterator[tuple[Chain, Files[LocalFile]]]:
@@ -133,37 +139,49 @@ def new_entry(
     )
 
 
-class _ChainDiff:
+class _Rights(NamedTuple):
+    """`own` is a file's current entry at its present place, and `tied` are the versions that raced for that.
+
+    If it `may_write`, it may take the place of the `replaceable` versions, and of no other bytes.
+    """
+
+    own: Entry | None
+    tied: list[Entry]
+    replaceable: list[Entry]
+    may_write: bool
+
+
+class _ChainPlanner:
     def __init__(
         self,
         remote: RemoteRound,
         rules: Rules,
+        disk: ClassifiedTree,
         chain: Chain,
         hasher: Hasher,
-        fates: Fates,
         writer: Writer,
+        plan: Plan,
     ) -> None:
-        self._remote, self._chain, self._hasher, self._fates = remote, chain, hasher, fates
-        self._rules, self._writer = rules, writer
+        self._remote, self._chain, self._hasher, self._plan = remote, chain, hasher, plan
+        self._rules, self._disk, self._writer = rules, disk, writer
         self._ledger, self._snapshots = remote.ledger, remote.snapshots(chain)
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
         self._family = remote.families.of_chain(chain)
         self._first = Repo(chain.repos[0].id, chain.type)
-        self._ownership = Ownership(self._ledger, writer.attempt) if writer.attempt else None
+        self._ownership = writer.ownership(self._ledger)
         self._of_other_rounds: dict[Place, str] | None = None
-        self._splitter = Splitter(remote, chain, hasher, hasher.watchdog, fates)
+        self._splitter = Splitter(remote, chain, hasher, disk)
         self._plain: dict[tuple[str, Repo | None], list[Change]] = defaultdict(list)
         self._to_pack = ToPack(hasher.roots)
         self._to_record: list[Entry] = []
         self._splits: list[ChangeGroup] = []
 
-    def work(self, items: Files[LocalFile]) -> Work:
-        for batch in chunks(items, BATCH_FILES):
-            others = self._without_recorded(batch)
-            self._look_at(others)
-            for item in others:
+    def work(self, wave: Wave) -> Work:
+        for batch in chunks(wave.unconfirmed, BATCH_FILES):
+            self._look_at(batch)
+            for item in batch:
                 if problem := self._sort(item):
-                    self._fates.fail(item.path, problem)
+                    self._plan.problems.append(replace(problem, path=item.path))
         homes = self._homes()
         groups = [
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
@@ -173,28 +191,22 @@ class _ChainDiff:
             groups = keep_together(
                 self._remote, self._rules, self._chain, self._hasher, groups, self._to_record
             )
-        groups = self._join_units(groups, items)
+        groups = self._join_units(groups, wave.items)
         groups += [
             *record_only(self._remote, self._to_record),
             *self._splits,
-            *self._splitter.leftovers(items),
+            *self._splitter.leftovers(self._confirmed_where_split(wave)),
         ]
         next_number = max((snapshot.packs.next_number for snapshot in self._snapshots), default=0)
         return Work(groups, self._to_pack, next_number)
 
-    def _without_recorded(self, items: list[LocalFile]) -> list[LocalFile]:
-        """Verify the files whose record is right, as `verify` does, and return the others."""
-        claims = {item.path: claim for item in items if (claim := self._recorded_as_it_is(item))}
-        others = {item.path: item for item in items}
-        for claim, held in self._remote.check(claims.values()):
-            if held:
-                self._fates.verified(held)
-                del others[claim.path]
-        return list(others.values())
+    def _confirmed_where_split(self, wave: Wave) -> Iterator[Entry]:
+        if any(artifact.split for artifact in self._rules.manifest.artifacts):
+            for item in wave.items:
+                if item.artifact.split and item.path not in wave.unconfirmed.by_path:
+                    yield self._ledger.current[item.path]
 
     def _look_at(self, items: list[LocalFile]) -> None:
-        if not items:
-            return
         paths = [*(item.target for item in items), *self._splitter.paths_to_look_at(items), attributes.PATH]
         in_parallel(lambda snapshot: snapshot.look(paths), self._snapshots, threads=4)
         in_parallel(lambda snapshot: snapshot.ask_storage_ahead(paths), self._snapshots, threads=4)
@@ -217,15 +229,6 @@ class _ChainDiff:
                 whole.settled += group.settled
         return list(joined.values())
 
-    def _recorded_as_it_is(self, item: LocalFile) -> Entry | None:
-        """Its entry, if that has its bytes at its place in one of the chain's repos, and is the attempt's."""
-        path, own = item.file.path, self._ledger.current.get(item.file.path)
-        if not own or own.sha256 != self._hasher.digests[path].sha256 or path in self._ledger.ties:
-            return None
-        if own.target != item.target or own.repo not in self._snapshot_of or not self._is_claimed(item):
-            return None
-        return own if own.artifact == item.artifact.name else own._replace(artifact=item.artifact.name)
-
     def _past(self, target: str) -> list[Entry]:
         """The versions at a path in the repo that no longer count."""
         return list(filter(self._ledger.is_past, self._ledger.entries_at(target)))
@@ -234,14 +237,11 @@ class _ChainDiff:
         return self._snapshot_of[place.repo].is_lost(place)
 
     def _sort(self, item: LocalFile) -> Problem | None:
+        """Add what the file needs to the plan, or say what is in its way."""
         path, target, digest = item.file.path, item.target, self._hasher.digests[item.file.path]
         if owner := self._splitter.owner_of(target):
             return _in_the_way(f"its path in the repo belongs to the split file {owner}")
-        newest, own = self._ledger.at_target(self._family, target), self._ledger.current.get(path)
-        version = 1 + max(self._ledger.version_of(path), newest.version if newest else 0)
-        entry = new_entry(
-            item, digest, version, self._first, self._origin_for(path), traits_of(item, self._fates.disk)
-        )
+        newest = self._ledger.at_target(self._family, target)
         if (
             newest
             and newest.path != path
@@ -249,72 +249,64 @@ class _ChainDiff:
             and self._needs_its_place(newest)
         ):
             return collision(path, newest.path, f"both map to {target} in the repo")
-        tied, overwrite = self._ledger.ties.get(path) or [], self._writer.overwrite
-        owner = self._ownership.other_owner(path) if self._ownership else None
-        if own and owner and not overwrite and (tied or own.sha256 != digest.sha256):
-            return race(path, tied) if tied else of_another_attempt(owner)
-        may_change = not owner and self._may_change(item)
-        is_new_or_same = not own or (own.sha256 == digest.sha256 and not tied)
-        if own and (own.target != target or self._remote.families.of_repo(own.repo) != self._family):
-            if not (is_new_or_same or may_change or overwrite):
-                self._fates.report([_superseding(own)])
-            # The manifest sends it to a new place, where the old versions are in nobody's way.
-            own, tied, is_new_or_same = None, [], True
-        source = WholeFile(self._hasher.local_path(path))
+        rights = self._rights(item, digest.sha256, newest)
+        if isinstance(rights, Problem):
+            return rights
+
+        version = 1 + max(self._ledger.version_of(path), newest.version if newest else 0)
+        origin = self._writer.origin_for(path, self._ledger, self._ownership)
+        entry = new_entry(item, digest, version, self._first, origin, traits_of(item, self._disk))
+        source, overwrite = WholeFile(self._hasher.local_path(path)), self._writer.overwrite
         copies = [
             copy for snapshot in self._snapshots if (copy := self._copy(snapshot, entry, source, newest))
         ]
-        replaceable = self._past(target)
+        holders = self._holding_the_path(copies, rights.replaceable, rights.own or newest)
+        may_replace = overwrite or (holders is not None and rights.may_write)
+        need, copy = decide(
+            digest.sha256, rights.own, newest, copies, is_tied=bool(rights.tied), may_replace=may_replace
+        )
+
+        if need is Need.CONFLICT:
+            return other_bytes(copy.repo, target) if copy and not rights.tied else race(path, rights.tied)
+        if need is Need.RECORD and copy and copy.place and not self._is_lost(copy.place):
+            self._record(copy.place, is_known=bool(newest))
+            return None
+        if copy and not overwrite and (problem := self._of_another_round(holders or [])):
+            return problem
+        self._plan.needs[path] = Need.SEND
+        change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), is_forced=overwrite)
+        change.may_replace = overwrite or (may_replace and bool(rights.replaceable))
+        return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
+
+    def _rights(self, item: LocalFile, sha256: str, newest: Entry | None) -> _Rights | Problem:
+        """Who may replace a file: its own attempt if it is `mutable` or provisional, and `--overwrite`."""
+        path, overwrite = item.file.path, self._writer.overwrite
+        own, tied = self._ledger.current.get(path), self._ledger.ties.get(path) or []
+        if not own:
+            return _Rights(None, tied, self._past(item.target), may_write=True)
+        is_same = own.sha256 == sha256 and not tied
+        owner = self._ownership.other_owner(path) if self._ownership else None
+        if owner and not overwrite and not is_same:
+            return race(path, tied) if tied else of_another_attempt(owner)
+        may_change = not owner and self._may_change(item)
+        if own.target != item.target or self._remote.families.of_repo(own.repo) != self._family:
+            if not (is_same or may_change or overwrite):
+                self._plan.problems.append(_superseding(own))
+            # The manifest sends it to a new place, where the old versions are in nobody's way.
+            own, tied, is_same = None, [], True
+        replaceable = self._past(item.target)
         # `mutable` lets a file replace its own versions, never another file of the round.
         if may_change and newest and newest.path == path:
             replaceable += [newest, *tied]
-        holders = self._holding_the_path(copies, replaceable, own or newest)
-        may_replace = overwrite or (holders is not None and (may_change or is_new_or_same))
-        need, copy = decide(digest.sha256, own, newest, copies, is_tied=bool(tied), may_replace=may_replace)
-        if need is not Need.CONFLICT and copy and copy.place and self._is_lost(copy.place):
-            need = Need.SEND
-        if need is Need.RECORD and copy and copy.place:
-            # It gets a new version, so that a race with a replacement shows.
-            self._fates.to_record(path)
-            if not self._ledger.knows(path) and not self._past(target) and not newest:
-                # Someone else has put these bytes there, so no job may replace or remove them.
-                self._to_record.append(
-                    copy.place._replace(origin=entry.origin._replace(is_provisional=False))
-                )
-            else:
-                self._to_record.append(copy.place)
-        elif need is Need.CONFLICT:
-            return other_bytes(copy.repo, target) if copy and not tied else race(path, tied)
-        else:
-            if copy and not overwrite and (problem := self._of_another_round(holders or [])):
-                return problem
-            self._fates.to_send(path)
-            upload = Upload(entry.blobs[0], source, digest.is_lfs)
-            may_replace = overwrite or (may_replace and bool(replaceable))
-            change = Change([entry], upload, may_replace=may_replace, is_forced=overwrite)
-            return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
-        return None
+        return _Rights(own, tied, replaceable, may_write=may_change or is_same)
 
-    def _claim(self, path: str) -> Entry | None:
-        return self._ownership.claim(path) if self._ownership else self._ledger.current.get(path)
-
-    def _is_claimed(self, item: LocalFile) -> bool:
-        """Whether the attempt has recorded the file as it is, and as firmly as this pass would."""
-        file, claim = item.file, self._claim(item.file.path)
-        if not claim or not self._ownership:
-            return claim is not None
-        if (claim.traits.executable_bits, claim.traits.link) != (file.executable_bits, file.link):
-            return False
-        return self._writer.origin_of(file.path).is_provisional or not claim.origin.is_provisional
-
-    def _origin_for(self, path: str) -> Origin:
-        """What follows a confirmed version is confirmed too: the job must not take that one away with it."""
-        claim, origin = self._claim(path), self._writer.origin_of(path)
-        if claim and not self._ownership:
-            return claim.origin
-        if claim and origin.is_provisional and not claim.origin.is_provisional:
-            return origin._replace(is_provisional=False)
-        return origin
+    def _record(self, place: Entry, *, is_known: bool) -> None:
+        """It gets a new version, so that a race with a replacement shows."""
+        self._plan.needs[place.path] = Need.RECORD
+        if not is_known and not self._ledger.knows(place.path) and not self._past(place.target):
+            # Someone else has put these bytes there, so no job may replace or remove them.
+            place = place._replace(origin=place.origin._replace(is_provisional=False))
+        self._to_record.append(place)
 
     def _may_change(self, item: LocalFile) -> bool:
         """Whether the attempt may give a file of its own other bytes."""
@@ -345,7 +337,7 @@ class _ChainDiff:
                 self._of_other_rounds, warnings = places_of_other_rounds(
                     remote, recorded, asks_every_round=True
                 )
-                self._fates.report(warnings)
+                self._plan.problems += warnings
             if why := self._of_other_rounds.get(place_of(entry)):
                 return of_another_round(entry.repo, entry.target, why)
             remote.unshared.add(entry.target)
@@ -386,13 +378,17 @@ class _ChainDiff:
         """Whether another file of the round has no other home than this path in the repo."""
         current = self._ledger.current.get(rival.path)
         is_there = current is not None and current.target == rival.target
-        return is_there and not self._fates.get(rival.path) and self._rules.declaring(rival.path) is not None
+        others = [item.file for item in self._disk.withheld] + [file for file, _ in self._disk.in_git]
+        is_in_this_pass = rival.path in self._disk.declared.by_path or any(
+            f.path == rival.path for f in others
+        )
+        return is_there and not is_in_this_pass and self._rules.declaring(rival.path) is not None
 
     def _copy(
         self, snapshot: RepoSnapshot, entry: Entry, source: WholeFile, newest: Entry | None
     ) -> Copy | None:
         if newest and newest.parts and newest.repo == snapshot.repo and snapshot.holding(newest):
-            place = entry.stored(snapshot.repo, snapshot.revision, newest.blobs)
+            place = snapshot.view.place(entry, newest)
             return Copy(snapshot.repo, place if newest.sha256 == entry.sha256 else None)
         copy = snapshot.copy(entry, source)
         if not copy:
@@ -404,7 +400,9 @@ class _ChainDiff:
         return None if is_removed else copy
 
     def _obstacle(self, item: LocalFile) -> Problem | None:
-        for snapshot in () if item.may_pack else self._snapshots:
+        if item.may_pack:
+            return None
+        for snapshot in self._snapshots:
             if obstacle := snapshot.lookup.obstacle(item.target):
                 what = "a folder at" if obstacle == item.target else "a file where this needs the folder"
                 return _in_the_way(f"{snapshot.repo.id} has {what} {obstacle}")

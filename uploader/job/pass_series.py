@@ -6,8 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from uploader.commands.common import collecting, root_of
-from uploader.commands.passes import ApplyResult, attempt_in, make_pass, outputs_of
 from uploader.credentials.known import Credential, in_variables
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
@@ -24,9 +22,12 @@ from uploader.problems import ExitCode, Problem
 from uploader.processes import environments_of_descendants
 from uploader.progress import Progress, Say
 from uploader.remote.session import HubOptions, Session, open_session
+from uploader.round.arguments import root_of
+from uploader.round.results import collecting
 from uploader.round.starting import Request
 from uploader.text import one_line
-from uploader.upload.run import ApplyOptions
+from uploader.upload.making import ApplyResult, attempt_in, make_pass, outputs_of
+from uploader.upload.options import ApplyOptions
 
 # In mid-run, a Hub that is failing is better left to the next pass.
 _MID_RUN_BUDGET_SECONDS = 30.0

@@ -1,0 +1,49 @@
+"""The stage that verifies the files whose record is right already. It looks for them as `verify` does."""
+
+from collections.abc import Iterator
+
+from uploader.disk.classify import LocalFile
+from uploader.disk.hasher import Hasher
+from uploader.disk.walk import DiskFile
+from uploader.formats.record import Entry
+from uploader.index.files import Files
+from uploader.remote.round import RemoteRound
+from uploader.round.fates import Fates, State
+from uploader.upload.writer import Writer
+
+
+def confirm_recorded(
+    remote: RemoteRound, items: Files[LocalFile], hasher: Hasher, writer: Writer, fates: Fates
+) -> Files[LocalFile]:
+    """Returns the files that are left."""
+    ledger, ownership = remote.ledger, writer.ownership(remote.ledger)
+    repos = {
+        key: {member.repo for member in members if member.head} for key, members in remote.members.items()
+    }
+
+    def claims() -> Iterator[Entry]:
+        for item in items:
+            path, artifact = item.file.path, item.artifact
+            entry = ledger.current.get(path)
+            if not entry or entry.sha256 != hasher.digests[path].sha256 or path in ledger.ties:
+                continue
+            if entry.target != item.target or entry.repo not in repos[artifact.chain.key]:
+                continue
+            if ownership and not _is_claimed(item.file, ownership.claim(path), writer):
+                continue
+            yield entry if entry.artifact == artifact.name else entry._replace(artifact=artifact.name)
+
+    if not ledger.current:
+        return items
+    for _, held in remote.check(claims()):
+        if held:
+            fates.verified(held)
+    unconfirmed = fates.files_in(State.HASHED)
+    return unconfirmed.without(unconfirmed.by_path.lacking_in(items.by_path))
+
+
+def _is_claimed(file: DiskFile, claim: Entry | None, writer: Writer) -> bool:
+    """Whether the attempt has recorded the file as it is, and as firmly as this pass would."""
+    if not claim or (claim.traits.executable_bits, claim.traits.link) != (file.executable_bits, file.link):
+        return False
+    return not claim.origin.is_provisional or writer.origin_of(file.path).is_provisional
