@@ -1,6 +1,7 @@
 """Times huggingface_hub's `upload_folder` and `uploader apply` in turn, on a model of a pod's link.
 
-json      1,425 JSON files
+json      1,425 JSON files, 75 to a folder
+json19    the same, 19 to a folder
 tensors   16 tensors and 400 small files; then the same again
 small     31,000 files with their layout kept; the same again; and packed
 weights   8 weights of 250 MB, on a link of 10 Gb/s
@@ -8,15 +9,19 @@ weights   8 weights of 250 MB, on a link of 10 Gb/s
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from harness import (
     FAST_LINK,
     POD_LINK,
+    RELEASE,
     Comparison,
+    Measure,
     compare,
     run_python,
+    run_release,
     run_uploader,
     workbench,
     write_json,
@@ -26,12 +31,13 @@ from harness import (
     write_tensors,
 )
 
-from uploader.sandbox import Link
+from uploader.sandbox import Link, Sandbox
 
 UPLOAD_FOLDER = (
     "import sys; from huggingface_hub import upload_folder; "
     "upload_folder(repo_id=sys.argv[1], folder_path=sys.argv[2], path_in_repo='bench', repo_type='dataset')"
 )
+TIMES_UNCHANGED = 3
 
 
 class Workload(NamedTuple):
@@ -42,8 +48,8 @@ class Workload(NamedTuple):
     also_packed: bool = False
 
 
-def write_generations(root: Path) -> None:
-    write_json(root, 1425, 744_000_000, per_folder=75)
+def write_generations(per_folder: int, root: Path) -> None:
+    write_json(root, 1425, 744_000_000, per_folder)
 
 
 def write_weights(root: Path) -> None:
@@ -52,7 +58,8 @@ def write_weights(root: Path) -> None:
 
 
 WORKLOADS = {
-    "json": Workload("1,425 JSON files, 744 MB", write_generations),
+    "json": Workload("1,425 JSON files, 744 MB, 75 to a folder", partial(write_generations, 75)),
+    "json19": Workload("1,425 JSON files, 744 MB, 19 to a folder", partial(write_generations, 19)),
     "tensors": Workload("16 tensors of 64 MB, 400 small files", write_tensors, also_unchanged=True),
     "small": Workload("31,000 JSON files, 135 MB", write_small_files, also_unchanged=True, also_packed=True),
     "weights": Workload("8 weights of 250 MB, 10 Gb/s", write_weights, FAST_LINK),
@@ -62,25 +69,39 @@ WORKLOADS = {
 def measure(name: str, runs: int) -> dict[str, Comparison]:
     """Each run gets a new repo and a machine that remembers nothing."""
     workload = WORKLOADS[name]
-    label = workload.label
+    labels = [workload.label]
+    if workload.also_unchanged:
+        labels += [f"{workload.label}, again unchanged"] * TIMES_UNCHANGED
     rows: dict[str, Comparison] = defaultdict(Comparison)
     with workbench(workload.link) as (folder, hub):
-        root = folder / "out"
-        workload.write(root)
+        workload.write(folder / "out")
         for run in range(runs):
-            theirs, ours, packed = (f"bench/{side}-{run}" for side in ("theirs", "ours", "packed"))
-            for repo in (theirs, ours, packed):
-                hub.create_repo(repo, private=True)
-            manifest = write_manifest(folder / ours, root, ours)
-            upload_folder = ("-c", UPLOAD_FOLDER, theirs, str(root))
-            for row in [label, f"{label}, again unchanged"] if workload.also_unchanged else [label]:
-                rows[row].baseline.append(run_python(hub, folder / theirs, *upload_folder))
-                rows[row].ours.append(run_uploader(hub, folder / ours, "apply", manifest))
+            theirs = f"bench/theirs-{run}"
+            hub.create_repo(theirs, private=True)
+            ours = applying(run_uploader, hub, folder, f"bench/ours-{run}")
+            release = applying(run_release, hub, folder, f"bench/release-{run}")
+            for label in labels:
+                upload_folder = ("-c", UPLOAD_FOLDER, theirs, str(folder / "out"))
+                rows[label].baseline.append(run_python(hub, folder / theirs, *upload_folder))
+                rows[label].ours.append(ours())
+                if RELEASE:
+                    rows[label].release.append(release())
             if workload.also_packed:
-                manifest = write_manifest(folder / packed, root, packed, pack=True)
-                rows[f"{label}, packed"].baseline.append(rows[label].baseline[-1])
-                rows[f"{label}, packed"].ours.append(run_uploader(hub, folder / packed, "apply", manifest))
+                packed = rows[f"{workload.label}, packed"]
+                packed.baseline.append(rows[workload.label].baseline[-1])
+                packed.ours.append(applying(run_uploader, hub, folder, f"bench/packed-{run}", pack=True)())
+                if RELEASE:
+                    repo = f"bench/release-packed-{run}"
+                    packed.release.append(applying(run_release, hub, folder, repo, pack=True)())
     return rows
+
+
+def applying(
+    run: Callable[..., Measure], hub: Sandbox, folder: Path, repo: str, *, pack: bool = False
+) -> Callable[[], Measure]:
+    hub.create_repo(repo, private=True)
+    manifest = write_manifest(folder / repo, folder / "out", repo, pack=pack)
+    return partial(run, hub, folder / repo, "apply", manifest)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ POD_LINK = Link(latency=0.04, bytes_per_second=100e6, commit_seconds=1.0, commit
 FAST_LINK = replace(POD_LINK, bytes_per_second=1250e6)
 # OpenSSL's second word is what CPUID leaf 7 says, where bit 29 stands for the SHA instructions.
 WITHOUT_SHA = {"OPENSSL_ia32cap": ":~0x20000000"}
+# A checkout of an earlier release, to be measured in the same run.
+RELEASE = os.environ.get("BENCH_RELEASE")
 HASHING_RATE = (
     "import hashlib, time; block = bytes(2**26); began = time.process_time(); hashlib.sha256(block); "
     "print(len(block) / (time.process_time() - began))"
@@ -47,6 +49,7 @@ class Measure:
     commits: int
     sent_bytes: int
     peak_bytes: int
+    largest_process_bytes: int
     disk_bytes: int
 
     @property
@@ -56,10 +59,11 @@ class Measure:
 
 @dataclass
 class Comparison:
-    """The runs of one row of a table."""
+    """The runs of one row of a table. `release` has those of an earlier release, if one is given."""
 
     baseline: list[Measure] = field(default_factory=list)
     ours: list[Measure] = field(default_factory=list)
+    release: list[Measure] = field(default_factory=list)
 
 
 def compare(
@@ -82,7 +86,7 @@ def compare(
     )
     print("The sandbox's share is of the processor time that it and the command took together.\n")
     columns = ["Workload", "Seconds", "Ratio", "CPU seconds", "Sandbox's share", "Requests", "Commits"]
-    columns += ["Peak MB", "Load"]
+    columns += ["Peak MB", "The release's ratio", "Load"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
     for workload in arguments.workloads or workloads:
         for label, comparison in measure(workload, arguments.runs).items():
@@ -97,15 +101,19 @@ def _cells(comparison: Comparison) -> list[str]:
         sides = (comparison.baseline, comparison.ours)
         return " / ".join(format(median(side, name) / unit, style) for side in sides)
 
+    def ratio(side: list[Measure]) -> str:
+        return f"{median(side, 'seconds') / median(comparison.baseline, 'seconds'):.2f}" if side else ""
+
     last_minutes_load, _, _ = os.getloadavg()
     return [
         pair("seconds", ".2f"),
-        f"{median(comparison.ours, 'seconds') / median(comparison.baseline, 'seconds'):.2f}",
+        ratio(comparison.ours),
         pair("cpu_seconds", ".1f"),
         pair("sandbox_share", ".0%"),
         pair("requests", ",.0f"),
         pair("commits", ",.0f"),
         pair("peak_bytes", ",.0f", unit=1e6),
+        ratio(comparison.release),
         f"{last_minutes_load:.1f}",
     ]
 
@@ -191,6 +199,12 @@ def run_uploader(hub: Sandbox, machine: Path, *arguments: str, **settings: str) 
     return run_python(hub, machine, "-m", "uploader", *arguments, **settings)
 
 
+def run_release(hub: Sandbox, machine: Path, *arguments: str) -> Measure:
+    """-P keeps the working folder, which may be this checkout, off the path."""
+    assert RELEASE
+    return run_python(hub, machine, "-P", "-m", "uploader", *arguments, PYTHONPATH=os.path.abspath(RELEASE))
+
+
 def seconds_to_stop(hub: Sandbox, machine: Path, is_time: Callable[[], bool], *arguments: str) -> float:
     """From a SIGTERM, which is sent once `is_time`, to the command's exit."""
     hub.requests.clear()
@@ -217,11 +231,12 @@ def run_python(hub: Sandbox, machine: Path, *arguments: str, **settings: str) ->
     os.sync()
     before, sandbox_before = resource.getrusage(resource.RUSAGE_CHILDREN), _sandbox_cpu_seconds()
     with open(machine / "log", "wb") as log:
-        peak, started = 0, time.perf_counter()
+        peak, largest, started = 0, 0, time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], env=environment, stdout=log, stderr=log)
         ended = os.pidfd_open(process.pid)
         while process.poll() is None:
-            peak = max(peak, *_memory(process.pid))
+            together, highest = _memory(process.pid)
+            peak, largest = max(peak, together, highest), max(largest, highest)
             # The wait ends with the process, so that sampling does not blur the time.
             select.select([ended], [], [], 0.05)
         seconds = time.perf_counter() - started
@@ -237,6 +252,7 @@ def run_python(hub: Sandbox, machine: Path, *arguments: str, **settings: str) ->
         commits=commits_to(hub),
         sent_bytes=sum(request.body_size for request in hub.requests),
         peak_bytes=peak,
+        largest_process_bytes=largest,
         disk_bytes=512 * (after.ru_inblock - before.ru_inblock),
     )
 

@@ -1,4 +1,4 @@
-"""Measures how time and memory grow with a round, on a model of a pod's link. Each figure is one run.
+"""Measures how time and memory grow with a round. Only the large files have a modelled link.
 
 Last, it compares `plan` with captures against without, by the medians of runs that take turns.
 
@@ -8,12 +8,16 @@ Usage: python benchmarks/scale.py [--files 255000 1000000] [--gigabytes 1 10] [-
 import argparse
 import json
 import os
+import shutil
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import (
+    RELEASE,
     Measure,
     commits_to,
+    run_release,
     run_uploader,
     seconds_to_stop,
     workbench,
@@ -21,6 +25,8 @@ from harness import (
     write_manifest,
     write_tensor,
 )
+
+from uploader.sandbox import Link, Sandbox
 
 FILE_BYTES = 4355
 PLAN_RUNS = 5
@@ -35,35 +41,42 @@ def show(what: str, measure: Measure) -> None:
         measure.commits,
         f"{measure.sent_bytes / 1e6:,.2f}",
         f"{measure.peak_bytes / 1e6:,.0f}",
+        f"{measure.largest_process_bytes / 1e6:,.0f}",
         f"{measure.disk_bytes / 1e6:,.0f}",
     )
     print(f"| {what} | {' | '.join(map(str, cells))} |", flush=True)
 
 
 def many_files(count: int) -> None:
-    with workbench() as (folder, hub):
-        root, pod, laptop = folder / "out", folder / "pod", folder / "laptop"
+    with workbench(Link()) as (folder, hub):
+        root = folder / "out"
         write_json(root, count, count * FILE_BYTES, per_folder=500)
-        hub.create_repo("bench/data", private=True)
-        manifest = write_manifest(pod, root, "bench/data", pack=True)
-        show(f"`plan`, {count:,} files", run_uploader(hub, pod, "plan", manifest))
-        show("`apply`, packed", whole := run_uploader(hub, pod, "apply", manifest))
-        elsewhere = write_manifest(laptop, folder / "absent", "bench/data", pack=True)
-        show("`verify` on another machine", run_uploader(hub, laptop, "verify", elsewhere))
-        write_json(root, 10, 10 * FILE_BYTES, per_folder=10, stem="late")
-        show(
-            "`apply --only` of ten more",
-            run_uploader(hub, pod, "apply", manifest, "--only", "raw_completions/late_0000/"),
-        )
-        # The worst moments: when nearly all rows are new, and when each is compared with an earlier one.
-        hub.create_repo("bench/other", private=True)
-        other = write_manifest(folder / "other", root, "bench/other", pack=True)
-        late = seconds_to_stop(
-            hub, folder / "other", lambda: commits_to(hub) >= whole.commits - 1, "apply", other
-        )
-        print(f"| SIGTERM before the last commit of a first `apply` | {late:.1f} |", flush=True)
-        again = seconds_to_stop(hub, folder / "other", lambda: commits_to(hub) > 0, "apply", other)
-        print(f"| SIGTERM after the commit of the `apply` that finishes it | {again:.1f} |", flush=True)
+        if RELEASE:
+            show_commands(f"{count:,} files, the release", run_release, hub, root, "bench/release")
+            shutil.rmtree(root / "raw_completions/late_0000")
+        manifest = show_commands(f"{count:,} files", run_uploader, hub, root, "bench/data")
+        # The resolved manifest is then at its longest, and has to be written anew.
+        write_json(root, 10, 10 * FILE_BYTES, per_folder=10, stem="later")
+        seconds = seconds_to_stop(hub, Path(manifest).parent, lambda: commits_to(hub) > 0, "apply", manifest)
+        print(f"| SIGTERM after the commit of an `apply` of all, with ten more | {seconds:.1f} |", flush=True)
+
+
+def show_commands(label: str, run: Callable[..., Measure], hub: Sandbox, root: Path, repo: str) -> str:
+    """Returns the manifest."""
+    pod, laptop = root.parent / repo / "pod", root.parent / repo / "laptop"
+    hub.create_repo(repo, private=True)
+    manifest = write_manifest(pod, root, repo, pack=True)
+    elsewhere = write_manifest(laptop, root.parent / "absent", repo, pack=True)
+    show(f"`plan`, {label}", run(hub, pod, "plan", manifest))
+    show("`apply`, packed", run(hub, pod, "apply", manifest))
+    show("`apply` again", run(hub, pod, "apply", manifest))
+    show("`verify`", run(hub, pod, "verify", manifest))
+    show("`verify` on another machine", run(hub, laptop, "verify", elsewhere))
+    write_json(root, 10, 10 * FILE_BYTES, per_folder=10, stem="late")
+    show(
+        "`apply --only` of ten more", run(hub, pod, "apply", manifest, "--only", "raw_completions/late_0000/")
+    )
+    return manifest
 
 
 def one_file(gigabytes: int) -> None:
@@ -104,9 +117,9 @@ def main() -> None:
     arguments = parser.parse_args()
     print(
         "| Command | Seconds | CPU seconds | Sandbox's share | Requests | Commits | MB sent | Peak "
-        "MB | MB from disk |"
+        "MB | In one process | MB from disk |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     for count in arguments.files:
         many_files(count)
     for gigabytes in arguments.gigabytes:

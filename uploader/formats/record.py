@@ -77,6 +77,8 @@ class Entry(NamedTuple):
         return self.blobs[0].path
 
     def at(self, repo: Repo, revision: str) -> "Entry":
+        if revision == self.revision and repo == self.repo:
+            return self
         return self.stored(repo, revision, self.blobs, self.span)
 
     def stored(self, repo: Repo, revision: str, blobs: tuple[Blob, ...], span: Span | None = None) -> "Entry":
