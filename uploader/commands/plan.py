@@ -1,7 +1,7 @@
 """`plan`: resolve a manifest against the disk, or a listing of one, with no network."""
 
 import os
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -142,11 +142,14 @@ def plan(
 def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> None:
     result.disk, result.matched = disk.file_count, len(disk.declared) + len(disk.discarded) + len(disk.in_git)
     result.suggested_rule = suggested_rule(manifest, disk)
-    sizes: dict[Rule, list[int]] = defaultdict(list)
+    files: Counter[Rule] = Counter()
+    sizes: Counter[Rule] = Counter()
     for file, rule in (*disk.discarded, *disk.ignored, *disk.in_git):
-        sizes[rule].append(file.size)
+        files[rule] += 1
+        sizes[rule] += file.size
     for item in disk.declared:
-        sizes[item.artifact].append(item.file.size)
+        files[item.artifact] += 1
+        sizes[item.artifact] += item.file.size
     rules: list[Artifact | Discard | Ignore | InGit] = [
         *manifest.artifacts,
         *manifest.discards,
@@ -157,13 +160,15 @@ def _summarize(result: PlanResult, manifest: Manifest, disk: ClassifiedTree) -> 
     retiring: dict[str | None, Discard] = {}
     for made in [rule for rule in sizes if isinstance(rule, Discard) and rule not in rules]:
         if (first := retiring.setdefault(made.name, made)) is not made:
+            files[first] += files[made]
             sizes[first] += sizes[made]
     rules += retiring.values()
     for each in rules:
         where = f"{each.chain.repos[0].id}:{each.prefix}/" if isinstance(each, Artifact) else each.reason
-        result.rules.append(RuleTotal(each.kind, each.name, len(sizes[each]), sum(sizes[each]), where))
+        result.rules.append(RuleTotal(each.kind, each.name, files[each], sizes[each], where))
     for chain in manifest.chains:
-        if items := [item for item in disk.declared if item.artifact.chain is chain]:
+        if any(files[artifact] for artifact in manifest.artifacts if artifact.chain is chain):
+            items = (item for item in disk.declared if item.artifact.chain is chain)
             result.repos.append(RepoCost(chain.repos[0].id, chain.type, *cost_of(chain, items)))
             result.add(*cap_warnings(chain, result.repos[-1].files))
 

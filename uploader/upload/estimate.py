@@ -26,7 +26,7 @@ class Cost(NamedTuple):
     commits: int
 
 
-def cost_of(chain: Chain, items: list[LocalFile]) -> Cost:
+def cost_of(chain: Chain, items: Iterable[LocalFile]) -> Cost:
     """Fills batches as `apply` does, with stand-ins for the files."""
     folders: dict[str, list[Upload]] = defaultdict(list)
     packed: dict[str, int] = defaultdict(int)
