@@ -100,7 +100,9 @@ def applying(
     run: Callable[..., Measure], hub: Sandbox, folder: Path, repo: str, *, pack: bool = False
 ) -> Callable[[], Measure]:
     hub.create_repo(repo, private=True)
-    manifest = write_manifest(folder / repo, folder / "out", repo, pack=pack)
+    # To 0.2.0, the identity that later releases keep in the root is a file like any other.
+    ignore = [{"files": [".uploader/**"], "reason": "no output"}] if run is run_release else []
+    manifest = write_manifest(folder / repo, folder / "out", repo, pack=pack, ignore=ignore)
     return partial(run, hub, folder / repo, "apply", manifest)
 
 

@@ -181,7 +181,7 @@ def write_small_files(root: Path) -> None:
     write_json(root, 31_000, 135_000_000, per_folder=500)
 
 
-def write_manifest(machine: Path, root: Path, repo: str, *, pack: bool = False) -> str:
+def write_manifest(machine: Path, root: Path, repo: str, *, pack: bool = False, **more_keys: object) -> str:
     machine.mkdir(parents=True, exist_ok=True)
     artifacts = [{"name": "all", "files": ["**"], "pack": pack}]
     keys = {
@@ -191,7 +191,7 @@ def write_manifest(machine: Path, root: Path, repo: str, *, pack: bool = False) 
         "repos": {"data": {"id": repo}},
         "artifacts": artifacts,
     }
-    (machine / "artifacts.yaml").write_text(json.dumps(keys))
+    (machine / "artifacts.yaml").write_text(json.dumps(keys | more_keys))
     return str(machine / "artifacts.yaml")
 
 

@@ -4,6 +4,8 @@ import hashlib
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Span
+from uploader.index.ledger import Ledger
+from uploader.index.versions import Versions
 
 HOME, OTHER = Repo("lab/data", "dataset"), Repo("lab/data-2", "dataset")
 
@@ -18,3 +20,9 @@ def entry(path, version, content, repo=HOME, form="plain", prefix="r", target=No
     return Entry(
         path, target, "a", version, 1, sha256, repo, "", blobs, Span(0, 9) if form == "packed" else None
     )
+
+
+def ledger_of(records, family_of):
+    versions = Versions()
+    indexed = [versions.add(number, record) for number, record in enumerate(records, start=1)]
+    return Ledger.empty(family_of).with_records(indexed, versions)

@@ -7,7 +7,7 @@ REGULAR_FILE_BYTES = 10 * 2**20
 
 COMMIT_OPERATIONS = 1_000
 COMMIT_REGULAR_BYTES = 256_000_000
-# Batches aim lower, because the client holds some four times a commit's content in memory.
+# Batches aim lower, because the worker holds the content of two commits in memory.
 BATCH_REGULAR_BYTES = 200_000_000
 # Bounds what a crash leaves transferred but not committed.
 BATCH_LFS_BYTES = 20_000_000_000

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.values import HOME, OTHER, entry
+from tests.values import HOME, OTHER, entry, ledger_of
 from uploader.formats.attempts import Attempt, Closing, Extent, Origin, Run, RunStage, Stage
 from uploader.formats.merge import VERSIONS_KEPT, merged
 from uploader.formats.record import (
@@ -14,7 +14,6 @@ from uploader.formats.record import (
     decode_record,
     encode_record,
 )
-from uploader.index.ledger import ledger_of
 
 A1, B1, B2 = entry("x", 1, "a"), entry("x", 1, "b"), entry("x", 2, "b")
 

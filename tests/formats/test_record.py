@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.values import HOME, OTHER, entry
+from tests.values import HOME, OTHER, entry, ledger_of
 from uploader.formats import census, resolved
 from uploader.formats.attempts import Origin
 from uploader.formats.merge import merged
@@ -22,7 +22,6 @@ from uploader.formats.record import (
     encode_record,
     entry_bytes,
 )
-from uploader.index.ledger import ledger_of
 from uploader.index.rows import rows_of
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150)

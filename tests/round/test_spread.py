@@ -1,8 +1,8 @@
 import pytest
 
+from tests.values import ledger_of
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record
-from uploader.index.ledger import ledger_of
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
 from uploader.round.spread import divided_artifacts

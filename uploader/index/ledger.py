@@ -4,7 +4,7 @@ formats/merge.py has the rules. A new ledger applies them, a batch at a time, on
 from those of the ledger before it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -14,7 +14,7 @@ from uploader.formats.attempts import Attempt, Attempts
 from uploader.formats.blobs import Repo
 from uploader.formats.merge import Counts, Merge, attempts_of, rank
 from uploader.formats.older_records import OlderRecord, notes_for_older
-from uploader.formats.record import ASIDE, Entry, GitFile, Record, Tombstone
+from uploader.formats.record import ASIDE, Entry, GitFile, Tombstone
 from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table, table_of_paths
 from uploader.index.versions import IndexedRecord, Versions, without_entries
 from uploader.lists import chunks, grouped
@@ -213,12 +213,6 @@ class Ledger:
     def _merge(self, paths: set[str], entries: list[Entry]) -> Merge:
         tombstones = (each for path in paths for each in self._tombstones_by_path.get(path, ()))
         return Merge(entries, tombstones, self.attempts, self._family_of)
-
-
-def ledger_of(records: Iterable[Record], family_of: FamilyOf) -> Ledger:
-    versions = Versions()
-    indexed = [versions.add(number, record) for number, record in enumerate(records, start=1)]
-    return Ledger.empty(family_of).with_records(indexed, versions)
 
 
 def _paths_that_differ(old: Ledger, new: Ledger) -> Iterator[str]:
