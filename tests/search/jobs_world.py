@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from concurrent.futures import wait
+from contextvars import Context
 from dataclasses import dataclass, field
 
 import uploader
@@ -501,7 +502,8 @@ class JobsWorld:
             name, arguments = rival
             self.log.append(f"RACE: {name} {arguments}")
             self.has_raced, self.hub.intercept = True, None
-            races.append(spawn(lambda: getattr(self, name)(**arguments)))
+            # The rival is another pod, and must not end with the pass that this hook runs in.
+            races.append(Context().run(spawn, lambda: getattr(self, name)(**arguments)))
             wait(races)
             self._become(machine)
 

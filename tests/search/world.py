@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import wait
+from contextvars import Context
 from dataclasses import replace
 
 import uploader
@@ -195,7 +196,10 @@ class World:
             nonlocal before, commits
             command, arguments = rival
             self.log.append(f"RACE: {command} {arguments}")
-            races.append(spawn(lambda: getattr(self, command)(**arguments | {"pod": (pod + 1) % PODS})))
+            # Another pod, which must not end with the pass that this hook runs in.
+            races.append(
+                Context().run(spawn, lambda: getattr(self, command)(**arguments | {"pod": (pod + 1) % PODS}))
+            )
             wait(races)
             before, commits = self.restored, self._commits()
             self._become(disk)
