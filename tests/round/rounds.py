@@ -1,11 +1,11 @@
 """Manifests, disks and ledgers, without a Hub."""
 
+from tests import values
 from tests.disk.helpers import resolved
 from tests.support import OVERFLOWING, everything
 from tests.values import entry
 from uploader.formats.attempts import Origin
 from uploader.formats.record import Record
-from uploader.index import ledger
 from uploader.manifest.families import Families
 from uploader.manifest.load import load_manifest
 from uploader.manifest.rules import Rules
@@ -20,7 +20,7 @@ def rules_of(**keys):
 
 
 def ledger_of(rules, *records):
-    return ledger.ledger_of(records, Families(rules.manifest).of_repo)
+    return values.ledger_of(records, Families(rules.manifest).of_repo)
 
 
 def round_of(*records, **keys):
