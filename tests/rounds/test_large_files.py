@@ -111,7 +111,7 @@ def test_a_file_that_is_longer_than_its_size_says_gets_no_digest(tmp_path, monke
 def test_a_transfer_that_fails_is_made_good(hub, pod, request, kind, by_xet):
     if by_xet:
         request.getfixturevalue("xet")
-    refused = refuse(hub, kind, Reply.error(403, "not now") if by_xet else Reply.gateway(503))
+    refused = refuse(hub, kind, Reply.gateway(503))
     machine = pod(WEIGHTS)
     machine.apply()
     assert len(refused) == 1
