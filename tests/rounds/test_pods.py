@@ -280,10 +280,26 @@ def test_a_mutable_file_replaces_no_file_of_another_round(hub, pod, at_first):
 
 
 @pytest.mark.sweep
-def test_sixteen_pods_that_fill_repo_after_repo_make_few_commits_in_vain(hub, pod):
+def test_sixteen_pods_fill_repo_after_repo_and_lose_nothing(hub, pod):
     hub.max_files = lambda repo_type, repo_id: 20
     processes = [pod(texts(4, f"w{n}")).start("apply", "--partial") for n in range(16)]
     outputs = [process.communicate(timeout=200) for process in processes]
     assert [process.returncode for process in processes] == [0] * 16, outputs
-    assert len(requests(hub, "commit")) <= 48
     assert pod().verify().matched == 64
+
+
+def test_a_pod_that_meets_a_full_repo_waits_and_goes_straight_to_the_newest(hub, pod, monkeypatch):
+    hub.max_files = lambda repo_type, repo_id: 6
+    waits = []
+    monkeypatch.setattr("uploader.upload.repos.random.uniform", lambda least, most: waits.append(most) or 0)
+
+    def others_fill_two_repos():
+        for name, count in (("first", 4), ("second", 4), ("third", 1)):
+            assert pod(texts(count, name)).cli("apply", "--partial").returncode == 0
+        hub.requests.clear()
+
+    late = pod(texts(2, "late"))
+    before(hub, "commit", others_fill_two_repos)
+    late.apply(partial=True)
+    assert [(request.repo, request.status) for request in requests(hub, "commit")] == [("lab/data-3", 200)]
+    assert len(waits) == 1 and waits[0] > 0

@@ -17,7 +17,7 @@ import pytest
 import uploader
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint, settled
-from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, tree
+from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, texts, tree
 from uploader.sandbox import Reply, refusals
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]
@@ -111,7 +111,8 @@ def test_outputs_are_saved_while_the_job_runs_and_the_machine_is_released_once(h
 def test_many_passes_pile_up_neither_records_nor_requests_nor_descriptors(hub, pod, monkeypatch):
     monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 4)
     artifacts = [CHECKPOINTS, {"name": "log", "files": "log", "live": True}, *everything()]
-    machine, samples = pod({"log": b"0\n"}, artifacts=artifacts), []
+    # So many that each table has opened its database by the first sample.
+    machine, samples = pod({"log": b"0\n"} | texts(60), artifacts=artifacts), []
 
     def after_a_pass(line):
         if "a pass sent" not in line or (step := len(samples) + 1) > 24:

@@ -152,8 +152,10 @@ def _find(catalog: Catalog, glob: str) -> _Found:
         files.append(Location(name, FileRow.uploaded(entry)._replace(status=status), url))
     files.sort(key=lambda location: location.file.path)
     tied = {location.file.path for location in files}.intersection(catalog.ties)
-    races = [race for race in catalog.tree().races() if race.path in tied] if tied else []
-    return _Found(files, [*catalog.damage, *races])
+    problems = list(catalog.damage)
+    if tied:
+        problems += [race for race in catalog.tree().races() if race.path in tied]
+    return _Found(files, problems)
 
 
 def _matcher(manifest: Manifest, glob: str, exists: Callable[[str], bool]) -> Callable[[str], bool]:

@@ -135,7 +135,9 @@ class RecordStore:
             sizes = itertools.accumulate(file.blob.size for file in small)
             many = [file for file, size in zip(small, sizes, strict=True) if size <= _MERGED_BYTES]
             return many[: min(at_most, 2 * _MERGE_FROM_RECORDS)]
-        return [file for file in files if file.blob.size <= _SPARE_RECORD_BYTES][:1] if is_tight else []
+        if is_tight:
+            return [file for file in files[:1] if file.blob.size <= _SPARE_RECORD_BYTES]
+        return []
 
     def compose(self, repo: Repo, record: Record, replaced: list[RecordFile]) -> NewRecord:
         """The file that holds a new record together with those that it replaces."""

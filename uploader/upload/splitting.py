@@ -179,7 +179,9 @@ class Splitter:
 
 
 def _parts_of(entry: Entry | None) -> Stale:
-    return [(entry.repo, blob.path) for blob in entry.blobs] if entry and entry.parts else []
+    if not entry or not entry.parts:
+        return []
+    return [(entry.repo, blob.path) for blob in entry.blobs]
 
 
 def _uploads(entry: Entry, local: str, stem: str, cuts: list[Cut]) -> list[Upload]:
