@@ -55,6 +55,7 @@ def test_a_table_and_each_of_its_copies_answer_as_a_dict_does(steps):
     for each, rows in [*copies, (table, model)]:
         assert (list(each.items()), len(each)) == (sorted(rows.items()), len(rows))
         assert [each.get(key) for key in model] == [rows.get(key) for key in model]
+        assert list(each.beside(model)) == [(key, rows.get(key)) for key in model]
         assert list(each.below("a")) == sorted(key for key in rows if key.startswith("a/"))
         assert list(each.below("")) == sorted(rows)
         assert list(each.lacking_in(table)) == sorted(rows.keys() - model.keys())

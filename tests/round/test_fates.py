@@ -13,16 +13,16 @@ from uploader.round.fates import Fates, IllegalStep, State
 
 X = entry("x", 1, "bytes")
 STEPS = {
-    "hash": lambda fates: fates.hashed("x", X.sha256),
-    "send": lambda fates: fates.to_send("x"),
-    "record": lambda fates: fates.to_record("x"),
+    "hash": lambda fates: fates.hashed([("x", X.sha256)]),
+    "send": lambda fates: fates.planned([("x", State.TO_SEND)]),
+    "record": lambda fates: fates.planned([("x", State.TO_RECORD)]),
     "commit": lambda fates: fates.committed([X]),
     "move": lambda fates: fates.committed([X._replace(version=2)]),
-    "verify": lambda fates: fates.verified(X),
-    "verify-moved": lambda fates: fates.verified(X._replace(version=2)),
-    "verify-other-bytes": lambda fates: fates.verified(entry("x", 1, "other")),
-    "aside": lambda fates: fates.verified(X._replace(version=ASIDE)),
-    "claim": lambda fates: fates.claim(X),
+    "verify": lambda fates: fates.verified([X]),
+    "verify-moved": lambda fates: fates.verified([X._replace(version=2)]),
+    "verify-other-bytes": lambda fates: fates.verified([entry("x", 1, "other")]),
+    "aside": lambda fates: fates.verified([X._replace(version=ASIDE)]),
+    "claim": lambda fates: fates.claim([X]),
     "fail": lambda fates: fates.fail("x", Problem("conflict", "no.", ExitCode.HUB_REFUSES)),
     "conclude": lambda fates: fates.conclude(),
     "delete": lambda fates: fates.delete("x", lambda: None),
@@ -97,3 +97,9 @@ def test_each_change_of_state_is_logged(caplog):
     caplog.set_level(logging.DEBUG, "uploader")
     after("hash verify")
     assert caplog.messages == ["x: DECLARED -> HASHED", "x: HASHED -> VERIFIED"]
+
+
+def test_two_steps_of_one_file_in_a_batch_follow_each_other():
+    fates = after("hash send commit move")
+    fates.verified([X._replace(version=2), X])
+    assert (fates.get("x").entry.version, fates.counts()) == (2, (1, 1))

@@ -53,3 +53,12 @@ def test_the_work_for_a_range_of_expected_files_is_linear(monkeypatch, glob, pat
         return len(tried)
 
     assert 0 < paths_tried(400) < 5 * paths_tried(100)
+
+
+@pytest.mark.parametrize(("count", "is_missing"), [({"min": 30}, False), ({"min": 31}, True), (29, True)])
+def test_a_count_holds_for_more_files_than_one_batch(monkeypatch, count, is_missing):
+    monkeypatch.setattr("uploader.round.missing.MOST_ROWS_IN_A_PAGE", 4)
+    tree = tree_of(
+        [f"a{n}" for n in range(15)], [f"b{n}" for n in range(15)], artifacts=everything(count=count)
+    )
+    assert bool(tree.missing()) == is_missing

@@ -302,4 +302,5 @@ def test_a_pod_that_meets_a_full_repo_waits_and_goes_straight_to_the_newest(hub,
     before(hub, "commit", others_fill_two_repos)
     late.apply(partial=True)
     assert [(request.repo, request.status) for request in requests(hub, "commit")] == [("lab/data-3", 200)]
-    assert len(waits) == 1 and waits[0] > 0
+    [longest_wait] = waits
+    assert longest_wait > 0

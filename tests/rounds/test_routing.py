@@ -1,5 +1,7 @@
 """Caps, quotas and visibility."""
 
+import threading
+
 import pytest
 
 from tests.rounds.reader import one_worker  # noqa: F401
@@ -20,6 +22,7 @@ from tests.support import (
     texts,
 )
 from uploader.sandbox import Access, refusals
+from uploader.upload.commit import CommitAttempt
 
 pytestmark = pytest.mark.hub
 
@@ -275,3 +278,22 @@ def test_apply_warns_when_an_artifact_comes_to_lie_in_two_repos(hub, pod):
     (warning,) = [warning for warning in machine.apply().warnings if warning.kind == "divided"]
     assert "3 files in lab/data, 3 files in lab/data-2" in warning.message
     assert machine.apply().warnings == []
+
+
+def test_a_late_proof_of_where_a_file_was_does_not_undo_its_move(hub, pod, monkeypatch):
+    monkeypatch.setattr("uploader.upload.queue._LARGE_ROUND_CHANGES", 1000)
+    leave_room(hub, 1100)
+    prove, has_proven_the_move = CommitAttempt.prove, threading.Event()
+
+    def first_proof_comes_last(attempt, *arguments):
+        if attempt.repo.id == "lab/data" and attempt.batch.size.operations > 900:
+            assert has_proven_the_move.wait(60)
+        proven = prove(attempt, *arguments)
+        if attempt.repo.id == "lab/data-2":
+            has_proven_the_move.set()
+        return proven
+
+    monkeypatch.setattr(CommitAttempt, "prove", first_proof_comes_last)
+    machine = pod(texts(600) | texts(600, "b"))
+    machine.apply()
+    assert {repo for path, repo in machine.repos().items() if path.startswith("b/")} == {"lab/data-2"}

@@ -17,7 +17,18 @@ import pytest
 import uploader
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.rounds.test_mid_run import CHECKPOINTS, checkpoint, settled
-from tests.support import before, data_files, everything, named, record_files, refuse, requests, tensor, texts, tree
+from tests.support import (
+    before,
+    data_files,
+    everything,
+    named,
+    record_files,
+    refuse,
+    requests,
+    tensor,
+    texts,
+    tree,
+)
 from uploader.sandbox import Reply, refusals
 
 pytestmark = [pytest.mark.hub, pytest.mark.sweep]

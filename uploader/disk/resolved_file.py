@@ -14,7 +14,7 @@ from uploader.formats.fields import without
 from uploader.formats.resolved import DamagedResolved, FileRow, NewerResolved, parse, render
 from uploader.index import saved
 from uploader.index.cache import Cache
-from uploader.index.rows import Resolved, Rows, new_row_store
+from uploader.index.rows import Resolved, Rows, new_row_store, rows_of
 from uploader.index.saved import Saved
 from uploader.problems import ExitCode, Position, Problem
 from uploader.watchdog import DEFAULT_STALL_TIMEOUT, Watchdog
@@ -100,15 +100,13 @@ class ResolvedFile:
         if resolved := self._recall(sha256.hexdigest()):
             return resolved
 
-        def collect(rows: Iterable[FileRow]) -> Rows:
-            collected = Rows()
+        def watched(rows: Iterable[FileRow]) -> Iterator[FileRow]:
             for row in rows:
                 self._watchdog.step()
-                collected.put(row)
-            return collected
+                yield row
 
         file.seek(0)
-        summary, rows = parse(file, collect)
+        summary, rows = parse(file, lambda rows: rows_of(watched(rows)))
         resolved = Resolved(**vars(summary), files=rows)
         self._remember(sha256.hexdigest(), resolved)
         return resolved

@@ -47,5 +47,9 @@ class Files(Generic[F]):
     def without(self, paths: Iterable[str]) -> "Files[F]":
         return Files(table=self.by_path.without(paths))
 
+    def besides(self, others: "Files[F]") -> "Files[F]":
+        """Those at paths that the others lack. No file is read where that is all or none of a page."""
+        return self.only(self.by_path.lacking_in(others.by_path))
+
     def plus(self, files: Iterable[F]) -> "Files[F]":
         return Files(files, self.by_path.copy())

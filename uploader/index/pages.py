@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 # A table that fits stays in memory whole. A larger one is read from end to end, which needs few pages.
 PAGES_THAT_FIT = 80
-PAGES_OF_A_LARGER_TABLE = 20
+PAGES_OF_A_LARGER_TABLE = 8
 # A job may write to the same disk, and must not find it full because of us.
 _BYTES_TO_LEAVE_FREE = 10**9
 

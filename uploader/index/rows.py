@@ -8,7 +8,8 @@ from typing import NamedTuple
 from uploader.formats.blobs import Repo, repo_type
 from uploader.formats.resolved import FileRow, Summary, render_rows
 from uploader.index.pages import PageStore
-from uploader.index.table import Table
+from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table
+from uploader.lists import chunks, grouped
 
 
 class RowKind(NamedTuple):
@@ -51,17 +52,18 @@ class Rows(Mapping[str, FileRow]):
     def copy(self) -> "Rows":
         return Rows(self.table.copy(), self.files.copy(), self.sizes.copy())
 
-    def put(self, row: FileRow) -> None:
-        earlier = self.table.get(row.path)
-        if earlier == row:
-            return
-        self.table[row.path] = row
-        self._count(row, 1)
-        if earlier:
-            self._count(earlier, -1)
+    def put_all(self, rows: Iterable[FileRow]) -> None:
+        """Where two have one path, the later wins. A page that this does not change stays as it is."""
+        for batch in chunks(rows, MOST_ROWS_IN_A_PAGE):
+            new = {row.path: row for row in batch}
+            pairs = zip(new.values(), self.table.get_all(new), strict=True)
+            changed = [(row, earlier) for row, earlier in pairs if row != earlier]
+            self.table.put_all((row.path, row) for row, _ in changed)
+            self._count([row for row, _ in changed], 1)
+            self._count([earlier for _, earlier in changed if earlier], -1)
 
     def remove(self, path: str) -> None:
-        self._count(self.table.pop(path), -1)
+        self._count([self.table.pop(path)], -1)
 
     def kinds(self) -> list[RowKind]:
         return [kind for kind, files in self.files.items() if files]
@@ -70,16 +72,20 @@ class Rows(Mapping[str, FileRow]):
         if any(kind.status in statuses for kind in self.kinds()):
             yield from (row for row in self.table.values() if row.status in statuses)
 
-    def _count(self, row: FileRow, sign: int) -> None:
-        kind = RowKind(row.status, row.artifact, row.repo if row.path_in_repo else None, row.repo_type)
-        self.files[kind] += sign
-        self.sizes[kind] += sign * (row.size or 0)
+    def _count(self, rows: list[FileRow], sign: int) -> None:
+        for fields, same in grouped(rows, _kind_of).items():
+            kind = RowKind(*fields)
+            self.files[kind] += sign * len(same)
+            self.sizes[kind] += sign * sum(row.size or 0 for row in same)
+
+
+def _kind_of(row: FileRow) -> tuple[str, str | None, str | None, str | None]:
+    return row.status, row.artifact, row.repo if row.path_in_repo else None, row.repo_type
 
 
 def rows_of(rows: Iterable[FileRow]) -> Rows:
     collected = Rows()
-    for row in rows:
-        collected.put(row)
+    collected.put_all(rows)
     return collected
 
 

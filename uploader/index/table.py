@@ -72,6 +72,19 @@ class Table(MutableMapping[str, V]):
             rows = self.store.rows(page)
         return rows.get(key, default)
 
+    def get_all(self, keys: Iterable[str]) -> list[V | None]:
+        """The value of each key. This is several times faster than `get`, where neighbours share a page."""
+        starts, pages = self._layout
+        values: list[V | None] = []
+        for number, same_page in groupby(keys, partial(bisect_right, starts)):
+            values += map(self.store.rows(pages[number]).get, same_page)
+        return values
+
+    def beside(self, keys: Iterable[str]) -> Iterator[tuple[str, V | None]]:
+        """Each of any number of keys, with its value."""
+        for batch in chunks(keys, MOST_ROWS_IN_A_PAGE):
+            yield from zip(batch, self.get_all(batch), strict=True)
+
     def __getitem__(self, key: str) -> V:
         starts, pages = self._layout
         page = pages[bisect_right(starts, key)]
@@ -106,7 +119,8 @@ class Table(MutableMapping[str, V]):
                     end = bisect_left(keys, starts[following]) if following < len(starts) else len(keys)
                     for key in keys[done:end]:
                         held[key] = values[key]
-                    self._note_size(page, held)
+                    if len(held) != page.size:
+                        self._note_size(page, held)
                     done = end
 
     def discard(self, key: str) -> None:

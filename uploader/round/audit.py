@@ -1,7 +1,7 @@
 """Holds files against what the Hub has at its head, and changes nothing there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from uploader.disk.classify import LocalFile
 from uploader.disk.git_proof import GIT_TIMEOUT, prove_in_git
@@ -28,13 +28,16 @@ from uploader.text import counted
 def check_claims(remote: RemoteRound, tree: RoundTree, fates: Fates) -> None:
     """Verify the recorded files that are not on this disk, and judge the rules that concern them."""
     warnings = {warning.path: warning for warning in tree.undeclared_warnings()}
-    for claim, held in remote.check(tree.elsewhere.values()):
-        if claim.path not in tree.undeclared or (held and claim.path not in remote.ledger.ties):
-            fates.claim(claim)
-            _settle(remote, claim, held, fates)
-        elif not held:
-            message = f"is gone from {claim.repo.id}, and no artifact declares it any more."
-            warnings[claim.path] = Problem("not-on-hub", message, ExitCode.OK, claim.path)
+    for batch in chunks(remote.check(tree.elsewhere.values()), BATCH_FILES):
+        judged = []
+        for claim, held in batch:
+            if claim.path not in tree.undeclared or (held and claim.path not in remote.ledger.ties):
+                judged.append((claim, held))
+            elif not held:
+                message = f"is gone from {claim.repo.id}, and no artifact declares it any more."
+                warnings[claim.path] = Problem("not-on-hub", message, ExitCode.OK, claim.path)
+        fates.claim(claim for claim, _ in judged)
+        _settle(remote, judged, fates)
     fates.report([*warnings.values(), *tree.unmatched()])
 
 
@@ -89,10 +92,9 @@ def _check_batch(
 ) -> None:
     recorded: list[Entry] = []
     unrecorded: dict[Chain, list[LocalFile]] = defaultdict(list)
+    items = [item for item in items if item.path in known and is_utf8(item.path)]
+    fates.hashed((item.path, known[item.path].sha256) for item in items)
     for item in items:
-        if item.path not in known or not is_utf8(item.path):
-            continue
-        fates.hashed(item.path, known[item.path].sha256)
         claim, family = tree.recorded.get(item.path), remote.families.of_chain(item.artifact.chain)
         if not claim or claim.target != item.target or remote.families.of_repo(claim.repo) != family:
             unrecorded[item.artifact.chain].append(item)
@@ -104,8 +106,7 @@ def _check_batch(
                 "Send it with `apply --overwrite`."
             )
             fates.fail(item.path, Problem("differs", message, ExitCode.HUB_MISMATCH))
-    for claim, held in remote.check(recorded):
-        _settle(remote, claim, held, fates)
+    _settle(remote, remote.check(recorded), fates)
     for chain, items in unrecorded.items():
         _find_unrecorded(remote, chain, items, known, hasher, fates)
 
@@ -142,20 +143,26 @@ def _exposures(remote: RemoteRound) -> Iterator[Problem]:
                 )
 
 
-def _settle(remote: RemoteRound, claim: Entry, held: Entry | None, fates: Fates) -> None:
-    if tied := remote.ledger.ties.get(claim.path):
-        fates.fail(claim.path, race(claim.path, tied))
-    elif held:
-        fates.verified(held)
-    elif loss := loss_of_content(remote, claim):
-        fates.fail(claim.path, loss)
-    else:
-        message = (
-            f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
-            "Run `apply` where it is on disk; `uploader fetch` can bring it back from the repo's history. "
-            "To give it up, run `uploader remove --only PATH`, or take it out of its artifact with `except`."
-        )
-        fates.fail(claim.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
+def _settle(remote: RemoteRound, checked: Iterable[tuple[Entry, Entry | None]], fates: Fates) -> None:
+    """Takes what `RemoteRound.check` gives."""
+    found = []
+    for claim, held in checked:
+        if tied := remote.ledger.ties.get(claim.path):
+            fates.fail(claim.path, race(claim.path, tied))
+        elif held:
+            found.append(held)
+        else:
+            fates.fail(claim.path, loss_of_content(remote, claim) or _no_longer_held(claim))
+    fates.verified(found)
+
+
+def _no_longer_held(claim: Entry) -> Problem:
+    message = (
+        f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
+        "Run `apply` where it is on disk; `uploader fetch` can bring it back from the repo's history. "
+        "To give it up, run `uploader remove --only PATH`, or take it out of its artifact with `except`."
+    )
+    return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
 
 
 def loss_of_content(remote: RemoteRound, unheld: Entry) -> Problem | None:
@@ -198,7 +205,7 @@ def _find_unrecorded(
             if any(snapshot.repo == place.repo and snapshot.is_lost(place) for snapshot in snapshots):
                 fates.fail(item.path, _content_lost(place))
             else:
-                fates.verified(remote.with_hashes(place))
+                fates.verified([remote.with_hashes(place)])
             continue
         cause = (
             f"{copies[0].repo.id} holds other bytes at" if copies else f"no repo of {first.id}'s chain holds"

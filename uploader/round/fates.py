@@ -17,7 +17,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
 from uploader.formats.record import ASIDE, Entry
@@ -29,6 +29,8 @@ from uploader.text import one_line
 from uploader.threads import Abandoned
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class State(str, Enum):
@@ -61,6 +63,7 @@ _REACHED_FROM = {
     State.STORED_ASIDE: {State.FAILED, State.STORED_ASIDE},
     State.CLAIMED: {State.FAILED},
 }
+_NOT_FOR_THIS_PASS = (State.FOR_GIT, State.IN_GIT, State.WAITING)
 _SAFE = (State.VERIFIED, State.DELETED, State.IN_GIT)
 
 
@@ -108,22 +111,23 @@ class _Totals:
         self.here = dict.fromkeys(State, 0)
         self.size = dict.fromkeys(State, 0)
 
-    def add(self, fate: Fate, sign: int) -> None:
-        self.files[fate.state] += sign
-        if fate.artifact:
-            self.here[fate.state] += sign
-            self.size[fate.state] += sign * fate.size
+    def add(self, fates: Iterable[Fate], sign: int) -> None:
+        for fate in fates:
+            self.files[fate.state] += sign
+            if fate.artifact:
+                self.here[fate.state] += sign
+                self.size[fate.state] += sign * fate.size
 
 
 class Fates:
     """True at every moment, so that a pass which is cut short can still tell how far it got.
 
-    Several threads report here, and `on_step` hears of each change. `sent` has the size of each file whose
-    bytes this pass brought to the Hub.
+    Several threads report here, and `on_step` hears of each batch of changes. `sent` has the size of each
+    file whose bytes this pass brought to the Hub.
     """
 
     def __init__(
-        self, *, is_mid_run: bool = False, on_step: Callable[[str, Fate], None] = lambda path, fate: None
+        self, *, is_mid_run: bool = False, on_step: Callable[[dict[str, Fate]], None] = lambda fates: None
     ) -> None:
         self.disk = ClassifiedTree(is_unseen=True)
         self.by_path: Table[Fate] = Table()
@@ -176,12 +180,11 @@ class Fates:
             fates.put_all(new.items())
             with self._lock:
                 self._require_running()
-                for path, fate in new.items():
-                    totals.add(fate, 1)
-                    self._on_step(path, fate)
+                totals.add(new.values(), 1)
+                self._on_step(new)
         for file, _ in disk.in_git:
             fates[file.path] = Fate(State.FOR_GIT)
-            totals.add(fates[file.path], 1)
+            totals.add([fates[file.path]], 1)
         with self._lock:
             self._require_running()
             self.disk, self._files, self.by_path, self._totals = disk, files, fates, totals
@@ -208,8 +211,7 @@ class Fates:
         with self._lock:
             self._require_running()
             self._files = self._files.plus([item])
-            fate = self.by_path[item.path]
-            self._put(item.path, fate, fate._replace(size=item.file.size))
+            self._put({item.path: self.by_path[item.path]._replace(size=item.file.size)})
 
     def freeze(self) -> None:
         """The pass is over. A thread of it that is still running changes nothing, and deletes nothing."""
@@ -242,58 +244,60 @@ class Fates:
     def has_errors(self) -> bool:
         return any(not problem.is_warning for problem in self._found())
 
-    def hashed(self, path: str, sha256: str) -> None:
-        """The hash is empty where a listing gives only the name."""
-        self._step(path, State.HASHED, sha256=sha256)
+    def hashed(self, hashes: Iterable[tuple[str, str]]) -> None:
+        """Paths with their hashes. The hash is empty where a listing gives only the name."""
+        self._advance(hashes, lambda path, fate, sha256: self._after(path, fate, State.HASHED, sha256=sha256))
 
-    def to_send(self, path: str) -> None:
-        self._step(path, State.TO_SEND)
-
-    def to_record(self, path: str) -> None:
-        self._step(path, State.TO_RECORD)
+    def planned(self, states: Iterable[tuple[str, Literal[State.TO_SEND, State.TO_RECORD]]]) -> None:
+        self._advance(states, self._after)
 
     def committed(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            fate = self.by_path.get(entry.path)
-            if fate and fate.is_here and entry.version != ASIDE:
-                self._step(entry.path, State.COMMITTED, entry=entry)
+        def once_committed(path: str, fate: Fate, entry: Entry) -> Fate:
+            if not fate.is_here or entry.version == ASIDE:
+                return fate
+            return self._after(path, fate, State.COMMITTED, entry=entry)
+
+        self._advance(((entry.path, entry) for entry in entries), once_committed)
 
     def note_sent(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            with self._lock:
-                self._require_running()
-                self.sent_bytes += entry.size - (self.sent.get(entry.path) or 0)
-                self.sent[entry.path] = entry.size
-
-    def verified(self, entry: Entry) -> None:
-        """The entry's bytes and its record were both found on the Hub, by path, size and hash."""
+        sizes = {entry.path: entry.size for entry in entries}
         with self._lock:
-            # A file that moves with its folder may lie outside this pass, or have moved on already.
-            fate = self.by_path.get(entry.path)
-            if not fate or fate.state in (State.FOR_GIT, State.IN_GIT, State.WAITING):
-                return
-            has_moved_on = fate.entry is not None and fate.entry.version > entry.version
-            if has_moved_on and fate.state is State.COMMITTED:
-                return
-            if entry.version == ASIDE:
-                self._store_aside(entry)
-            elif fate.sha256 and fate.sha256 != entry.sha256 and not fate.problem:
-                raise IllegalStep(f"{entry.path} cannot be verified by other bytes than its own")
-            elif not (has_moved_on and fate.state is State.VERIFIED):
-                self._step(entry.path, State.VERIFIED, entry=entry)
+            self._require_running()
+            self.sent_bytes += sum(sizes.values()) - sum(filter(None, self.sent.get_all(sizes)))
+            self.sent.put_all(sizes.items())
+
+    def verified(self, entries: Iterable[Entry]) -> None:
+        """Each entry's bytes and its record were both found on the Hub, by path, size and hash."""
+        self._advance(((entry.path, entry) for entry in entries), self._once_verified)
+
+    def _once_verified(self, path: str, fate: Fate, entry: Entry) -> Fate:
+        if fate.state in _NOT_FOR_THIS_PASS:
+            return fate
+        # A file that moves with its folder may have moved on already.
+        has_moved_on = fate.entry is not None and fate.entry.version > entry.version
+        if has_moved_on and fate.state is State.COMMITTED:
+            return fate
+        if entry.version == ASIDE:
+            return self._after(path, fate, State.STORED_ASIDE, problem=_with_place_aside(fate.problem, entry))
+        if fate.sha256 and fate.sha256 != entry.sha256 and not fate.problem:
+            raise IllegalStep(f"{path} cannot be verified by other bytes than its own")
+        if has_moved_on and fate.state is State.VERIFIED:
+            return fate
+        return self._after(path, fate, State.VERIFIED, entry=entry)
 
     def in_git(self, path: str, sha256: str, revision: str) -> None:
         self.git_revisions[path] = revision
         self._step(path, State.IN_GIT, sha256=sha256)
 
-    def claim(self, entry: Entry) -> None:
-        """Take in a recorded file that is not on this disk, or no longer."""
-        with self._lock:
-            self._require_running()
-            fate = self.by_path.get(entry.path)
-            if fate:
-                self._require_step(entry.path, fate, State.CLAIMED)
-            self._put(entry.path, fate, Fate(State.CLAIMED, entry=entry))
+    def claim(self, entries: Iterable[Entry]) -> None:
+        """Take in recorded files that are not on this disk, or no longer."""
+        for batch in chunks(entries, MOST_ROWS_IN_A_PAGE):
+            claims = {entry.path: Fate(State.CLAIMED, entry=entry) for entry in batch}
+            with self._lock:
+                for path, fate in zip(claims, self.by_path.get_all(claims), strict=True):
+                    if fate:
+                        self._require_step(path, fate, State.CLAIMED)
+                self._put(claims)
 
     def fail(self, path: str, problem: Problem) -> None:
         """A file's first problem is its row's. Any other is reported all the same."""
@@ -370,43 +374,52 @@ class Fates:
     def _found(self) -> list[Problem]:
         return [*dict.fromkeys(self._findings), *self.failures().values()]
 
-    def _store_aside(self, entry: Entry) -> None:
-        problem = self.by_path[entry.path].problem
-        if problem:
-            note = f" This version is safe at {entry.path_in_repo} in {entry.repo.id}."
-            problem = replace(problem, message=problem.message + note)
-        self._step(entry.path, State.STORED_ASIDE, problem=problem)
-
     def _step(
+        self, path: str, state: State, *, sha256: str | None = None, problem: Problem | None = None
+    ) -> None:
+        with self._lock:
+            self._put({path: self._after(path, self.by_path[path], state, sha256=sha256, problem=problem)})
+
+    def _advance(self, news: Iterable[tuple[str, T]], next_fate: Callable[[str, Fate, T], Fate]) -> None:
+        """A file that moves with its folder may lie outside this pass, and then has no fate to change."""
+        for batch in chunks(news, MOST_ROWS_IN_A_PAGE):
+            with self._lock:
+                changed: dict[str, Fate] = {}
+                fates = self.by_path.get_all([path for path, _ in batch])
+                for (path, fact), fate in zip(batch, fates, strict=True):
+                    if fate:
+                        changed[path] = next_fate(path, changed.get(path, fate), fact)
+                self._put(changed)
+
+    def _after(
         self,
         path: str,
+        fate: Fate,
         state: State,
         *,
         sha256: str | None = None,
         entry: Entry | None = None,
         problem: Problem | None = None,
-    ) -> None:
-        """What is not given stays as it was."""
-        with self._lock:
-            self._require_running()
-            fate = self.by_path[path]
-            hub_lacked_it = fate.hub_lacked_it or state is State.TO_SEND
-            is_held_back = fate.state is State.WAITING or (fate.problem and state is not State.STORED_ASIDE)
-            if is_held_back:
-                # Work that was under way when the file was held back cannot save it.
-                state, entry, problem = fate.state, None, None
-            else:
-                self._require_step(path, fate, state)
-            new = Fate(
-                state=state,
-                artifact=fate.artifact,
-                size=fate.size,
-                sha256=fate.sha256 if sha256 is None else sha256,
-                entry=entry or fate.entry,
-                problem=problem or fate.problem,
-                hub_lacked_it=hub_lacked_it,
-            )
-            self._put(path, fate, new)
+    ) -> Fate:
+        """The fate after a step. What is not given stays as it was."""
+        hub_lacked_it = fate.hub_lacked_it or state is State.TO_SEND
+        is_held_back = fate.state is State.WAITING or (fate.problem and state is not State.STORED_ASIDE)
+        if is_held_back:
+            # Work that was under way when the file was held back cannot save it.
+            state, entry, problem = fate.state, None, None
+        else:
+            self._require_step(path, fate, state)
+        if sha256 is None:
+            sha256 = fate.sha256
+        return Fate(
+            state,
+            fate.artifact,
+            fate.size,
+            sha256,
+            entry or fate.entry,
+            problem or fate.problem,
+            hub_lacked_it,
+        )
 
     def _require_step(self, path: str, fate: Fate, state: State) -> None:
         if fate.state not in _REACHED_FROM[state]:
@@ -414,13 +427,21 @@ class Fates:
         if self._is_logging:
             logger.debug("%s: %s -> %s", one_line(path), fate.state.name, state.name)
 
-    def _put(self, path: str, old: Fate | None, new: Fate) -> None:
-        self.by_path[path] = new
-        self._totals.add(new, 1)
-        if old:
-            self._totals.add(old, -1)
-        if new.problem:
-            self._failures[path] = new.problem
-        elif old and old.problem:
-            del self._failures[path]
-        self._on_step(path, new)
+    def _put(self, changed: dict[str, Fate]) -> None:
+        self._require_running()
+        self._totals.add(filter(None, self.by_path.get_all(changed)), -1)
+        self._totals.add(changed.values(), 1)
+        self.by_path.put_all(changed.items())
+        for path, fate in changed.items():
+            if fate.problem:
+                self._failures[path] = fate.problem
+            elif path in self._failures:
+                del self._failures[path]
+        self._on_step(changed)
+
+
+def _with_place_aside(problem: Problem | None, entry: Entry) -> Problem | None:
+    if not problem:
+        return None
+    note = f" This version is safe at {entry.path_in_repo} in {entry.repo.id}."
+    return replace(problem, message=problem.message + note)

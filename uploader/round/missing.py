@@ -11,8 +11,8 @@ from operator import itemgetter
 
 from uploader.disk.classify import ClassifiedTree
 from uploader.formats.record import Entry
-from uploader.index.table import Table
-from uploader.lists import range_starting_with
+from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table
+from uploader.lists import chunks, range_starting_with
 from uploader.manifest.globs import GlobSet, escape, expand_braces, literal
 from uploader.manifest.model import Artifact, Each
 from uploader.manifest.rules import Rules
@@ -45,8 +45,8 @@ def missing_problems(
         return []
     here, absent = disk.of_artifacts(), elsewhere or Table()
     declared = _Paths(lambda: chain(here.by_path, absent))
-    counts = Counter(item.artifact.name for item in here) + Counter(
-        entry.artifact for entry in absent.values()
+    counts = _counts(
+        judged, chain((item.artifact.name for item in here), (e.artifact for e in absent.values()))
     )
 
     def paths_of(artifact: Artifact) -> Iterator[str]:
@@ -85,6 +85,16 @@ def missing_problems(
             message = f"has only some of the files that these weights lie in. {_FIX}"
             problems.append(_missing(owner, message, path, owner.position))
     return problems
+
+
+def _counts(artifacts: list[Artifact], names: Iterable[str]) -> Counter[str]:
+    """How often each is named. Counting ends once no more files could change what their `count` says."""
+    counts: Counter[str] = Counter()
+    for batch in chunks(names, MOST_ROWS_IN_A_PAGE):
+        counts.update(batch)
+        if all(each.count.max is None and counts[each.name] >= each.count.min for each in artifacts):
+            break
+    return counts
 
 
 def lacking(artifacts: list[Artifact], folder: str, paths: list[str]) -> list[str]:

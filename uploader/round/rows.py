@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -14,6 +14,8 @@ from uploader.formats.resolved import DISCARDED, FAILED, IN_GIT, PENDING, UNDECL
 from uploader.hub.destination import View
 from uploader.index.ledger import Ledger
 from uploader.index.rows import Resolved, Rows
+from uploader.index.table import MOST_ROWS_IN_A_PAGE
+from uploader.lists import chunks
 from uploader.manifest.model import Discard, Ignore, InGit
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
@@ -50,16 +52,19 @@ class RowKeeper:
         self.previous, self._rewritten = previous, rewritten
         self.rows = previous.files.copy() if previous else Rows()
 
-    def note(self, path: str, fate: Fate) -> None:
-        earlier = None if fate.hub_lacked_it else self.rows.table.get(path)
-        if fate.is_here and not fate.is_safe:
-            row = _unsafe_row(path, fate, earlier)
-        elif fate.entry and fate.state is not State.CLAIMED:
-            row = self._placed_row(fate.entry, fate.problem, earlier)
-        else:
-            return
-        if row is not earlier:
-            self.rows.put(row)
+    def note(self, fates: Mapping[str, Fate]) -> None:
+        changed = []
+        for (path, fate), earlier in zip(fates.items(), self.rows.table.get_all(fates), strict=True):
+            standing = None if fate.hub_lacked_it else earlier
+            if fate.is_here and not fate.is_safe:
+                row = _unsafe_row(path, fate, standing)
+            elif fate.entry and fate.state is not State.CLAIMED:
+                row = self._placed_row(fate.entry, fate.problem, standing)
+            else:
+                continue
+            if row != earlier:
+                changed.append(row)
+        self.rows.put_all(changed)
 
     def _placed_row(self, entry: Entry, problem: Problem | None, earlier: FileRow | None) -> FileRow:
         """A file that has not moved keeps its `earlier` commit, so that no new head changes its row."""
@@ -77,7 +82,7 @@ def _unsafe_row(path: str, fate: Fate, earlier: FileRow | None) -> FileRow:
         is_same = earlier.size == fate.size and fate.sha256 in (None, earlier.sha256)
         if is_same:
             return earlier
-    return FileRow(path, PENDING, fate.artifact, fate.size, fate.sha256)
+    return FileRow(path, PENDING, fate.artifact, fate.size)
 
 
 def resolved_after(
@@ -94,8 +99,8 @@ def resolved_after(
     """`previous` is the file as it is now, which another process may have written during the pass."""
     if previous is not keeper.previous or log.rewritten:
         keeper = RowKeeper(previous, log.rewritten)
-        for path, fate in fates.by_path.items():
-            keeper.note(path, fate)
+        for batch in chunks(fates.by_path.items(), MOST_ROWS_IN_A_PAGE):
+            keeper.note(dict(batch))
     disk, rows, manifest = fates.disk, keeper.rows, rules.manifest
     _drop_outdated(rows, rules, scope, fates, log)
     _add_others(rows, rules, scope, fates, log)
@@ -135,18 +140,20 @@ def _add_others(rows: Rows, rules: Rules, scope: Scope, fates: Fates, log: PassL
     """The files that no artifact takes. Where two rows have one path, the later wins."""
     disk = fates.disk
     ledger = log.judgement.round.ledger if log.judgement and not scope.is_narrow else None
-    for row in chain(
+    rows_of_others = chain(
         recorded_discard_rows(rules, log.recorded_discards),
         recorded_git_rows(rules, ledger),
         (discard_row(file.path, file.size, rule) for file, rule in disk.discarded),
         (FileRow(file.path, UNDECLARED, size=file.size) for file in disk.undeclared),
         (FileRow(oddity.path, FAILED, error=oddity.message) for oddity in disk.oddities),
-    ):
+    )
+
+    def has_no_row(row: FileRow) -> bool:
         fate = fates.get(row.path)
-        if not fate or not (fate.is_here or fate.entry):
-            rows.put(row)
-    for file, _ in disk.in_git:
-        rows.put(_git_row(file, fates))
+        return not fate or not (fate.is_here or fate.entry)
+
+    rows.put_all(filter(has_no_row, rows_of_others))
+    rows.put_all(_git_row(file, fates) for file, _ in disk.in_git)
 
 
 def _git_row(file: DiskFile, fates: Fates) -> FileRow:

@@ -66,7 +66,7 @@ def store_aside(remote: RemoteRound, items: Files[LocalFile], hasher: Hasher, fa
             )
         for claim, held in remote.check(recorded[target] for target in changes if target in recorded):
             if held:
-                fates.verified(held)
+                fates.verified([held])
                 del changes[claim.target]
         work[chain.key] = Work([ChangeGroup([change]) for change in changes.values()])
     return Plan(work)

@@ -52,6 +52,8 @@ class CommitAttempt:
         self.deletes = [path for change in batch.changes for path in change.stale_in(self.repo)]
         self.added: list[str] = []
         self._remote, self._destination, self._scratch = remote, remote.hub.destination(self.repo), scratch
+        # A change that has to move gets new entries, and the proof of this commit may come after that.
+        self._entries = {change: change.entries for change in batch.changes}
         self._downloaded: dict[Blob, WholeFile] = {}
         self._record: NewRecord | None = None
         self.staged: Future[Staged] = spawn(self._stage, notes)
@@ -132,22 +134,19 @@ class CommitAttempt:
 
         A file is verified only if its record was found too.
         """
-        unproven, proven = self._unproven(commit), []
-        for change in self.batch.changes:
+        unproven, proven, arrived = self._unproven(commit), [], []
+        for change, entries in self._entries.items():
             if change in unproven:
                 message = f"{not_held(commit)} {unproven[change]} as it was sent. Run the same command again."
-                receiver.take(
-                    Problems.of(change.entries, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
-                )
-                continue
-            entries = change.entries
-            if change.upload:
-                entries = list(map(commit.place, entries))
-                receiver.take(Arrived(entries))
-            if self._record:
-                receiver.take(Verified(entries))
-            if entries:
+                receiver.take(Problems.of(entries, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)))
+            elif change.upload and entries:
+                proven.append(list(map(commit.place, entries)))
+                arrived += proven[-1]
+            elif entries:
                 proven.append(entries)
+        receiver.take(Arrived(arrived))
+        if self._record:
+            receiver.take(Verified(list(chain(*proven))))
         return proven
 
     def _unproven(self, commit: View) -> dict[Change, str]:

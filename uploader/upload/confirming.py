@@ -17,15 +17,16 @@ def confirm_recorded(
 ) -> Files[LocalFile]:
     """Returns the files that are left."""
     ledger, ownership = remote.ledger, writer.ownership(remote.ledger)
+    tied = set(ledger.ties)
     repos = {
         key: {member.repo for member in members if member.head} for key, members in remote.members.items()
     }
 
     def claims() -> Iterator[Entry]:
-        for item in items:
-            path, artifact = item.file.path, item.artifact
-            entry = ledger.current.get(path)
-            if not entry or entry.sha256 != hasher.digests[path].sha256 or path in ledger.ties:
+        recorded, digests = ledger.current.beside(items.by_path), hasher.digests.beside(items.by_path)
+        for item, (path, entry), (_, digest) in zip(items, recorded, digests, strict=True):
+            artifact = item.artifact
+            if not entry or not digest or entry.sha256 != digest.sha256 or path in tied:
                 continue
             if entry.target != item.target or entry.repo not in repos[artifact.chain.key]:
                 continue
@@ -35,9 +36,7 @@ def confirm_recorded(
 
     if not ledger.current:
         return items
-    for _, held in remote.check(claims()):
-        if held:
-            fates.verified(held)
+    fates.verified(held for _, held in remote.check(claims()) if held)
     unconfirmed = fates.files_in(State.HASHED)
     return unconfirmed.without(unconfirmed.by_path.lacking_in(items.by_path))
 

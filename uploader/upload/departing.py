@@ -114,7 +114,7 @@ class Departing:
             if not held:
                 self._fates.fail(entry.path, Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
             elif held.blobs != entry.blobs:
-                self._fates.verified(held)
+                self._fates.verified([held])
 
     def _remove(
         self, ownership: Ownership, reasons: dict[str, str], dropped: list[Entry], notes: Record

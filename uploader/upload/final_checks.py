@@ -29,11 +29,13 @@ from uploader.text import counted, one_line, shell_word
 
 
 def find_races(ledger: Ledger, fates: Fates) -> None:
-    for path, fate in fates.by_path.items():
+    tied = set(ledger.ties)
+    for fate, (path, current) in zip(
+        fates.by_path.values(), ledger.current.beside(fates.by_path), strict=True
+    ):
         if fate.state is not State.VERIFIED:
             continue
-        current = ledger.current.get(path)
-        if path in ledger.ties:
+        if path in tied:
             fates.fail(path, race(path, ledger.ties[path]))
         elif not current and (not ledger.knows(path) or ledger.has_removed(path)):
             message = "its record was removed from the Hub during the run. Run the same command again."
@@ -118,7 +120,7 @@ def account_for_deleted(attempt: OwnAttempt, round: Round, outputs: Outputs, fat
 def _rewritten(remote: RemoteRound, previous: Resolved, fates: Fates) -> set[Repo]:
     """The repos that have lost the commits which earlier passes noted for this one's files."""
     witnesses = Witnesses()
-    for row in map(previous.files.table.get, fates.by_path):
+    for _, row in previous.files.table.beside(fates.by_path):
         if row and row.repo and row.path_in_repo:
             witnesses.note(Repo(row.repo, repo_type(row.repo_type)), row)
     # Where the head is among them, there was no rewrite.

@@ -55,9 +55,8 @@ class Hashing:
         problems = self._read(items)
         problems += secret_problems(items, self._hasher, later)
         self._fates.report(problems)
-        for path in items.by_path:
-            if digest := self._hasher.digests.get(path):
-                self._fates.hashed(path, digest.sha256)
+        digests = self._hasher.digests.beside(items.by_path)
+        self._fates.hashed((path, digest.sha256) for path, digest in digests if digest)
         return items.without(problem.path for problem in problems if problem.path)
 
     def hashes_of(self, items: Collection[LocalFile]) -> Mapping[str, str]:

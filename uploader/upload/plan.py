@@ -104,14 +104,18 @@ def make_plan(
     plan = Plan()
     for chain, items in by_chain(remote, wave.items):
         planner = _ChainPlanner(remote, rules, disk, chain, hasher, writer, plan)
-        plan.work[chain.key] = planner.work(Wave(items, _of_chain(wave.unconfirmed, chain)))
+        unconfirmed = wave.unconfirmed.besides(wave.items.besides(items))
+        plan.work[chain.key] = planner.work(Wave(items, unconfirmed))
     return plan
 
 
 def by_chain(remote: RemoteRound, items: Files[LocalFile]) -> Iterator[tuple[Chain, Files[LocalFile]]]:
+    """The last chain has what the others leave, so a round with one needs no sorting."""
     for chain in remote.chains:
-        if members := _of_chain(items, chain):
+        members = items if chain is remote.chains[-1] else _of_chain(items, chain)
+        if members:
             yield chain, members
+            items = items.besides(members)
 
 
 def _of_chain(items: Files[LocalFile], chain: Chain) -> Files[LocalFile]:

@@ -63,8 +63,7 @@ class FatesReceiver:
             case Arrived(entries):
                 self._fates.note_sent(entries)
             case Verified(entries):
-                for entry in entries:
-                    self._fates.verified(entry)
+                self._fates.verified(entries)
             case Problems(problems):
                 self._fates.report(problems)
                 if any(problem.kind == "changed" for problem in problems):

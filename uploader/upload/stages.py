@@ -226,11 +226,10 @@ class Pass:
         plan = make_plan(
             remote, self._rules, fates.disk, Wave(items, unconfirmed), self._hasher, self._writer
         )
-        for path, need in plan.needs.items():
-            if need is Need.SEND:
-                fates.to_send(path)
-            else:
-                fates.to_record(path)
+        fates.planned(
+            (path, State.TO_SEND if need is Need.SEND else State.TO_RECORD)
+            for path, need in plan.needs.items()
+        )
         fates.report(plan.problems)
         return plan
 
