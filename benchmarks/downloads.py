@@ -80,7 +80,8 @@ def fetch(hub: Sandbox, machine: Path, repo: str, original: Path, *, pack: bool 
 
 
 def require_same(original: Path, copy: Path) -> None:
-    names = [path.relative_to(original) for path in original.rglob("*") if path.is_file()]
+    files = (path.relative_to(original) for path in original.rglob("*") if path.is_file())
+    names = [name for name in files if ".uploader" not in name.parts]  # The root's identity is not uploaded.
     _, different, absent = filecmp.cmpfiles(original, copy, names, shallow=False)
     if wrong := different + absent:
         sys.exit(f"{len(wrong)} files did not come back as they were, such as {wrong[0]}")
