@@ -70,6 +70,7 @@ bench-scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/status.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/collecting.py
 
 bench-job: $(VENV)/.installed
 	$(BIN)/python benchmarks/job.py

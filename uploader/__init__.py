@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from uploader.commands.consolidate import ConsolidateResult, consolidate
     from uploader.commands.doctor import DoctorResult, doctor
     from uploader.commands.fetch import FetchResult, fetch, fetch_dir, fetch_file, read_file
+    from uploader.commands.gc import GcResult, gc
     from uploader.commands.init import InitResult, init
     from uploader.commands.locate import LocateResult, locate
     from uploader.commands.plan import PlanResult, plan
@@ -39,6 +40,7 @@ __all__ = [
     "DoctorResult",
     "ExitCode",
     "FetchResult",
+    "GcResult",
     "InitResult",
     "Interrupted",
     "LocateResult",
@@ -64,6 +66,7 @@ __all__ = [
     "fetch",
     "fetch_dir",
     "fetch_file",
+    "gc",
     "init",
     "locate",
     "plan",

@@ -24,6 +24,7 @@ def test_a_chain_that_can_grow_settles_it_without_a_count_or_a_write(hub, pod):
     assert counted(result) == [("lab/data", None, False, None), ("lab/data-2", 0, True, 999_999)]
     assert sorted(request.kind for request in hub.requests) == [
         "auth-check",
+        "lfs-batch",
         *["repo-info"] * 5,
         "whoami",
     ]
@@ -72,7 +73,7 @@ def test_a_second_count_lists_only_what_changed_also_on_a_new_pod(hub, pod, tmp_
     assert counted(pod(repos=ONE_REPO).run("preflight", census=census)) == [
         ("lab/data", 12_400, True, 987_600)
     ]
-    assert len(hub.requests) <= 8
+    assert len(hub.requests) <= 9
     census.write_text("<<<<<<< a merge conflict")
     pod().run("preflight", census=census, expect=3)
 
@@ -190,3 +191,52 @@ def test_a_remote_of_git_that_cannot_be_asked_fails_before_the_job(hub, pod):
     assert "git ls-remote -- origin" in machine.run("doctor", expect=4).problems[0].message
     git("init", "--bare", "remote.git")
     assert not kinds(machine.run("preflight").warnings)
+
+
+PUBLIC = {"id": "lab/open", "private": False}
+
+
+@pytest.mark.parametrize(
+    ("full", "repo", "keys", "exit_code", "warnings"),
+    [
+        ("private", {"id": "lab/data"}, {"files": "**/*.{json,safetensors}"}, 6, []),
+        ("private", {"id": "lab/data"}, {"files": "checkpoint-*/"}, 6, []),
+        ("private", {"id": "lab/data"}, {"keep_last": {"dir": "s*", "count": 1}}, 6, []),
+        ("private", {"id": "lab/data"}, {"each": {"dir": "s*", "has": "w.pt"}}, 6, []),
+        ("private", {"id": "lab/new", "type": "model"}, {}, 6, []),
+        ("private", {"id": "lab/data"}, {"files": "checkpoint-*/*.json"}, 0, ["account"]),
+        ("private", {"id": "lab/data"}, {}, 0, ["account"]),
+        ("private", PUBLIC | {"type": "model"}, {}, 0, []),
+        ("public", {"id": "lab/data"}, {"files": "*.pt"}, 0, []),
+        ("public", PUBLIC, {"files": "*.pt"}, 6, []),
+        (
+            "public",
+            PUBLIC | {"overflow": [{"id": "lab/more", "private": True}]},
+            {"files": "*.pt"},
+            0,
+            ["quota"],
+        ),
+    ],
+)
+def test_a_full_quota_is_found_with_no_commit_and_fails_only_where_weights_have_nowhere_to_go(
+    hub, pod, full, repo, keys, exit_code, warnings
+):
+    hub.create_repo("lab/open")
+    setattr(hub, f"{full}_storage_full", True)
+    result = pod({"x": b"1"}, repos={"data": repo}, artifacts=everything(**keys)).run(
+        "preflight", expect=exit_code
+    )
+    assert [warning.kind for warning in result.warnings] == warnings
+    assert all("nowhere to go" in each.message and "uploader gc" in each.message for each in result.problems)
+    assert requests(hub, "commit") == requests(hub, "create-repo") == []
+
+
+def test_run_starts_no_command_whose_weights_would_have_nowhere_to_go(hub, pod):
+    hub.private_storage_full = True
+    machine = pod(artifacts=everything(files="*.safetensors"))
+    assert machine.run("run", ["true"], expect=6).command_exit is None
+
+
+def test_a_hub_that_does_not_tell_its_quota_gives_a_warning(hub, pod):
+    refuse(hub, "lfs-batch", Reply.error(404, "Not Found"))
+    assert [warning.kind for warning in pod({"x": b"1"}).run("preflight").warnings] == ["quota-unknown"]

@@ -336,6 +336,14 @@ class JobsWorld:
             self._look()
             assert (self._fetched, self.model.state) == (self.model.restored, "closed")
 
+    def gc(self):
+        """Beside any jobs. Whatever is resumed afterwards shows that it has left what that needs."""
+        self._look()
+        before = self._fetched
+        assert not self._as_a_person(uploader.gc, yes=True, older_than=0).exit_code
+        self._look()
+        assert self._fetched == before
+
     def finish(self, pod):
         """Whatever has happened, one flag makes the round what one root holds."""
         for number, machine in enumerate(self.pods):

@@ -29,13 +29,15 @@ class Player:
         self.has_shares, self.has_faults = self.random.random() < 0.4, self.random.random() < 0.4
 
     def play(self):
-        for _ in range(STEPS):
+        for step in range(STEPS):
             busy = [number for number, pod in enumerate(self.world.pods) if pod.runs]
             pod = self.random.choice(busy) if busy and self.chance(0.65) else self.random.randrange(PODS)
             if self.world.pods[pod].runs:
                 self.beside_a_job(pod)
             else:
                 self.on_an_idle_pod(pod)
+            if step % 4 == 3:
+                self.take("gc")
         self.take("finish", pod=self.random.randrange(PODS))
 
     def beside_a_job(self, pod):

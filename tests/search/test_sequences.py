@@ -176,13 +176,29 @@ class Rounds(RuleBasedStateMachine):
             self.take(("write", {"pod": arguments["pod"], "path": path, "version": version}))
             self.take((name, arguments | {"only": path}))
 
+    @rule(
+        pod=pods,
+        path=one(*(path for path in PATHS if path.endswith((".bin", ".safetensors")))),
+        versions=st.permutations(range(4)),
+        fault=st.none() | faults,
+        has_rival=st.booleans(),
+    )
+    def free_what_was_replaced(self, pod, path, versions, fault, has_rival):
+        """A rival uploads the very content that is being freed."""
+        replace = ("apply", {"only": path, "overwrite": True, "take_over": True})
+        old, new = ([("write", {"path": path, "version": version}), replace] for version in versions[:2])
+        trouble = {"rival": old} if has_rival else {"fault": fault}
+        self.take(*on(pod, [*old, *new, ("gc", trouble)]))
+
     def teardown(self):
         if self.world:
             try:
                 if self.is_sound:
-                    self.take(("finish", {"taste": self.taste}))
+                    self.take(("gc", {"pod": 0}), ("finish", {"taste": self.taste}), ("gc", {"pod": 0}))
             finally:
-                self.counts.update(sequences=1, steps=len(self.story), commands=self.world.commands)
+                self.counts.update(
+                    sequences=1, steps=len(self.story), commands=self.world.commands, freed=self.world.freed
+                )
                 self.world.clear_away()
 
     def take(self, *steps):
@@ -223,3 +239,4 @@ def test_no_sequence_breaks_a_promise(new_world):
     search(lambda: Rounds(new_world, counts), SEQUENCES, SEED)
     print(dict(counts))
     assert counts["sequences"] >= SEQUENCES
+    assert counts["freed"] > 0

@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import wait
 from contextvars import Context
 from dataclasses import replace
+from functools import partial as bound
 
 import uploader
 from tests.search.layout import CHECKPOINT_FILES, FIGURE, ROOTS, Layout, Scope, content, exclude_each_other
@@ -111,7 +112,9 @@ class World:
         self.restored, self.commands, self.log = {}, 0, []
         self._caps, self._new_repos_cap = {}, 1000
         self._looked_at = self.fetched = self._verified_at = self._verified = None
-        self.numbers = itertools.count()
+        self.numbers, self.freed = itertools.count(), 0
+        for name, seconds in (("LOOK_HOLDS", 1.5), ("ALL_CLEAR", 2), ("POLL", 0.1)):
+            monkeypatch.setattr(f"uploader.hub.condemned.{name}_SECONDS", seconds)
         hub.max_files = lambda kind, repo: self._caps.get(repo, self._new_repos_cap)
 
     def clear_away(self):
@@ -272,6 +275,37 @@ class World:
             self.model.after_closing()
         self.model.check_restored(self.layout, self._fetch())
         return result
+
+    def gc(self, pod, fault=None, rival=None):
+        """`rival` is another pod's work and command, which run whole just before the first deletion."""
+        before, races, stored = self.look(), [], self.stored_bytes()
+
+        def race():
+            nonlocal before
+            self.log.append(f"RACE: {rival}")
+            for name, arguments in rival:
+                step = bound(getattr(self, name), **arguments | {"pod": (pod + 1) % PODS})
+                races.append(Context().run(spawn, step))
+                wait(races)
+            before = self.restored
+            self._become(self.pods[pod])
+
+        self._worker.moment, self._worker.before_first_commit = "delete_objects", rival and race
+        try:
+            result = self._run(self.pods[pod], "gc", fault and Fault(*fault), yes=True, older_than=0)
+        finally:
+            self._worker.moment = "send"
+        for each in races:
+            each.result()
+        self._looked_at = self._verified_at = None
+        assert self._fetch() == before, "`gc` has changed what the round restores"
+        assert races or result.freed <= stored - self.stored_bytes(), "`gc` claims more than it has freed"
+        self.freed += result.freed
+        self.check_verify()
+        return result
+
+    def stored_bytes(self):
+        return sum(self.hub.stored_bytes(repo, repo_type=kind) for kind, repo in self.hub.repos())
 
     # What a machine with only the manifest sees
 

@@ -37,6 +37,7 @@ _COMMANDS = (
     "fetch",
     "close",
     "remove",
+    "gc",
     "consolidate",
     "unpack",
     "cache",

@@ -26,7 +26,7 @@ from uploader.text import one_line
 def command(as_json: bool, **given: Any) -> None:
     """Take files, or a whole round, off the Hub.
 
-    It frees file slots, but no storage: history is not rewritten. Files on this disk stay.
+    It frees file slots at once, and lets `uploader gc` free the storage later. Files on this disk stay.
     """
     show_and_exit([lambda: remove(**given)], _show, as_json)
 

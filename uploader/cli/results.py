@@ -105,5 +105,5 @@ def say_ending(result: Result, summary: str = "") -> None:
 def removal_summary(files: int, slots: int, *, dry_run: bool = False) -> str:
     return (
         f"{'dry run: to remove' if dry_run else 'removed'} from the round: {counted(files, 'file')}. "
-        f"That frees {counted(slots, 'file slot')}, but no storage, since the repo's history keeps the bytes."
+        f"That frees {counted(slots, 'file slot')}, but no storage until `uploader gc` is run."
     )

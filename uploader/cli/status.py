@@ -39,7 +39,10 @@ def command(as_json: bool, **given: Any) -> None:
 
 def _show(result: StatusResult) -> None:
     rows = result.rounds
-    say_table([("round", "state", "files", "size", "in LFS", "repos"), *map(_cells, rows)], right=(2, 3, 4))
+    say_table(
+        [("round", "state", "files", "size", "in LFS", "dead", "repos"), *map(_cells, rows)],
+        right=(2, 3, 4, 5),
+    )
     if rows:
         states = Counter(row.state or _UNREADABLE for row in rows)
         size, lfs_size = sum(row.size for row in rows), sum(row.lfs_size for row in rows)
@@ -48,6 +51,8 @@ def _show(result: StatusResult) -> None:
             f"{', '.join(f'{n:,} {state}' for state, n in states.most_common())}; "
             f"{human_size(size)}, of which {human_size(lfs_size)} in LFS"
         )
+    if dead_size := sum(row.dead_size or 0 for row in rows):
+        say(f"{human_size(dead_size)} more have left their rounds and are still stored: see `uploader gc`")
     say_problems([*result.warnings, *result.problems], err=True)
     if result.rehearsal:
         say_rehearsal()
@@ -56,6 +61,7 @@ def _show(result: StatusResult) -> None:
 def _cells(row: RoundStatus) -> tuple[str, ...]:
     name = row.round or row.manifest
     if row.state is None:
-        return name, _UNREADABLE, "-", "-", "-", "-"
-    sizes = human_size(row.size), human_size(row.lfs_size)
+        return name, _UNREADABLE, "-", "-", "-", "-", "-"
+    dead = "-" if row.dead_size is None else human_size(row.dead_size)
+    sizes = human_size(row.size), human_size(row.lfs_size), dead
     return name, row.state, f"{row.files:,}", *sizes, ", ".join(row.repos) or "-"

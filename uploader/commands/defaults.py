@@ -10,3 +10,4 @@ SETTLE = 30.0
 EVERY = 300.0
 # Kubernetes and Slurm both allow 30 s by default.
 GRACE = 25.0
+OLDER_THAN_DAYS = 14.0

@@ -1,11 +1,11 @@
 """`status`: a row for each round of a fleet, from the records alone."""
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from uploader import limits
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
@@ -13,8 +13,10 @@ from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, passed, usage_error
 from uploader.filetypes import has_binary_name
+from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.resolved import FAILED, PENDING, UNDECLARED
+from uploader.hub.client import Hub
 from uploader.index.cache import Cache
 from uploader.index.files import Files
 from uploader.index.rows import Resolved
@@ -23,13 +25,13 @@ from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
 from uploader.manifest.rules import Rules
-from uploader.manifest.search import SEARCH_PATH_VARIABLE, find_manifests, search_folders
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.quota.needs import dead_blobs
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.fleet import Candidate, Fleet, Memory, Visit, resolved_rounds, stands_for_many
+from uploader.round.fleet import Candidate, Fleet, Memory, Visit, fleet_of, resolved_rounds, stands_for_many
 from uploader.round.judge import RoundState, in_words, judge
 from uploader.round.model import round_of
 from uploader.round.results import HubResult, collecting
@@ -42,6 +44,7 @@ ORDERS = ("round", "size")
 class RoundStatus:
     """One row. `lfs_size` is judged by names and sizes, since the records do not say how a file is stored.
 
+    `dead_size` is of the LFS files that have left the round and are still stored; None if that is not known.
     For what could not be read, `state` is None and `error` says why; for a manifest, `round` is None too.
     """
 
@@ -54,6 +57,7 @@ class RoundStatus:
     repos: list[str] = field(default_factory=list)
     params: dict[str, str] = field(default_factory=dict)
     error: str | None = None
+    dead_size: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -67,8 +71,12 @@ class StatusResult(HubResult):
         return super().to_json() | {"offline": self.offline, "rounds": list(map(asdict, self.rounds))}
 
 
-# A round's row, which lacks the manifest's name as yet, and what there is to say of it.
-_Reading = tuple[RoundStatus, list[Problem]]
+class _Reading(NamedTuple):
+    """A round's row, which lacks the manifest's name as yet, and what there is to say of it."""
+
+    row: RoundStatus
+    findings: list[Problem]
+    dead: Sequence[tuple[Repo, Blob]] = ()
 
 
 def status(
@@ -95,13 +103,14 @@ def status(
         if offline and sandbox is not None:
             raise usage_error("--offline asks no Hub, and so no sandbox. Drop one of the two.")
         if offline:
-            visits = _from_resolved(_fleet(paths, params), result, stall_timeout)
+            visits = _from_resolved(fleet_of(paths, params), result, stall_timeout)
         else:
             # The session comes first, so that its worker starts while the manifests load.
             with open_session(options, progress, result, None, state_folder()) as session:
-                visits = _fleet(paths, params).visit(
+                visits = fleet_of(paths, params).visit(
                     session, result, _from_records, memory=_memory(session.cache)
                 )
+                _add_dead_sizes(session.hub, visits)
         _tabulate(result, visits, strict=strict)
         result.rounds.sort(key=lambda row: (row.round or "", row.manifest))
         if sort == "size":
@@ -109,22 +118,11 @@ def status(
     return passed(result)
 
 
-def _fleet(paths: ManifestSource | Iterable[ManifestSource], params: Params | None) -> Fleet:
-    named = [paths] if isinstance(paths, str | os.PathLike | Mapping) else list(paths)
-    sources: Sequence[ManifestSource] = named or search_folders()
-    if not sources:
-        raise usage_error(
-            f"this is no git work tree. Name a folder of manifests, or set {SEARCH_PATH_VARIABLE}."
-        )
-    found = find_manifests(os.fspath(source) for source in sources if not isinstance(source, Mapping))
-    return Fleet(found, params, [source for source in sources if isinstance(source, Mapping)])
-
-
 def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bool) -> None:
     has_read_any = any(visit.value for visit in visits)
     for visit in visits:
         if visit.value:
-            row, findings = visit.value
+            row, findings = visit.value.row, visit.value.findings
         else:
             row, findings = RoundStatus(visit.round, "", error=str(visit.problems[0])), visit.problems
         result.rounds.append(replace(row, manifest=visit.manifest))
@@ -141,16 +139,17 @@ def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bo
 
 def _memory(cache: Cache) -> Memory[_Reading]:
     """Most rounds of a fleet are finished for good, and a large one takes seconds to judge."""
-    prefix = f"status:{version('uploader')}:"
+    prefix = f"round-status:{version('uploader')}:"
 
     def recall(fingerprint: str) -> _Reading | None:
-        stored = cache.get(prefix + fingerprint)
-        return (RoundStatus(**json.loads(stored)), []) if stored else None
+        if not (stored := cache.get(prefix + fingerprint)):
+            return None
+        row, dead = json.loads(stored)
+        return _Reading(RoundStatus(**row), [], [(Repo(*repo), Blob(*blob)) for repo, blob in dead])
 
     def keep(fingerprint: str, reading: _Reading) -> None:
-        row, findings = reading
-        if not findings:
-            cache.put({prefix + fingerprint: json.dumps(asdict(row)).encode()})
+        if not reading.findings:
+            cache.put({prefix + fingerprint: json.dumps([asdict(reading.row), reading.dead]).encode()})
 
     return Memory(recall, keep)
 
@@ -161,7 +160,28 @@ def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> 
     row, damage = _row(manifest, judgement.state, remote.ledger.current), remote.damage()
     if damage:
         row = replace(row, error=str(damage[0]))
-    return row, [*damage, *(finding for finding in findings if not finding.is_warning)]
+    errors = (finding for finding in findings if not finding.is_warning)
+    return _Reading(row, [*damage, *errors], dead_blobs(remote.ledger))
+
+
+def _add_dead_sizes(hub: Hub, visits: list[Visit[_Reading]]) -> None:
+    """Records do not say what has been freed, so each repo's storage is asked, for all rounds at once."""
+    by_repo: dict[Repo, set[Blob]] = defaultdict(set)
+    for reading in filter(None, (visit.value for visit in visits)):
+        for repo, blob in reading.dead:
+            by_repo[repo].add(blob)
+    is_stored = {repo: _is_stored(hub, repo, blobs) for repo, blobs in by_repo.items()}
+    for visit in visits:
+        if visit.value and all(blob.sha256 in is_stored[repo] for repo, blob in visit.value.dead):
+            size = sum(blob.size for repo, blob in visit.value.dead if is_stored[repo][blob.sha256])
+            visit.value = visit.value._replace(row=replace(visit.value.row, dead_size=size))
+
+
+def _is_stored(hub: Hub, repo: Repo, blobs: set[Blob]) -> dict[str, bool]:
+    """By hash, as far as the Hub tells."""
+    if not hub.look(repo):
+        return {}
+    return hub.repo(repo).storage.offers(sorted(blobs))
 
 
 def _row(manifest: Manifest, state: RoundState, files: Table[Entry]) -> RoundStatus:
@@ -208,9 +228,8 @@ def _read_resolved(fleet: Fleet, candidate: Candidate, stall_timeout: float) -> 
             "it has no resolved manifest here, so it counts as empty. Drop --offline to ask the Hub, "
             "or commit the one that `apply` wrote."
         )
-        return _row(candidate.manifest, RoundState.EMPTY, Table()), [
-            Problem("resolved", message, ExitCode.OK)
-        ]
+        row = _row(candidate.manifest, RoundState.EMPTY, Table())
+        return _Reading(row, [Problem("resolved", message, ExitCode.OK)])
     manifest, state = fleet.with_values(candidate, resolved.params), _state_of(resolved)
     findings = []
     if state in (RoundState.OPEN, RoundState.FAILED):
@@ -219,7 +238,7 @@ def _read_resolved(fleet: Fleet, candidate: Candidate, stall_timeout: float) -> 
             "Drop --offline to learn from the Hub what it lacks."
         )
         findings.append(Problem("unfinished", message, ExitCode.HUB_MISMATCH))
-    return _row(manifest, state, recorded_files(Rules(manifest), None, resolved)), findings
+    return _Reading(_row(manifest, state, recorded_files(Rules(manifest), None, resolved)), findings)
 
 
 def _state_of(resolved: Resolved) -> RoundState:

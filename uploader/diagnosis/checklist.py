@@ -12,6 +12,7 @@ from uploader.diagnosis import machine
 from uploader.diagnosis.checks import Check, checked, warning
 from uploader.diagnosis.git_remotes import check_git
 from uploader.diagnosis.headroom import Headroom, used_chains
+from uploader.diagnosis.quota import quota_findings
 from uploader.disk.roots import Roots
 from uploader.disk.state import state_folder
 from uploader.hub.client import Hub
@@ -91,4 +92,5 @@ def check_repos(hub: Hub, manifest: Manifest, identity: Identity | None) -> tupl
         for member in chain.members:
             visibility = "private" if member.is_private else "public"
             states.append(f"{member.repo.id} ({visibility}{'' if member.head else ', to be made'})")
+    findings += quota_findings(hub, manifest, chains)
     return checked("repos", ", ".join(states), *findings), chains

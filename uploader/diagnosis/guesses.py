@@ -1,6 +1,7 @@
 """What uploader assumes of the Hub without proof, each with a small experiment in a scratch repo."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from uploader.hub import tree_ids
 from uploader.hub.client import Hub
 from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.freeing import free
 from uploader.hub.messages import CommitRequest, Folder
 from uploader.hub.publishing import commit_as_it_is
 from uploader.hub.repo import PATHS_PER_REQUEST
@@ -20,6 +22,7 @@ from uploader.problems import ExitCode, Problem
 from uploader.text import without_secrets
 
 _FOLDER = "guesses"
+_HOUR_SECONDS = 3600
 # These say that the experiment could not be made, and nothing about the guess.
 _NO_ANSWER = (Kind.GAVE_UP, Kind.STOPPED, Kind.TOKEN, Kind.ACCOUNT, Kind.SETUP, Kind.BUG)
 
@@ -185,6 +188,35 @@ def _history(bench: _Bench) -> None:
         _require(bench.first.read(path) == content, "other bytes came")
 
 
+def _room(bench: _Bench) -> None:
+    owner = bench.repo.id.partition("/")[0]
+    _require(not bench.destination.storage.refusal(), "it refused, although it has just taken LFS files")
+    _require(bench.hub.some_repo_of(owner, private=True), f"it listed no private repo of {owner}")
+
+
+def _dates(bench: _Bench) -> None:
+    commit = bench.destination.last_commits(bench.second, [_FOLDER]).get(_FOLDER)
+    if not commit or commit.id != bench.second.revision:
+        raise _NotHeld("it did not name the last commit of a folder")
+    _require(
+        abs(time.time() - (commit.made_at or 0)) < _HOUR_SECONDS, "its date is not within an hour of now"
+    )
+    _require(bench.destination.before(commit) == bench.first, "it named another commit as the one before")
+
+
+def _freeing(bench: _Bench) -> None:
+    """It runs last, and deletes the content of one of the LFS files."""
+    freed, kept = (Blob.of(path, content) for path, content in bench.files.items() if b"\0" in content)
+    storage = bench.destination.storage
+    _require(not bench.destination.other_heads(), "it named a ref that was never made")
+    listed = {stored.sha256: stored.size for stored in storage.objects()}
+    _require(listed == {freed.sha256: freed.size, kept.sha256: kept.size}, "it listed other objects")
+    free(bench.hub, bench.repo, {freed.sha256}, lambda head: set())
+    _require([stored.sha256 for stored in storage.objects()] == [kept.sha256], "it lists other objects after")
+    _require(bench.first.read(kept.path) == bench.files[kept.path], "another file changed at its old commit")
+    _require(bench.first.lost([freed], anew=True), "the content could still be read")
+
+
 class _Experiment(NamedTuple):
     """How a guess is tried. `otherwise` is what follows if it is false.
 
@@ -271,6 +303,24 @@ _EXPERIMENTS = (
         "A deleted file can still be read at its old commit",
         "`fetch` cannot restore what another writer has replaced",
         _history,
+    ),
+    _Experiment(
+        "room",
+        "Room for an LFS file, and an owner's repos, can be asked for",
+        "A full quota shows only after the job",
+        _room,
+    ),
+    _Experiment(
+        "dates",
+        "A folder's last commit has a date, and the commit before it can be asked for",
+        "`gc` frees less than it could",
+        _dates,
+    ),
+    _Experiment(
+        "freeing",
+        "An LFS object can be listed and deleted, which shows at once and leaves history as it was",
+        "Do not use `gc --yes` on this Hub",
+        _freeing,
     ),
 )
 

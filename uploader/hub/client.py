@@ -2,7 +2,7 @@
 
 import threading
 
-from uploader.formats.blobs import Repo
+from uploader.formats.blobs import Repo, RepoType
 from uploader.formats.record import Entry
 from uploader.hub.connection import Connection
 from uploader.hub.destination import Destination, Listed, View, latest
@@ -108,6 +108,15 @@ class Hub:
             self._warn("access-unknown", repo, message)
             return False
         return True
+
+    def some_repo_of(self, owner: str, *, private: bool) -> Repo | None:
+        kinds: tuple[RepoType, ...] = ("model", "dataset")
+        for kind in kinds:
+            repos = self.connection.call(f"listing the repos of {owner}", "repos_of", owner, kind)
+            for repo_id, is_private in repos.items():
+                if is_private == private:
+                    return Repo(repo_id, kind)
+        return None
 
     def require_sight(self, repo: Repo) -> None:
         """Fail unless the token could see this repo if it were private. Only then is "not found" a loss."""

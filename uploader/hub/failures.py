@@ -72,11 +72,15 @@ _VERDICTS = {
         ExitCode.HUB_REFUSES,
         f"The repo is gone, or hidden from this token. {_TOKEN_FIX}",
     ),
-    Kind.ACCOUNT: ("account", ExitCode.HUB_REFUSES, "The account's owner has to settle this with the Hub."),
+    Kind.ACCOUNT: (
+        "account",
+        ExitCode.HUB_REFUSES,
+        "The account's owner has to settle this with the Hub. `uploader gc` shows what fills the storage.",
+    ),
     Kind.PUBLIC_STORAGE: (
         "quota",
         ExitCode.HUB_REFUSES,
-        "Free public storage, or add a private overflow repo.",
+        "Free public storage, as `uploader gc` does, or add a private overflow repo.",
     ),
     Kind.ATTRIBUTES: (
         "gitattributes",

@@ -27,6 +27,21 @@ class Page(NamedTuple):
     cursor: str | None
 
 
+class StoredObject(NamedTuple):
+    """The content of LFS files. `path` is just one of those that have had it."""
+
+    sha256: str
+    size: int
+    path: str
+
+
+class LastCommit(NamedTuple):
+    """`made_at` is in seconds since 1970, by the Hub's clock; None if the Hub does not say."""
+
+    id: str
+    made_at: float | None
+
+
 class Identity(NamedTuple):
     """Whose token it is. Names of users, organizations and repos are in lower case.
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.connection import Connection
-from uploader.hub.destination import Listed, Staged, StorageTraits, View
+from uploader.hub.destination import LATEST, Listed, Staged, StorageTraits, View
 from uploader.hub.failures import RETRYABLE, HubFailure, Kind
-from uploader.hub.messages import Arrival, CommitRequest, Head, Page, RangeRequest
+from uploader.hub.messages import Arrival, CommitRequest, Head, LastCommit, Page, RangeRequest
 from uploader.hub.process import Worker
 from uploader.hub.retry import RetryBudget, commit_seconds
 from uploader.hub.storage import Storage
@@ -29,6 +29,7 @@ LAST_COMMITS_BUDGET_SECONDS = 2.0
 # A new commit may take this long to reach every server.
 _NEW_COMMIT_SECONDS = 30.0
 
+_MAIN_REF = f"refs/heads/{LATEST}"
 _tickets = itertools.count()
 
 
@@ -181,7 +182,7 @@ class RepoDestination:
     def added_by(self, at: View, paths: Sequence[str]) -> dict[str, str]:
         failures: deque[HubFailure] = deque()
 
-        def ask(some: Sequence[str]) -> dict[str, str]:
+        def ask(some: Sequence[str]) -> dict[str, LastCommit]:
             if failures:
                 return {}
             arguments = (self.repo, at.revision, [*some], LAST_COMMITS_TIMEOUT_SECONDS)
@@ -206,10 +207,31 @@ class RepoDestination:
             self._connection.say(
                 f"{self.repo.id} does not tell its files' commits ({failures[0].text}); using its head"
             )
+        return {path: commit.id for answer in answers for path, commit in answer.items()}
+
+    def last_commits(self, at: View, paths: Sequence[str]) -> dict[str, LastCommit]:
+        """Of files or folders. Unlike `added_by`, it takes as long as the Hub needs."""
+
+        def ask(some: Sequence[str]) -> dict[str, LastCommit]:
+            doing = f"reading the history of {self.repo.id}"
+            return dict(self._connection.call(doing, "last_commits", self.repo, at.revision, [*some], None))
+
+        answers = in_parallel(ask, [*chunks(paths, _EXPANDED_PATHS_PER_REQUEST)], threads=4)
         return {path: commit for answer in answers for path, commit in answer.items()}
 
+    def before(self, commit: LastCommit) -> View | None:
+        """The repo as it was just ahead of a commit. None for its first."""
+        doing = f"reading the history of {self.repo.id}"
+        earlier: str | None = self._connection.call(doing, "commit_before", self.repo, commit.id)
+        return View(self, self.repo, earlier) if earlier else None
+
+    def other_heads(self) -> set[View]:
+        """Those of its tags, its pull requests, and its branches but `main`."""
+        commits = self._connection.call(f"listing the refs of {self.repo.id}", "ref_commits", self.repo)
+        return {View(self, self.repo, commit) for ref, commit in commits.items() if ref != _MAIN_REF}
+
     def lost(self, at: View, blobs: Iterable[Blob], *, anew: bool = False) -> set[Blob]:
-        return self.storage.lost(at.revision, blobs, anew=anew)
+        return self.storage.lost(at, blobs, anew=anew)
 
     def was_lost(self, blob: Blob) -> bool:
         return self.storage.was_lost(blob)

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ class ListingCache(Hub):
         super().__init__(hub.connection, hub.endpoint)
         self._cache = cache
         self._expected: dict[str, list[Chain]] = defaultdict(list)
+        self._all_records: dict[View, Mapping[str, list[Blob]]] = {}
         self._answers: dict[Hashable, Future[Any]] = {}
         self._answers_lock = threading.Lock()
 
@@ -40,33 +41,30 @@ class ListingCache(Hub):
         for folder in record_folders(round_name):
             self._expected[folder] += chains
 
+    def note_all_records(self, view: View, by_folder: Mapping[str, list[Blob]]) -> None:
+        """From a listing of the whole repo, so that no folder of records has to be listed."""
+        self._all_records[view] = by_folder
+
     def top_folders(self, chain: Chain) -> set[str]:
         """Every round in the chain's repos is among these. Only the top level of each is listed."""
 
         def of_repo(view: View) -> list[str]:
             return self._once(("top", view), lambda: [e.path for e in view.list("") if isinstance(e, Folder)])
 
-        return {name for view in self._views(chain).values() for name in of_repo(view)}
+        return {name for view in self.views(chain).values() for name in of_repo(view)}
 
     def record_files(self, round_name: str, chains: tuple[Chain, ...]) -> dict[Repo, list[Blob | Folder]]:
         """The round's records in each repo that exists. While these stay the same, so does the round."""
-        heads = {repo: head for chain in chains for repo, head in self._views(chain).items()}
+        heads = {repo: head for chain in chains for repo, head in self.views(chain).items()}
         files: dict[Repo, list[Blob | Folder]] = {repo: [] for repo in heads}
         for repo, head in heads.items():
             for folder in record_folders(round_name):
                 files[repo] += self.list_folder(head, folder)
         return files
 
-    def look(self, repo: Repo, overflow_of: Repo | None = None) -> View | None:
-        ask = super().look
-        return self._once(("head", repo, overflow_of), lambda: ask(repo, overflow_of))
+    def views(self, chain: Chain) -> dict[Repo, View]:
+        """The head of each repo of the chain that exists."""
 
-    def list_folder(self, view: View, folder: str) -> list[Listed]:
-        if folder not in self._expected or not self._is_expected_in(view.repo, folder):
-            return super().list_folder(view, folder)
-        return self._once((view, folder), lambda: self._list_records(view, folder))
-
-    def _views(self, chain: Chain) -> dict[Repo, View]:
         def look() -> dict[Repo, View]:
             members = discover(self, chain)
             # A repo that the token cannot see looks like one that does not exist.
@@ -75,6 +73,17 @@ class ListingCache(Hub):
             return {member.repo: member.head for member in members if member.head}
 
         return self._once(("repos", chain.type, *(spec.id for spec in chain.repos)), look)
+
+    def look(self, repo: Repo, overflow_of: Repo | None = None) -> View | None:
+        ask = super().look
+        return self._once(("head", repo, overflow_of), lambda: ask(repo, overflow_of))
+
+    def list_folder(self, view: View, folder: str) -> list[Listed]:
+        if view in self._all_records:
+            return list(self._all_records[view].get(folder, ()))
+        if folder not in self._expected or not self._is_expected_in(view.repo, folder):
+            return super().list_folder(view, folder)
+        return self._once((view, folder), lambda: self._list_records(view, folder))
 
     def _list_records(self, view: View, folder: str) -> list[Listed]:
         found = self._records_folders(view).get(folder)

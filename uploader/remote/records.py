@@ -28,7 +28,7 @@ from uploader.index.ledger import Ledger
 from uploader.index.records import RecordIndex
 from uploader.index.versions import IndexedRecord
 from uploader.manifest.families import Families
-from uploader.paths import name_of
+from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.threads import in_parallel
 
@@ -78,6 +78,18 @@ def list_records(hub: Hub, view: View, round_name: str) -> list[Blob]:
             message = f"this record in {view.repo.id} was written by a newer uploader. Upgrade uploader."
             raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
     return blobs
+
+
+def round_of_record(blob: Blob) -> str | None:
+    """None for a file that is no record."""
+    name = folder_of(folder_of(blob.path))
+    is_in_place = name and "/" not in name and folder_of(blob.path) in record_folders(name)
+    return name if is_in_place and _version(blob) else None
+
+
+def read_record(view: View, blob: Blob) -> Record:
+    """By itself, outside the index. Raises `DamagedRecord`."""
+    return _decode(blob, view.read_checked(blob), view.repo)
 
 
 class RecordStore:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from uploader.hub.failures import HubFailure
 from uploader.manifest.load import Loader, ManifestSource, source_name
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import Params, as_options, as_text, names_in, unknown_parameter
-from uploader.manifest.search import Found, find_manifests
+from uploader.manifest.search import SEARCH_PATH_VARIABLE, Found, find_manifests, search_folders
 from uploader.problems import ExitCode, Problem
 from uploader.remote.listing_cache import ListingCache
 from uploader.remote.round import RemoteRound
@@ -123,12 +123,13 @@ class Fleet:
         known_here: Callable[[Manifest], Iterable[str]] = lambda manifest: (),
         if_no_round: ExitCode = ExitCode.OK,
         memory: Memory[T] | None = None,
+        listings: ListingCache | None = None,
     ) -> list[Visit[T]]:
         """Call `use` with each round once its records are read, in the order of the rounds' names.
 
         `known_here` names rounds of a manifest with parameters that count even if the Hub has no trace.
         """
-        listings = ListingCache(session.hub, session.cache)
+        listings = listings or ListingCache(session.hub, session.cache)
         visits: list[Visit[T]] = [Visit(name, None, problems=problems) for name, problems in self.unreadable]
         by_round: dict[str, list[Candidate]] = defaultdict(list)
         session.progress.stage("finding the rounds")
@@ -218,6 +219,18 @@ class Fleet:
                     if memory:
                         memory.keep(_fingerprint(listings, candidate), visit.value)
                 yield visit
+
+
+def fleet_of(paths: ManifestSource | Iterable[ManifestSource], params: Params | None) -> Fleet:
+    """The manifests that are named or lie below the folders; with none, those where names are looked up."""
+    named = [paths] if isinstance(paths, str | os.PathLike | Mapping) else list(paths)
+    sources: Sequence[ManifestSource] = named or search_folders()
+    if not sources:
+        raise usage_error(
+            f"this is no git work tree. Name a folder of manifests, or set {SEARCH_PATH_VARIABLE}."
+        )
+    found = find_manifests(os.fspath(source) for source in sources if not isinstance(source, Mapping))
+    return Fleet(found, params, [source for source in sources if isinstance(source, Mapping)])
 
 
 @contextmanager

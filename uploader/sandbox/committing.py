@@ -42,6 +42,8 @@ def create_repo(store: Store, repo_type: str, repo_id: str, private: bool) -> tu
         if existing := store.find_repo(repo_type, repo_id):
             return existing, False
         repo = store.add_repo(repo_type, repo_id, private)
+        if repo_type == "bucket":
+            return repo, True
         with store.new_pack() as pack:
             attributes = pack.add(ATTRIBUTES_PATH, default_attributes(repo_type))
             apply_commit(store, repo, pack, "initial commit", [attributes], caps=None)

@@ -16,6 +16,7 @@ from uploader.sandbox import committing, refusals
 from uploader.sandbox.api import Route, find_route
 from uploader.sandbox.api.call import Call, Site
 from uploader.sandbox.api.repos import repo_to_log
+from uploader.sandbox.bucket import Bucket, xet_blocks
 from uploader.sandbox.committing import Delete, Operation
 from uploader.sandbox.link import Link, Pipe
 from uploader.sandbox.messages import Refused, Reply, Request, Upload
@@ -84,6 +85,28 @@ class Sandbox(Settings):
             raise KeyError(f"{repo.id} has no LFS file {path}")
         self._store.delete_object(repo, sha256)
 
+    def tag(
+        self, repo_id: str, name: str, revision: str | None = None, *, repo_type: str = "dataset"
+    ) -> None:
+        repo = self._repo(repo_type, repo_id)
+        self._store.add_tag(repo, name, self._store.commit(repo, self._commit_number(repo, revision)))
+
+    def age(self, days: float) -> None:
+        """Makes every commit so far that much older."""
+        self._store.age_commits(days)
+
+    def objects(self, repo_id: str, *, repo_type: str = "dataset") -> dict[str, int]:
+        """The size of each LFS object, by its SHA-256."""
+        return self._store.objects(self._repo(repo_type, repo_id))
+
+    def stored_bytes(self, repo_id: str, *, repo_type: str = "dataset") -> int:
+        """What the quota counts: a repo's LFS objects, or a bucket's present files."""
+        repo = self._repo(repo_type, repo_id)
+        if repo_type != "bucket":
+            return sum(self._store.objects(repo).values())
+        _, size = Bucket(self._store, repo).totals()
+        return size
+
     def repos(self) -> list[tuple[str, str]]:
         return [(repo.type, repo.id) for repo in self._store.repos()]
 
@@ -120,6 +143,8 @@ class Sandbox(Settings):
 
     def files(self, repo_id: str, revision: str | None = None, *, repo_type: str = "dataset") -> list[str]:
         repo = self._repo(repo_type, repo_id)
+        if repo_type == "bucket":
+            return [file.path for file in Bucket(self._store, repo).files()]
         entries = self._store.below(repo, self._commit_number(repo, revision), "")
         return [entry.path for entry in entries if not entry.is_folder]
 
@@ -127,7 +152,11 @@ class Sandbox(Settings):
         self, repo_id: str, path: str, revision: str | None = None, *, repo_type: str = "dataset"
     ) -> bytes:
         repo = self._repo(repo_type, repo_id)
-        return self._store.read(repo, self._file(repo, path, revision))
+        if repo_type != "bucket":
+            return self._store.read(repo, self._file(repo, path, revision))
+        if not (file := Bucket(self._store, repo).file(path)):
+            raise KeyError(f"{repo.id} has no file {path}")
+        return b"".join(xet_blocks(self._store, file.xet_hash, 0, file.size))
 
     def is_lfs(self, repo_id: str, path: str, *, repo_type: str = "dataset") -> bool:
         return self._file(self._repo(repo_type, repo_id), path).lfs is not None

@@ -63,6 +63,9 @@ class Settings:
         self.one_commit_at_a_time = False
         self.live_secrets: Sequence[str] = ()
 
+        # Given the type and the path of one operation of a bucket's batch, the error with which it fails.
+        self.bucket_error: Callable[[str, str], str | None] = lambda operation, path: None
+
         # Reading
         self.page_size = 1000
         self.whole_repo_listing_fails = False

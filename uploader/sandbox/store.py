@@ -12,6 +12,7 @@ import json
 import secrets
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
@@ -22,7 +23,7 @@ from typing import Any, BinaryIO, NamedTuple
 from uploader.sandbox import refusals
 from uploader.sandbox.messages import Refused
 from uploader.sandbox.patterns import ATTRIBUTES_PATH, Patterns, tracked_patterns
-from uploader.sandbox.xet_format import Term, read_terms
+from uploader.sandbox.xet_format import EMPTY_FILE, Term, XetFile, read_terms
 
 MAIN = ("main", "refs/heads/main")
 
@@ -45,9 +46,15 @@ CREATE TABLE IF NOT EXISTS entries (
     oid TEXT, size INT, lfs TEXT, pack TEXT, start INT, children INT, born INT,
     PRIMARY KEY (repo, path, died)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS entries_by_parent ON entries (repo, parent, path, died);
+CREATE INDEX IF NOT EXISTS entries_by_object ON entries (repo, lfs, born) WHERE lfs IS NOT NULL;
 CREATE TABLE IF NOT EXISTS objects (
     repo INT, sha256 TEXT, size INT, xet_terms TEXT, UNIQUE (repo, sha256));
 CREATE TABLE IF NOT EXISTS former_ids (repo INT, type TEXT, id TEXT COLLATE NOCASE, UNIQUE (type, id));
+CREATE TABLE IF NOT EXISTS tags (repo INT, name TEXT, number INT, UNIQUE (repo, name));
+CREATE TABLE IF NOT EXISTS xet_files (hash TEXT PRIMARY KEY, size INT, terms TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS bucket_files (
+    repo INT, path TEXT, xet_hash TEXT, size INT, modified_at TEXT, uploaded_at TEXT, mode INT,
+    PRIMARY KEY (repo, path)) WITHOUT ROWID;
 """
 
 
@@ -172,7 +179,7 @@ class Store:
 
     def repos(self, condition: str = "1", *values: object) -> list[Repo]:
         query = f"SELECT {_REPO} FROM repos WHERE {condition} ORDER BY type, id"
-        return list(map(Repo._make, self._run(query, *values)))
+        return list(map(Repo._make, self.run(query, *values)))
 
     def find_repo(self, repo_type: str, repo_id: str) -> Repo | None:
         return next(iter(self.repos("type = ? AND id = ?", repo_type, repo_id)), None)
@@ -183,7 +190,7 @@ class Store:
 
     def add_repo(self, repo_type: str, repo_id: str, private: bool) -> Repo:
         query = "INSERT INTO repos (type, id, private, padding, head) VALUES (?, ?, ?, 0, 0)"
-        self._run(query, repo_type, repo_id, private)
+        self.run(query, repo_type, repo_id, private)
         [repo] = self.repos("key = last_insert_rowid()")
         return repo
 
@@ -192,8 +199,8 @@ class Store:
         with self.transaction():
             if self.repos("type = ? AND id = ? AND key != ?", repo.type, new_id, repo.key):
                 return False
-            self._run("UPDATE repos SET id = ? WHERE key = ?", new_id, repo.key)
-            self._run(
+            self.run("UPDATE repos SET id = ? WHERE key = ?", new_id, repo.key)
+            self.run(
                 "REPLACE INTO former_ids (repo, type, id) VALUES (?, ?, ?)", repo.key, repo.type, repo.id
             )
             return True
@@ -201,21 +208,21 @@ class Store:
     def delete_repo(self, repo: Repo) -> None:
         """The bytes stay on disk, where other repos may share them."""
         with self.transaction():
-            for table in ("commits", "entries", "objects", "former_ids"):
-                self._run(f"DELETE FROM {table} WHERE repo = ?", repo.key)
-            self._run("DELETE FROM repos WHERE key = ?", repo.key)
+            for table in ("commits", "entries", "objects", "former_ids", "tags", "bucket_files"):
+                self.run(f"DELETE FROM {table} WHERE repo = ?", repo.key)
+            self.run("DELETE FROM repos WHERE key = ?", repo.key)
 
     def set_private(self, repo: Repo, private: bool) -> None:
-        self._run("UPDATE repos SET private = ? WHERE key = ?", private, repo.key)
+        self.run("UPDATE repos SET private = ? WHERE key = ?", private, repo.key)
 
     def pad(self, repo: Repo, files: int) -> None:
-        self._run("UPDATE repos SET padding = padding + ? WHERE key = ?", files, repo.key)
+        self.run("UPDATE repos SET padding = padding + ? WHERE key = ?", files, repo.key)
 
     # Commits
 
     def commit(self, repo: Repo, number: int) -> Commit:
         """Refuses a commit that a squash has ended since the caller learned its number."""
-        rows = self._run(f"SELECT {_COMMIT} FROM commits WHERE repo = ? AND number = ?", repo.key, number)
+        rows = self.run(f"SELECT {_COMMIT} FROM commits WHERE repo = ? AND number = ?", repo.key, number)
         for row in rows:
             return Commit._make(row)
         raise Refused(refusals.revision_not_found(str(number)))
@@ -223,28 +230,29 @@ class Store:
     def find_commit(self, repo: Repo, revision: str | None) -> Commit | None:
         if revision is None or revision in MAIN:
             return self.commit(repo, repo.head)
+        if tagged := self.tags(repo).get(revision):
+            return tagged
         if len(revision) < _SHORTEST_OID:
             return None
         query = f"SELECT {_COMMIT} FROM commits WHERE repo = ?1 AND oid >= ?2 AND oid < ?2 || 'g'"
-        return next(map(Commit._make, self._run(query, repo.key, revision.lower())), None)
+        return next(map(Commit._make, self.run(query, repo.key, revision.lower())), None)
 
     def log(self, repo: Repo) -> list[LoggedCommit]:
         query = "SELECT oid, message, added, deleted FROM commits WHERE repo = ? ORDER BY number"
         return [
             LoggedCommit(oid, message, json.loads(added), json.loads(deleted))
-            for oid, message, added, deleted in self._run(query, repo.key)
+            for oid, message, added, deleted in self.run(query, repo.key)
         ]
 
     def add_commit(
         self, repo: Repo, message: str, file_count: int, files: Mapping[str, Entry | None]
     ) -> Commit:
-        date = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.000Z")
-        commit = Commit(repo.head + 1, secrets.token_hex(20), message, date, file_count)
+        commit = Commit(repo.head + 1, secrets.token_hex(20), message, hub_date(time.time()), file_count)
         added = json.dumps(sorted(path for path, entry in files.items() if entry))
         deleted = json.dumps(sorted(path for path, entry in files.items() if not entry))
         query = f"INSERT INTO commits (repo, added, deleted, {_COMMIT}) VALUES (?, ?, ?, {_marks(commit)})"
-        self._run(query, repo.key, added, deleted, *commit)
-        self._run("UPDATE repos SET head = ? WHERE key = ?", commit.number, repo.key)
+        self.run(query, repo.key, added, deleted, *commit)
+        self.run("UPDATE repos SET head = ? WHERE key = ?", commit.number, repo.key)
         return commit
 
     def squash(self, repo: Repo, message: str) -> Commit:
@@ -255,11 +263,27 @@ class Store:
             commit = self.add_commit(repo, message, len(files), files)
             held = "SELECT lfs FROM entries WHERE repo = ?1"
             unused = f"{held} EXCEPT {held} AND died = {_ALIVE}"
-            self._run(f"DELETE FROM objects WHERE repo = ?1 AND sha256 IN ({unused})", repo.key)
-            self._run(f"DELETE FROM entries WHERE repo = ? AND died != {_ALIVE}", repo.key)
-            self._run("UPDATE entries SET born = ? WHERE repo = ?", commit.number, repo.key)
-            self._run("DELETE FROM commits WHERE repo = ? AND number < ?", repo.key, commit.number)
+            self.run(f"DELETE FROM objects WHERE repo = ?1 AND sha256 IN ({unused})", repo.key)
+            self.run(f"DELETE FROM entries WHERE repo = ? AND died != {_ALIVE}", repo.key)
+            self.run("UPDATE entries SET born = ? WHERE repo = ?", commit.number, repo.key)
+            self.run("DELETE FROM commits WHERE repo = ? AND number < ?", repo.key, commit.number)
+            self.run("DELETE FROM tags WHERE repo = ?", repo.key)
             return commit
+
+    def history(self, repo: Repo, number: int, limit: int) -> list[Commit]:
+        """Newest first, from the commit with this number."""
+        query = f"SELECT {_COMMIT} FROM commits WHERE repo = ? AND number <= ? ORDER BY number DESC LIMIT ?"
+        return list(map(Commit._make, self.run(query, repo.key, number, limit)))
+
+    def age_commits(self, days: float) -> None:
+        self.run("UPDATE commits SET date = strftime('%Y-%m-%dT%H:%M:%S.000Z', date, ?)", f"{-days} days")
+
+    def add_tag(self, repo: Repo, name: str, commit: Commit) -> None:
+        self.run("REPLACE INTO tags VALUES (?, ?, ?)", repo.key, name, commit.number)
+
+    def tags(self, repo: Repo) -> dict[str, Commit]:
+        rows = self.run("SELECT name, number FROM tags WHERE repo = ? ORDER BY name", repo.key)
+        return {name: self.commit(repo, number) for name, number in rows}
 
     # Trees, each as of the commit with this `number`
 
@@ -332,8 +356,21 @@ class Store:
     # Content
 
     def object_size(self, repo: Repo, sha256: str) -> int | None:
-        rows = self._run("SELECT size FROM objects WHERE repo = ? AND sha256 = ?", repo.key, sha256)
+        rows = self.run("SELECT size FROM objects WHERE repo = ? AND sha256 = ?", repo.key, sha256)
         return next((size for (size,) in rows), None)
+
+    def objects(self, repo: Repo, after: str = "", limit: int = -1) -> dict[str, int]:
+        """The size of each, in the order of their hashes."""
+        query = "SELECT sha256, size FROM objects WHERE repo = ? AND sha256 > ? ORDER BY sha256 LIMIT ?"
+        return dict(self.run(query, repo.key, after, limit))
+
+    def first_use(self, repo: Repo, sha256: str) -> Entry | None:
+        """The first file that ever pointed to an object."""
+        query = (
+            f"SELECT {_ENTRY} FROM entries INDEXED BY entries_by_object "
+            "WHERE repo = ? AND lfs = ? ORDER BY born LIMIT 1"
+        )
+        return next(map(Entry._make, self.run(query, repo.key, sha256)), None)
 
     def add_lfs_file(self, repo: Repo, sha256: str, file: Path) -> None:
         size = file.stat().st_size
@@ -347,12 +384,22 @@ class Store:
             self.add_lfs_file(repo, sha256, file)
         return lfs_entry(path, sha256, len(content))
 
-    def add_xet_files(self, repo: Repo, files: Mapping[str, Sequence[Term]]) -> None:
-        for sha256, terms in files.items():
-            self._add_object(repo, sha256, sum(term.size for term in terms), json.dumps(terms))
+    def add_xet_files(self, repo: Repo, files: Iterable[XetFile]) -> None:
+        """Any bucket can then name them by their Xet hash. One with a SHA-256 is also the repo's object."""
+        for file in files:
+            size, terms = sum(term.size for term in file.terms), json.dumps(file.terms)
+            self.run("REPLACE INTO xet_files VALUES (?, ?, ?)", file.xet_hash, size, terms)
+            if file.sha256 and repo.type != "bucket":
+                self._add_object(repo, file.sha256, size, terms)
+
+    def xet_terms(self, xet_hash: str) -> list[Term] | None:
+        """None for a file that Xet storage does not have."""
+        for (terms,) in self.run("SELECT terms FROM xet_files WHERE hash = ?", xet_hash):
+            return list(map(Term._make, json.loads(terms)))
+        return [] if xet_hash == EMPTY_FILE else None
 
     def delete_object(self, repo: Repo, sha256: str) -> None:
-        self._run("DELETE FROM objects WHERE repo = ? AND sha256 = ?", repo.key, sha256)
+        self.run("DELETE FROM objects WHERE repo = ? AND sha256 = ?", repo.key, sha256)
 
     def read(self, repo: Repo, entry: Entry) -> bytes:
         return b"".join(self.blocks(repo, entry, 0, entry.size))
@@ -361,7 +408,7 @@ class Store:
         if entry.lfs is None:
             return read_blocks(self.packs / entry.pack, entry.start + start, stop - start)
         query = "SELECT xet_terms FROM objects WHERE repo = ? AND sha256 = ?"
-        rows = self._run(query, repo.key, entry.lfs)
+        rows = self.run(query, repo.key, entry.lfs)
         if not rows:
             raise KeyError(f"{repo.id} no longer has the content of {entry.path}")
         [(terms,)] = rows
@@ -397,7 +444,7 @@ class Store:
 
     def _add_object(self, repo: Repo, sha256: str, size: int, terms: str | None) -> None:
         query = "INSERT OR IGNORE INTO objects (repo, sha256, size, xet_terms) VALUES (?, ?, ?, ?)"
-        self._run(query, repo.key, sha256, size, terms)
+        self.run(query, repo.key, sha256, size, terms)
 
     def _select(
         self, repo: Repo, number: int, condition: str, values: Iterable[object], index: str = ""
@@ -405,9 +452,9 @@ class Store:
         query = (
             f"SELECT {_ENTRY} FROM entries {index} WHERE repo = ? AND born <= ? AND died > ? AND {condition}"
         )
-        return list(map(Entry._make, self._run(query, repo.key, number, number, *values)))
+        return list(map(Entry._make, self.run(query, repo.key, number, number, *values)))
 
-    def _run(self, query: str, *values: object) -> list[Any]:
+    def run(self, query: str, *values: object) -> list[Any]:
         with self._connection() as connection:
             return connection.execute(query, values).fetchall()
 
@@ -433,6 +480,14 @@ class Store:
                     connection.close()
                 else:
                     self._idle.append(connection)
+
+
+def hub_date(seconds: float) -> str:
+    return (
+        datetime.fromtimestamp(seconds, timezone.utc)
+        .isoformat(timespec="milliseconds")
+        .replace("+00:00", "Z")
+    )
 
 
 def lfs_entry(path: str, sha256: str, size: int) -> Entry:

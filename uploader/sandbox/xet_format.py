@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
+EMPTY_FILE = "0" * 64
 _RECORD = struct.Struct("<32sIIII")
 _END_OF_FILES = b"\xff" * 32
 _HAS_VERIFICATION = 1 << 31
@@ -22,6 +23,14 @@ class Term(NamedTuple):
     end_chunk: int
 
 
+class XetFile(NamedTuple):
+    """Both hashes are the client's claim, which nothing here checks. A bucket's file has no SHA-256."""
+
+    xet_hash: str
+    sha256: str | None
+    terms: list[Term]
+
+
 class _Chunk(NamedTuple):
     start: int
     stored_size: int
@@ -32,9 +41,8 @@ class _Chunk(NamedTuple):
 _Piece = TypeVar("_Piece", Term, _Chunk)
 
 
-def files_in_shard(shard: bytes) -> dict[str, list[Term]]:
-    """Terms by the SHA-256 that the client claims. Like the Hub, nothing here checks that claim."""
-    files: dict[str, list[Term]] = {}
+def files_in_shard(shard: bytes) -> list[XetFile]:
+    files: list[XetFile] = []
     position = _RECORD.size
     while True:
         file_hash, flags, count, _, _ = _RECORD.unpack_from(shard, position)
@@ -43,10 +51,26 @@ def files_in_shard(shard: bytes) -> dict[str, list[Term]]:
         position += _RECORD.size
         terms = [_term(shard, position + index * _RECORD.size) for index in range(count)]
         position += count * _RECORD.size * (2 if flags & _HAS_VERIFICATION else 1)
+        sha256 = None
         if flags & _HAS_SHA256:
-            sha256, *_ = _RECORD.unpack_from(shard, position)
-            files[_hex(sha256)] = terms
+            digest, *_ = _RECORD.unpack_from(shard, position)
+            sha256 = _hex(digest)
             position += _RECORD.size
+        files.append(XetFile(_hex(file_hash), sha256, terms))
+
+
+def terms_between(terms: Iterable[Term], start: int, stop: int) -> tuple[int, list[Term]]:
+    """The terms that hold bytes `start` to `stop` of a file, and how far into the first those begin."""
+    touched = list(_overlapping(terms, start, stop))
+    _, offset, _ = touched[0]
+    return offset, [term for term, _, _ in touched]
+
+
+def stored_range(xorbs: Path, term: Term) -> range:
+    """Where a term's chunks lie in their xorb, with their headers."""
+    with (xorbs / term.xorb).open("rb") as xorb:
+        chunks = list(_chunks(xorb))[term.first_chunk : term.end_chunk]
+    return range(chunks[0].start - _CHUNK_HEADER.size, chunks[-1].start + chunks[-1].stored_size)
 
 
 def read_terms(xorbs: Path, terms: Iterable[Term], start: int, stop: int) -> Iterator[bytes]:

@@ -11,12 +11,13 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from huggingface_hub import constants
+from huggingface_hub.utils import parse_datetime  # type: ignore[attr-defined]
 
 from uploader import limits
 from uploader.disk import partial
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Arrival, ClientSetup, Folder, Head, Identity, Page, RangeRequest
+from uploader.hub.messages import Arrival, ClientSetup, Folder, Head, Identity, LastCommit, Page, RangeRequest
 from uploader.hub.worker.machine import describe, proxies_for
 from uploader.hub.worker.transport import CLIENT_VERSION, ENDPOINT, headers, session, streamed, token_source
 
@@ -37,9 +38,16 @@ def paths_info(repo: Repo, revision: str, paths: list[str]) -> list[Blob | Folde
     return [_entry(row) for row in _paths_info(repo, revision, paths, expand=False)]
 
 
-def last_commits(repo: Repo, revision: str, paths: list[str], timeout: float) -> dict[str, str]:
+def last_commits(repo: Repo, revision: str, paths: list[str], timeout: float | None) -> dict[str, LastCommit]:
     rows = _paths_info(repo, revision, paths, expand=True, timeout=timeout)
-    return {row["path"]: row["lastCommit"]["id"] for row in rows if row.get("lastCommit")}
+    return {row["path"]: _last_commit(row["lastCommit"]) for row in rows if row.get("lastCommit")}
+
+
+def _last_commit(fields: dict[str, Any]) -> LastCommit:
+    try:
+        return LastCommit(fields["id"], parse_datetime(fields["date"]).timestamp())
+    except (KeyError, ValueError):
+        return LastCommit(fields["id"], None)
 
 
 def offered_objects(repo: Repo, blobs: list[Blob]) -> dict[str, bool]:
@@ -70,11 +78,14 @@ def page(repo: Repo, revision: str, folder: str, recursive: bool, cursor: str | 
     folder_path = f"/{quote(folder, safe='')}" if folder else ""
     first = f"{api_url(repo)}/tree/{revision}{folder_path}?recursive={recursive}&expand=False"
     response = session().get(ENDPOINT + cursor if cursor else first, headers=headers())
-    entries = [_entry(row) for row in json_of(response, list)]
+    return Page([_entry(row) for row in json_of(response, list)], cursor_after(response))
+
+
+def cursor_after(response: Any) -> str | None:
     following = urlsplit(response.links.get("next", {}).get("url", ""))
     # Without its host, the cursor can lead the token nowhere else.
     path = following.path[following.path.find("/api/") :]
-    return Page(entries, f"{path}?{following.query}" if following.path else None)
+    return f"{path}?{following.query}" if following.path else None
 
 
 def read(repo: Repo, revision: str, path: str, span: tuple[int, int] | None) -> bytes:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable, Iterator
+from functools import partial
 from urllib.parse import parse_qs, quote, urlencode
 
 from uploader.sandbox import refusals
@@ -125,7 +127,9 @@ def _resolve(call: Call, is_cache: bool) -> Reply:
         reply = Reply(302, headers={"Location": location, **linked})
     elif repo.private or is_cache:
         etag = call.store.git_id(repo, entry, call.settings.blob_hash)
-        reply = _content(call, repo, entry, etag, _RANGE.fullmatch(call.request.headers.get("Range", "")))
+        reply = content_reply(
+            call, entry.size, etag, asked_range(call), partial(call.store.blocks, repo, entry)
+        )
     else:
         location = f"/api/resolve-cache/{repo.type}s/{repo.id}/{commit.oid}/{quote(entry.path, safe='')}"
         reply = Reply(307, headers={"Location": location})
@@ -139,28 +143,37 @@ def lfs_object(call: Call) -> Reply:
     size = call.store.object_size(repo, sha256)
     if size is None:
         return Reply.gateway(403)
-    asked = (
-        None if "gzip" in headers.get("Accept-Encoding", "") else _RANGE.fullmatch(headers.get("Range", ""))
-    )
+    asked = None if "gzip" in headers.get("Accept-Encoding", "") else asked_range(call)
     is_bounded = asked and (asked["last"] or asked["tail"])
     if size > call.settings.max_unbounded_download and call.request.method == "GET" and not is_bounded:
         return Reply.gateway(400)
-    reply = _content(call, repo, lfs_entry("", sha256, size), sha256, asked)
+    blocks = partial(call.store.blocks, repo, lfs_entry("", sha256, size))
+    reply = content_reply(call, size, sha256, asked, blocks)
     # 1.x takes another port for the same host, follows the redirect, and looks for the commit at its end.
     if commit := call.parameter("commit"):
         reply.headers["X-Repo-Commit"] = commit
     return reply
 
 
-def _content(call: Call, repo: Repo, entry: Entry, etag: str, asked: re.Match[str] | None) -> Reply:
+def asked_range(call: Call) -> re.Match[str] | None:
+    return _RANGE.fullmatch(call.request.headers.get("Range", ""))
+
+
+def content_reply(
+    call: Call,
+    size: int,
+    etag: str,
+    asked: re.Match[str] | None,
+    between: Callable[[int, int], Iterator[bytes]],
+) -> Reply:
     reply = Reply(200, headers={"ETag": f'"{etag}"', "Accept-Ranges": "bytes"})
     reply.headers["Content-Type"] = "application/octet-stream"
-    start, stop = 0, entry.size
+    start, stop = 0, size
     if asked:
-        start, stop = _bounds(asked, entry.size)
+        start, stop = bounds(asked, size)
         reply.status = 206
-        reply.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{entry.size}"
-    blocks = call.store.blocks(repo, entry, start, stop)
+        reply.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+    blocks = between(start, stop)
     if call.request.method == "HEAD" or stop - start >= _STREAMED_FROM:
         reply.headers["Content-Length"] = str(stop - start)
         reply.stream = blocks
@@ -169,7 +182,7 @@ def _content(call: Call, repo: Repo, entry: Entry, etag: str, asked: re.Match[st
     return reply
 
 
-def _bounds(asked: re.Match[str], size: int) -> tuple[int, int]:
+def bounds(asked: re.Match[str], size: int) -> tuple[int, int]:
     start = max(0, size - int(asked["tail"])) if asked["tail"] else int(asked["first"])
     stop = min(size, int(asked["last"]) + 1) if asked["last"] else size
     if start >= stop:

@@ -13,6 +13,7 @@ from uploader.sandbox.messages import Refused, Reply, Request
 from uploader.sandbox.settings import Access
 from uploader.sandbox.store import MAIN, Commit, Repo
 
+_TYPES = ("model", "dataset", "bucket")
 _OPEN_USER = "sandbox"
 _MOST_SIBLINGS = 100_000
 _NAME = re.compile(r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?", re.ASCII)
@@ -51,8 +52,10 @@ def create(call: Call) -> Reply:
     with parsing():
         asked = json.loads(call.request.body)
         repo_type, repo_id = _repo_in_body(call, asked)
-        private = bool(_asked_privacy(call, asked))
-    _check_new_id(call, repo_type, repo_id)
+        private = bool(asked_privacy(call, asked))
+    if repo_type == "bucket":
+        return Reply.error(400, "A bucket is created under /api/buckets")
+    check_new_id(call, repo_type, repo_id)
     repo, is_new = committing.create_repo(call.store, repo_type, repo_id, private)
     url = call.site.endpoint + repo.url_path
     if is_new:
@@ -74,7 +77,7 @@ def move(call: Call) -> Reply:
         asked = json.loads(call.request.body)
         repo_type, old_id, new_id = str(asked["type"]), str(asked["fromRepo"]), str(asked["toRepo"])
     repo = call.writable_repo(call.visible_repo(call.store.find_repo(repo_type, old_id), old_id))
-    _check_new_id(call, repo_type, new_id)
+    check_new_id(call, repo_type, new_id)
     if not call.store.rename(repo, new_id):
         return Reply.error(409, f"A {repo_type} repo named {new_id} already exists")
     return Reply(200, b"OK")
@@ -83,7 +86,7 @@ def move(call: Call) -> Reply:
 def update_settings(call: Call) -> Reply:
     repo = call.writable_repo()
     with parsing():
-        private = _asked_privacy(call, json.loads(call.request.body))
+        private = asked_privacy(call, json.loads(call.request.body))
     if private is not None:
         call.store.set_private(repo, private)
     return Reply.json({})
@@ -96,6 +99,45 @@ def squash(call: Call) -> Reply:
     with parsing():
         message = str(json.loads(call.request.body)["message"])
     return Reply.json({"commitId": call.store.squash(repo, message).oid})
+
+
+def listing(call: Call) -> Reply:
+    """The repos of one owner."""
+    owner = call.parameter("author")
+    repos = call.store.repos("type = ?", call.args["type"])
+    own = (repo for repo in repos if dirname(repo.id).lower() == owner.lower())
+    visible = (repo for repo in own if not repo.private or call.role_in(owner))
+    return Reply.json([{"id": repo.id, "private": bool(repo.private)} for repo in visible])
+
+
+def refs(call: Call) -> Reply:
+    repo = call.readable_repo()
+    main = _ref("heads", "main", call.store.commit(repo, repo.head))
+    tags = [_ref("tags", name, commit) for name, commit in call.store.tags(repo).items()]
+    return Reply.json({"branches": [main], "tags": tags, "converts": [], "pullRequests": []})
+
+
+def _ref(kind: str, name: str, commit: Commit) -> dict[str, str]:
+    return {"name": name, "ref": f"refs/{kind}/{name}", "targetCommit": commit.oid}
+
+
+def tag(call: Call) -> Reply:
+    repo = call.writable_repo()
+    with parsing():
+        name = str(json.loads(call.request.body)["tag"])
+    call.store.add_tag(repo, name, call.revision(repo))
+    return Reply(200, b"OK")
+
+
+def history(call: Call) -> Reply:
+    """Only its first page."""
+    repo = call.readable_repo()
+    with parsing():
+        limit = int(call.parameter("limit") or call.settings.page_size)
+    commits = call.store.history(repo, call.revision(repo).number, limit)
+    return Reply.json(
+        [{"id": c.oid, "title": c.message, "message": "", "date": c.date, "authors": []} for c in commits]
+    )
 
 
 def repo_to_log(request: Request) -> str | None:
@@ -120,6 +162,8 @@ def info(call: Call) -> Reply:
         "tags": [],
     }
     wanted = call.request.query.get("expand") or call.request.query.get("expand[]") or [*facts, "siblings"]
+    if "usedStorage" in wanted:
+        facts["usedStorage"] = sum(call.store.objects(repo).values())
     if "siblings" in wanted:
         if call.settings.whole_repo_listing_fails:
             return Reply.gateway(504)
@@ -134,21 +178,24 @@ def validate_yaml(call: Call) -> Reply:
 
 def _repo_in_body(call: Call, asked: dict[str, Any]) -> tuple[str, str]:
     """Its type and id. A bare name is in the caller's own namespace."""
+    return str(asked.get("type") or "model"), f"{asked.get('organization') or user_of(call)}/{asked['name']}"
+
+
+def user_of(call: Call) -> str:
     access = call.access()
-    user = access.user if access else _OPEN_USER
-    return str(asked.get("type") or "model"), f"{asked.get('organization') or user}/{asked['name']}"
+    return access.user if access else _OPEN_USER
 
 
-def _asked_privacy(call: Call, asked: dict[str, Any]) -> bool | None:
+def asked_privacy(call: Call, asked: dict[str, Any]) -> bool | None:
     """Older clients send `private`, and newer ones `visibility`."""
     if call.settings.reads_visibility and "visibility" in asked:
         return bool(asked["visibility"] == "private")
     return asked.get("private")
 
 
-def _check_new_id(call: Call, repo_type: str, repo_id: str) -> None:
+def check_new_id(call: Call, repo_type: str, repo_id: str) -> None:
     namespace, _, name = repo_id.partition("/")
-    if not (_NAME.fullmatch(namespace) and _NAME.fullmatch(name) and repo_type in ("model", "dataset")):
+    if not (_NAME.fullmatch(namespace) and _NAME.fullmatch(name) and repo_type in _TYPES):
         raise Refused(Reply.error(400, f"Cannot create a {repo_type} repo named {repo_id}"))
     denial = f'You don\'t have the rights to create a {repo_type} under the namespace "{namespace}"'
     call.require_write(namespace, denial)

@@ -15,11 +15,12 @@ from pathlib import Path
 from uploader.sandbox.api.call import Call, parsing
 from uploader.sandbox.messages import Refused, Reply, Upload
 from uploader.sandbox.patterns import Gitignore, goes_to_lfs
+from uploader.sandbox.settings import Role
 from uploader.sandbox.store import Repo, read_blocks
 from uploader.sandbox.xet_format import files_in_shard
 
 # Xet's URLs name no repo, so its token does.
-XET_TOKEN = r"xet:(?P<type>\w+):(?P<repo>[^:]+):(?P<signature>\w+)"
+XET_TOKEN = r"xet-(?P<right>read|write):(?P<type>\w+):(?P<repo>[^:]+):(?P<signature>\w+)"
 
 _XET_TOKEN_SECONDS = 3600
 _LARGEST_PART = 64 * 2**20
@@ -170,8 +171,11 @@ def _keep(call: Call, repo: Repo, upload: Upload) -> Reply:
 
 
 def xet_write_token(call: Call) -> Reply:
-    repo = call.repo_with_storage()
-    subject = f"xet:{repo.type}:{repo.id}"
+    return xet_token(call, call.repo_with_storage(), "write")
+
+
+def xet_token(call: Call, repo: Repo, right: Role) -> Reply:
+    subject = f"xet-{right}:{repo.type}:{repo.id}"
     token = f"{subject}:{call.site.sign(subject)}"
     url, expiry = call.site.endpoint, int(time.time()) + _XET_TOKEN_SECONDS
     return Reply.json(
@@ -187,16 +191,16 @@ def unknown_chunk(call: Call) -> Reply:
 
 def put_xorb(call: Call) -> Reply:
     """A xorb is kept as it arrives, and decoded only when a file is read."""
-    _granted_repo(call)
+    granted_repo(call, "write")
     _upload(call).file.replace(call.store.xorbs / call.args["hash"])
     return Reply.json({"was_inserted": True})
 
 
 def put_shard(call: Call) -> Reply:
-    repo = _granted_repo(call)
+    repo = granted_repo(call, "write")
     with parsing():
         files = files_in_shard(call.request.body)
-    for xorb in {term.xorb for terms in files.values() for term in terms}:
+    for xorb in {term.xorb for file in files for term in file.terms}:
         if not (call.store.xorbs / xorb).exists():
             return Reply.error(400, f"The shard refers to xorb {xorb}, which was not uploaded")
     if not call.settings.xet_forgets_uploads:
@@ -207,7 +211,8 @@ def put_shard(call: Call) -> Reply:
     return Reply(200, b'{"type": "result"}\n', {"Content-Type": "application/x-ndjson"})
 
 
-def _granted_repo(call: Call) -> Repo:
-    if "signature" not in call.args:
-        raise Refused(Reply.error(401, "A Xet token is required"))
-    return call.signed_repo(f"xet:{call.args['type']}:{call.args['repo']}", call.args["signature"])
+def granted_repo(call: Call, right: Role) -> Repo:
+    if call.args.get("right") not in (right, "write"):
+        raise Refused(Reply.error(401, f"A Xet token that may {right} is required"))
+    subject = f"xet-{call.args['right']}:{call.args['type']}:{call.args['repo']}"
+    return call.signed_repo(subject, call.args["signature"])
