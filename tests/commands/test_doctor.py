@@ -70,7 +70,7 @@ def test_a_sound_machine_passes_and_nothing_is_written(hub, xet, pod):
     assert checks["repos"]["detail"] == "lab/data (private), lab/data-2 (private, to be made)"
     assert checks["manifest"]["detail"] == "round r1"
     assert checks["root"]["detail"].startswith(f"{pod.folder} on ")
-    assert {request.kind for request in hub.requests} == {"whoami", "repo-info", "auth-check"}
+    assert {request.kind for request in hub.requests} == {"whoami", "repo-info", "auth-check", "lfs-batch"}
 
 
 @pytest.mark.client

@@ -191,6 +191,7 @@ def test_the_pods_recipe_terminates_only_when_all_is_safe(hub, tmp_path, hub_ref
         "lfs-batch",
         Reply.error(403, "Private repository storage limit reached"),
         None if hub_refuses else 0,
+        when=lambda request: bool(tree(tmp_path / "pod/out")),
     )
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     line = [tmp_path / "pod/run.sh", f"touch {tmp_path}/terminated"]

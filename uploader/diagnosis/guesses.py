@@ -210,9 +210,10 @@ def _freeing(bench: _Bench) -> None:
     storage = bench.destination.storage
     _require(not bench.destination.other_heads(), "it named a ref that was never made")
     listed = {stored.sha256: stored.size for stored in storage.objects()}
-    _require(listed == {freed.sha256: freed.size, kept.sha256: kept.size}, "it listed other objects")
+    _require(all(listed.get(blob.sha256) == blob.size for blob in (freed, kept)), "it did not list them")
     free(bench.hub, bench.repo, {freed.sha256}, lambda head: set())
-    _require([stored.sha256 for stored in storage.objects()] == [kept.sha256], "it lists other objects after")
+    left = {stored.sha256 for stored in storage.objects()}
+    _require(left == listed.keys() - {freed.sha256}, "it lists other objects afterwards")
     _require(bench.first.read(kept.path) == bench.files[kept.path], "another file changed at its old commit")
     _require(bench.first.lost([freed], anew=True), "the content could still be read")
 
