@@ -81,7 +81,7 @@ def xet(hub, monkeypatch):
 @pytest.fixture
 def pod(tmp_path, monkeypatch):
     """Makes machines: pod(files, **manifest)."""
-    count = iter(range(100))
+    count = iter(range(1000))
     return lambda files=(), **manifest: Pod(
         tmp_path / f"pod{next(count)}", monkeypatch, dict(files), manifest
     )

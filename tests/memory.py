@@ -5,7 +5,7 @@ import threading
 from types import SimpleNamespace
 
 from uploader.disk import partial
-from uploader.disk.sources import SourceChanged, changes_behind, content_of
+from uploader.disk.sources import SourceChanged, changes_behind, checked_content, content_of
 from uploader.formats.blobs import Blob
 from uploader.hub.client import Hub
 from uploader.hub.destination import LATEST, StorageTraits, View
@@ -26,7 +26,7 @@ class MemoryDestination:
 
     def __init__(self, repo, *, has_history=True):
         self.repo, self.address = repo, f"memory/{repo.url_path}"
-        self.traits = StorageTraits(("sha256",), has_history)
+        self.traits = StorageTraits(("sha256",), has_history, has_folders=True)
         self.states, self.private, self.requests = [], True, []
         self.refusal = lambda request, files: None
         self.gone, self._once_lost = set(), set()
@@ -47,6 +47,15 @@ class MemoryDestination:
     def stat(self, at, paths):
         entries = self._entries(at)
         return {path: entries[path] for path in paths if path in entries}
+
+    def folders_among(self, at, paths):
+        return {path for path, found in self.stat(at, paths).items() if isinstance(found, Folder)}
+
+    def describes(self, listed, upload):
+        return listed.describes(checked_content(upload))
+
+    def with_hashes(self, uploads):
+        return uploads
 
     def list(self, at, folder, *, recursive=False):
         for path, entry in sorted(self._entries(at).items()):
@@ -69,6 +78,8 @@ class MemoryDestination:
         return Arrival.WHOLE
 
     def added_by(self, at, paths):
+        if not self.traits.has_history:
+            return dict.fromkeys(paths, "")
         added = {}
         for path in paths:
             number = int(at.revision, 16)
@@ -100,7 +111,9 @@ class MemoryDestination:
 
     def publish(self, staged):
         request, files = staged.request, self.states[-1]
-        if request.parent not in (None, self.look().revision):
+        held = self.stat(self.look(), request.premise.files)
+        is_outdated = any(blob not in request.premise.files[path] for path, blob in held.items())
+        if request.parent not in (None, self.look().revision) or is_outdated:
             raise HubFailure(Kind.CONTENDED, "it has moved on")
         if not files.keys() >= set(request.deletes):
             raise HubFailure(Kind.NO_ENTRY, "a file to delete is not there")
@@ -135,6 +148,9 @@ class MemoryHub(Hub):
 
     def destination(self, repo):
         return self.destinations.setdefault(repo, MemoryDestination(repo, **self._traits))
+
+    def list_scratch(self, bucket, folder):
+        raise HubFailure(Kind.NO_REPO, "there is no scratch")
 
     def expect_commits(self):
         """There is no client to load."""

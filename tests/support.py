@@ -174,7 +174,7 @@ def assert_true_record(hub, pod, files):
             len(content),
             hashlib.sha256(content).hexdigest(),
         )
-        assert stored_bytes(hub, row, row["revision"]) == stored_bytes(hub, row, None) == content
+        assert stored_bytes(hub, row, row.get("revision")) == stored_bytes(hub, row, None) == content
 
 
 def data_files(hub, repo="lab/data", repo_type="dataset"):

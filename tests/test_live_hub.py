@@ -17,7 +17,7 @@ import yaml
 import uploader
 from tests.hub.support import commit, now, publish, stage
 from tests.support import PROJECT, leave_room
-from uploader.diagnosis.scratch import scratch_name, scratch_repo
+from uploader.diagnosis.trial_repo import scratch_name, scratch_repo
 from uploader.disk.sources import Upload
 from uploader.errors import Result
 from uploader.formats.blobs import Blob, Repo

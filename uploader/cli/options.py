@@ -141,7 +141,7 @@ prefix = _together(
     click.argument("prefix", type=_path_on_the_hub),
     click.option(
         "--type",
-        type=click.Choice(["dataset", "model"], case_sensitive=False),
+        type=click.Choice(["dataset", "model", "bucket"], case_sensitive=False),
         default="dataset",
         show_default=True,
         help="The repo's type.",

@@ -52,7 +52,7 @@ def amending(
         remote.read_also(file.load())
         remote.refresh()
         # What a damaged record holds is unknown, so nothing can be accepted or deleted on its word.
-        if damage := remote.damage():
+        if damage := [*remote.damage(), *remote.scratch.failures()]:
             raise UploaderError.of(*damage)
         if other_values := round_of(remote, rules).other_values():
             raise UploaderError.of(other_values)

@@ -53,6 +53,8 @@ def consolidate(
     result = ConsolidateResult(dry_run=not yes, rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
         place = Prefix.of(repo, type, prefix)
+        if place.repo.is_bucket:
+            raise usage_error("a bucket has no cap on its files, so there is no slot to free.")
         if commits_per_hour < 1:
             raise usage_error("--commits-per-hour has to be at least 1.")
         with open_session(HubOptions(sandbox, retry_budget, stall_timeout), progress, result) as session:

@@ -17,7 +17,7 @@ from uploader.diagnosis.checks import (
     skipped,
 )
 from uploader.diagnosis.guesses import Guess, try_guesses, untried
-from uploader.diagnosis.scratch import scratch_name, scratch_repo
+from uploader.diagnosis.trial_repo import scratch_name, scratch_repo
 from uploader.disk.roots import Roots
 from uploader.errors import Result, UploaderError, passed, usage_error
 from uploader.formats.blobs import Repo

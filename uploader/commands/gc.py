@@ -1,20 +1,24 @@
 """`gc`: show what fills the storage quota, and free what the rounds have given up."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from uploader.commands.defaults import OLDER_THAN_DAYS, RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.state import state_folder
 from uploader.errors import passed, usage_error
 from uploader.formats.blobs import Repo
+from uploader.hub.client import Hub
 from uploader.hub.freeing import free
+from uploader.lists import grouped
 from uploader.manifest.load import ManifestSource
 from uploader.manifest.params import Params
 from uploader.paths import StrPath
 from uploader.progress import Progress, Say
 from uploader.quota.aftermath import aftermath
+from uploader.quota.buckets import free_scratch
 from uploader.quota.inventory import Inventory
 from uploader.quota.survey import Holding, Survey
 from uploader.remote.session import HubOptions, Session, open_session
@@ -91,12 +95,19 @@ def gc(
             live = {repo: _live(inventory, needed) for repo, inventory in survey.inventories.items()}
             for repo, inventory in sorted(survey.inventories.items()):
                 result.repos.append(_repo_row(inventory, live[repo], freeable[repo]))
-            rows = (_round_row(holding, survey, freeable) for holding in survey.holdings)
+            result.repos += _bucket_rows(session.hub, survey.holdings, frees=not result.problems)
+            rows = (
+                _round_row(holding, survey, freeable, frees=not result.problems)
+                for holding in survey.holdings
+            )
             result.rounds = sorted(rows, key=lambda row: (row.round, row.manifest or ""))
             if yes and not result.problems:
                 for repo, inventory in sorted(survey.inventories.items()):
                     with collecting(result):
                         _collect(result, session, inventory, freeable[repo], live[repo])
+                for holding in survey.holdings:
+                    with collecting(result):
+                        _collect_scratch(result, session, holding, older_than)
     return passed(result)
 
 
@@ -111,6 +122,24 @@ def _collect(
     freed, problems = aftermath(session.hub, inventory, condemned, live)
     result.freed += freed
     result.add(*problems)
+
+
+def _collect_scratch(result: GcResult, session: Session, holding: Holding, days: float) -> None:
+    if not (manifest := holding.loaded):
+        return
+    scratch = {chain.scratch for chain in manifest.chains}
+    for share in holding.in_buckets:
+        if share.bucket in scratch and (share.freeable or not share.live):
+            session.progress.stage(f"emptying {share.bucket.id}")
+            result.freed += free_scratch(session, manifest, share.bucket, days)
+
+
+def _bucket_rows(hub: Hub, holdings: list[Holding], *, frees: bool) -> Iterator[RepoStorage]:
+    by_bucket = grouped((share for holding in holdings for share in holding.in_buckets), attrgetter("bucket"))
+    for bucket, shares in sorted(by_bucket.items()):
+        live, freeable = sum(each.live for each in shares), sum(each.freeable for each in shares if frees)
+        stored = max(hub.bucket(bucket).stored_bytes(), live + freeable)
+        yield RepoStorage(bucket.id, bucket.type, stored, live, freeable, other=stored - live - freeable)
 
 
 def _live(inventory: Inventory, needed: set[str]) -> set[str]:
@@ -130,12 +159,16 @@ def _repo_row(inventory: Inventory, live: set[str], freeable: set[str]) -> RepoS
     )
 
 
-def _round_row(holding: Holding, survey: Survey, freeable: dict[Repo, set[str]]) -> RoundStorage:
+def _round_row(
+    holding: Holding, survey: Survey, freeable: dict[Repo, set[str]], *, frees: bool
+) -> RoundStorage:
     inventories = [survey.inventories[repo] for repo in holding.repos]
+    in_repos = sum(each.size_of(holding.given_up & freeable[each.repo]) for each in inventories)
     return RoundStorage(
         round=holding.round,
         manifest=holding.manifest,
-        live=holding.live_size,
-        dead=sum(each.size_of(holding.dead) for each in inventories),
-        freeable=sum(each.size_of(holding.given_up & freeable[each.repo]) for each in inventories),
+        live=holding.live_size + sum(share.live for share in holding.in_buckets),
+        dead=sum(each.size_of(holding.dead) for each in inventories)
+        + sum(share.dead for share in holding.in_buckets),
+        freeable=in_repos + sum(share.freeable for share in holding.in_buckets if frees),
     )

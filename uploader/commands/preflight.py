@@ -134,7 +134,7 @@ def _needs(manifest: Manifest, files: int | None, keys: list[str]) -> dict[str, 
 def _count(
     hub: Hub, members: list[ChainRepo], store: CensusStore, time_limit: float, progress: Progress
 ) -> dict[Repo, Tally]:
-    heads = {member.repo: member.head for member in members if member.head}
+    heads = {member.repo: member.head for member in members if member.head and not member.repo.is_bucket}
     if not heads:
         return {}
     progress.stage("counting files")

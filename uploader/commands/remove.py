@@ -9,16 +9,17 @@ from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
 from uploader.formats.older_records import NO_MACHINE
 from uploader.formats.record import Entry, Record
-from uploader.index.ledger import Ledger
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
 from uploader.manifest.scope import Names, Scope
 from uploader.paths import StrPath
 from uploader.progress import Progress, Say
 from uploader.remote.bookkeeping import commit_note, tell_of_division
+from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions
-from uploader.round.removal import carry_out, plan_removal
+from uploader.round.removal import carry_out, lingering, plan_removal
 from uploader.round.results import RoundResult, collecting
+from uploader.round.tidying import tidy_scratch
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, is_in_scope
 
 
@@ -61,7 +62,7 @@ def remove(
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         amendment = amending(result, loaded, resolved, options, progress, is_dry_run=not yes)
         with amendment as (remote, tree):
-            removal = plan_removal(remote, _chosen(tree, remote.ledger, scope), reason)
+            removal = plan_removal(remote, _chosen(tree, remote, scope), reason)
             attempts = remote.ledger.attempts
             # A round that goes whole takes its attempts along.
             notes = Record(
@@ -77,6 +78,10 @@ def remove(
                 if removal.commits:
                     remote.refresh()
                     removal.commits += tell_of_division(remote, gives_up_unseen=False)
+                if yes:
+                    commits, warnings = tidy_scratch(remote, loaded, None, progress.say, with_records=True)
+                    removal.commits += commits
+                    removal.warnings += warnings
             finally:
                 result.add(*removal.warnings)
                 result.removed = sorted(removal.done if yes else removal.tombstones)
@@ -84,9 +89,11 @@ def remove(
     return passed(result)
 
 
-def _chosen(tree: RoundTree, ledger: Ledger, scope: Scope) -> list[Entry]:
+def _chosen(tree: RoundTree, remote: RemoteRound, scope: Scope) -> list[Entry]:
     """A file that was removed before still answers its glob, so that the same command can be run again."""
-    entries = {entry.path: entry for entry in chain(ledger.aside(), ledger.dropped(), tree.recorded.values())}
+    ledger = remote.ledger
+    known_versions = chain(lingering(remote), ledger.aside(), ledger.dropped(), tree.recorded.values())
+    entries = {entry.path: entry for entry in known_versions}
     known = {*entries, *ledger.removed}
     if not known and not ledger.attempts.latest:
         raise UploaderError.of(NO_RECORDS)

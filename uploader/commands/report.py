@@ -127,7 +127,7 @@ def _place(catalog: Catalog, repo: Repo, entries: list[Entry]) -> str:
         folders[entry.revision].append(folder_of(entry.path_in_repo))
     largest = sorted(folders, key=lambda commit: (-len(folders[commit]), commit))[:_MOST_LINKS]
     urls = {c: catalog.url(repo, "tree", c, common_path(set(folders[c]))) for c in largest}
-    links = [f"[{_text(commit[:8])}]({url})" for commit, url in urls.items()]
+    links = [f"[{_text(commit[:8] or 'bucket')}]({url})" for commit, url in urls.items()]
     if len(folders) > len(links):
         links.append(f"and {counted(len(folders) - len(links), 'more commit')}")
     return f"{_text(repo.id)} ({counted(len(entries), 'file')}): {', '.join(links)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from uploader import limits
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
@@ -14,6 +15,7 @@ from uploader.index.ledger import Ledger
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
+from uploader.reading.download import is_as_listed
 from uploader.reading.reader import Reader
 from uploader.remote.consolidate import is_record, pack_files
 from uploader.remote.prefix import Prefix
@@ -51,7 +53,9 @@ def unpack(
             hub = session.hub
             snapshot, files = place.read(hub, progress)
             for path, error in snapshot.packs.damaged.items():
-                message = f"this shard is damaged: {error}. Restore it from the repo's history."
+                message = (
+                    f"this shard is damaged: {error}. Restore it from the repo's history, if that has one."
+                )
                 result.add(Problem("damaged-shard", message, ExitCode.HUB_MISMATCH, path))
             internal = pack_files(files) - snapshot.packs.damaged.keys()
             plain = {
@@ -78,6 +82,7 @@ def unpack(
                 snapshot.view.place(e)._replace(path=place.below(path)) for path, e in sorted(entries.items())
             ]
             reader = Reader(hub, progress)
+            destination.is_as_listed = partial(is_as_listed, snapshot.view.destination)
             try:
                 reader.restore(wanted, destination)
             finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from uploader.diagnosis.scratch import Scratch
+from uploader.diagnosis.trial_repo import TrialRepo
 from uploader.disk.sources import Upload
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
@@ -50,7 +50,7 @@ class _NotHeld(Exception):
 class _Bench:
     """The scratch repo with two commits of sample files, which the experiments share."""
 
-    def __init__(self, hub: Hub, scratch: Scratch) -> None:
+    def __init__(self, hub: Hub, scratch: TrialRepo) -> None:
         self.hub, self.repo, self.created = hub, scratch.repo, scratch.head
         self.destination = hub.repo(scratch.repo)
         # Random, so that the Hub cannot have them already. The zeros make them go by LFS.
@@ -326,7 +326,7 @@ _EXPERIMENTS = (
 )
 
 
-def try_guesses(hub: Hub, scratch: Scratch) -> Iterator[tuple[Guess, Problem | None]]:
+def try_guesses(hub: Hub, scratch: TrialRepo) -> Iterator[tuple[Guess, Problem | None]]:
     """Each guess, with the finding if it did not hold. Nothing is written to a repo that is public."""
     if not scratch.head.private:
         message = (

@@ -16,15 +16,21 @@ from uploader.remote.chains import ChainRepo, discover, exposure
 from uploader.text import counted
 from uploader.threads import in_parallel
 
+# A bucket's write token is also refused for a full quota.
+_REFUSALS = (Kind.TOKEN, Kind.NO_REPO, Kind.NO_BUCKETS, Kind.ACCOUNT, Kind.PUBLIC_STORAGE)
+
 
 class RepoRoom(NamedTuple):
-    """`files` is a lower bound unless `exact`, and None if not counted. Only a full count gives `room`."""
+    """`files` is a lower bound unless `exact`, and None if not counted. Only a full count gives `room`.
+
+    A bucket has no `max_files`.
+    """
 
     id: str
     type: str
     files: int | None
     exact: bool
-    max_files: int
+    max_files: int | None
     room: int | None
     exists: bool
     chain: str
@@ -41,6 +47,8 @@ class Headroom:
         self.usable = [member for member, finding in zip(self.members, findings, strict=True) if not finding]
 
     def can_grow_by(self, files: int) -> bool:
+        if self.members[0].repo.is_bucket:
+            return True
         new = [member for member in self.usable if not member.head]
         return any(member.number and member.spec.max_files > 2 for member in new) or (
             bool(new) and sum(member.spec.max_files - 1 for member in new) >= files
@@ -52,6 +60,8 @@ class Headroom:
     def _room(self, member: ChainRepo, tally: Tally | None) -> RepoRoom:
         repo, cap = member.repo, member.spec.max_files
         uncounted = RepoRoom(repo.id, repo.type, None, False, cap, None, bool(member.head), self.key)
+        if repo.is_bucket:
+            return uncounted._replace(max_files=None)
         if not member.head:
             # A new repo starts with a .gitattributes.
             return uncounted._replace(files=0, exact=True, room=cap - 1 if member in self.usable else 0)
@@ -66,7 +76,7 @@ class Headroom:
         if known >= files or self.can_grow_by(files):
             return []
         at_most = known + sum(
-            max(repo.max_files - (repo.files or 0), 0) for repo in rooms if repo.room is None
+            max((repo.max_files or 0) - (repo.files or 0), 0) for repo in rooms if repo.room is None
         )
         need = f"`{self.key}` has to take {counted(files, 'file')}, records included"
         grow = f'add `overflow: ["{rooms[0].id}-{{n}}"]`'
@@ -88,14 +98,16 @@ class Headroom:
         if self._identity and (reason := self._identity.restriction(member.repo.id)):
             is_needed = member.head or member is self.members[0]
             return Problem("token", reason, ExitCode.HUB_REFUSES if is_needed else ExitCode.OK)
-        if member.head:
-            try:
+        try:
+            if member.repo.is_bucket:
+                self._hub.bucket(member.repo).require_xet()
+            if member.head:
                 self._hub.check_write_access(member.repo)
-            except HubFailure as failure:
-                if failure.kind not in (Kind.TOKEN, Kind.NO_REPO):
-                    raise
-                return failure.problem()
-        elif self._identity and not self._identity.may_create(member.repo.id):
+        except HubFailure as failure:
+            if failure.kind not in _REFUSALS:
+                raise
+            return failure.problem()
+        if not member.head and self._identity and not self._identity.may_create(member.repo.id):
             message = (
                 f"{member.repo.id} is missing or hidden, and "
                 f"{self._identity.name}'s token may not create it. "

@@ -39,10 +39,14 @@ def _quota_of(member: ChainRepo) -> _Quota:
 
 
 def _refusal(hub: Hub, member: ChainRepo, findings: list[Problem]) -> HubFailure | None:
-    """For a repo that is yet to be made, another of its owner answers. An owner with none stores nothing."""
+    """For a bucket, or a repo that is yet to be made, a repo of its owner answers, if there is one."""
     owner = member.repo.id.partition("/")[0]
     try:
-        repo = member.repo if member.head else hub.some_repo_of(owner, private=member.is_private)
+        repo = (
+            member.repo
+            if member.head and not member.repo.is_bucket
+            else hub.some_repo_of(owner, private=member.is_private)
+        )
         return hub.repo(repo).storage.refusal() if repo else None
     except HubFailure as failure:
         if failure.kind not in _WILL_NOT_SAY:
@@ -58,7 +62,9 @@ def _refusal(hub: Hub, member: ChainRepo, findings: list[Problem]) -> HubFailure
 def _full(key: str, refusal: HubFailure, artifacts: list[Artifact], *, has_a_way_out: bool) -> Problem:
     problem = refusal.problem()
     weights = next(filter(_takes_weights, artifacts), None)
-    if has_a_way_out and refusal.kind is Kind.PUBLIC_STORAGE:
+    if artifacts[0].chain.type == "bucket":
+        effect, exit_code = f"the bucket of `{key}` would take no file", problem.exit_code
+    elif has_a_way_out and refusal.kind is Kind.PUBLIC_STORAGE:
         effect, exit_code = f"large files of `{key}` will go to its private overflow", ExitCode.OK
     elif weights:
         effect, exit_code = (

@@ -8,6 +8,8 @@ from operator import attrgetter
 
 from uploader import limits
 from uploader.disk.classify import LocalFile, way_to_ignore
+from uploader.formats.condemned import CONDEMNED_FOLDER
+from uploader.formats.intent import INTENTS_FOLDER
 from uploader.formats.older_records import older_conflicts_folder, older_records_folder
 from uploader.formats.record import records_folder
 from uploader.index.files import Files
@@ -29,7 +31,11 @@ def layout_problems(
 ) -> Iterator[Problem]:
     rules = rules or Rules(manifest)
     folders = (records_folder, older_records_folder, older_conflicts_folder)
-    reserved = tuple(folder(manifest.round) + "/" for folder in folders)
+    reserved = (
+        *(folder(manifest.round) + "/" for folder in folders),
+        INTENTS_FOLDER + "/",
+        CONDEMNED_FOLDER + "/",
+    )
     families = Families(manifest)
     layouts: dict[str, _Layout] = defaultdict(_Layout)
     layout_of = {artifact: layouts[families.of_chain(artifact.chain)] for artifact in manifest.artifacts}
@@ -68,7 +74,7 @@ class _Layout:
             if others:
                 self._shared_spellings.add(spelling)
             self._samples.setdefault(folder, item)
-            if not item.may_pack:
+            if not item.may_pack and item.artifact.chain.type != "bucket":
                 self._widths[folder] += 1
         self._by_spelling.put_all(paths.items())
 

@@ -82,6 +82,14 @@ def content_of(upload: Upload) -> bytes:
         raise SourceChanged({source.local: error}) from error
 
 
+def checked_content(upload: Upload) -> bytes:
+    """Checked by its SHA-256, if that is known."""
+    content = content_of(upload)
+    if upload.blob.sha256 and not upload.blob.describes(content):
+        raise changes_behind(upload)
+    return content
+
+
 def changes_behind(upload: Upload) -> SourceChanged:
     """For an upload that did not come out with its hash. Only now is each member of a shard hashed."""
     source = upload.source

@@ -1,40 +1,55 @@
 """A repo, and a file in it as the Hub describes one."""
 
 import hashlib
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-RepoType = Literal["dataset", "model"]
+RepoType = Literal["dataset", "model", "bucket"]
+REPO_TYPES: tuple[RepoType, ...] = get_args(RepoType)
 
 
 def repo_type(name: object) -> RepoType:
-    if name not in ("dataset", "model"):
-        raise ValueError(f"{name!r} is not a repo type")
-    return "dataset" if name == "dataset" else "model"
+    for known in REPO_TYPES:
+        if name == known:
+            return known
+    raise ValueError(f"{name!r} is not a repo type")
 
 
 class Repo(NamedTuple):
+    """A git repo, or a bucket."""
+
     id: str
     type: RepoType
 
     @property
     def url_path(self) -> str:
-        return f"datasets/{self.id}" if self.type == "dataset" else self.id
+        return self.id if self.type == "model" else f"{self.type}s/{self.id}"
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.type == "bucket"
+
+    def url_of(self, verb: str, revision: str) -> str:
+        """Below the Hub's address, where its files are served (`resolve`) or shown (`tree`)."""
+        return f"{self.url_path}/{verb}" if self.is_bucket else f"{self.url_path}/{verb}/{revision}"
 
 
-HashKind = Literal["sha256", "git"]
-HASH_KINDS: tuple[HashKind, ...] = ("sha256", "git")
+HashKind = Literal["sha256", "native"]
+HASH_KINDS: tuple[HashKind, ...] = ("sha256", "native")
+# It makes a Xet hash longer than any of git's, so that the two are never compared.
+XET = "xet:"
 
 
 class Blob(NamedTuple):
-    """One file on the Hub. The Hub tells an LFS file's `sha256` and a regular file's `git` hash.
+    """One file on the Hub. The Hub tells an LFS file's `sha256`, and any other's `native` hash.
 
-    A hash that is not known is empty, and a size that is not known is -1.
+    That is git's in a repo, and Xet's in a bucket. A hash that is not known is empty, and a size that is not
+    known is -1.
     """
 
     path: str
     size: int
     sha256: str
-    git: str
+    native: str
 
     @classmethod
     def of(cls, path: str, content: bytes | memoryview) -> "Blob":
@@ -56,9 +71,10 @@ class Blob(NamedTuple):
         return None
 
     def describes(self, content: bytes) -> bool:
+        """For a blob with a SHA-256 or a git hash."""
         if self.sha256:
             return hashlib.sha256(content).hexdigest() == self.sha256
-        return git_hash(content, len(self.git)) == self.git
+        return git_hash(content, len(self.native)) == self.native
 
 
 def git_hasher(size: int, digits: int = 40) -> "hashlib._Hash":

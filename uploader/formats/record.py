@@ -358,7 +358,7 @@ def _mapping(local: str, remote: str) -> tuple[str, str]:
 def _place(entry: Entry) -> object:
     if entry.span:
         return entry.span
-    return entry.blobs if entry.parts else entry.blobs[0].git
+    return entry.blobs if entry.parts else entry.blobs[0].native
 
 
 def tombstones_of(group: dict[str, Any]) -> Iterator[Tombstone]:

@@ -69,7 +69,7 @@ class FileRow(NamedTuple):
             sha256=entry.sha256,
             repo=entry.repo.id,
             repo_type=entry.repo.type,
-            revision=entry.revision,
+            revision=None if entry.repo.is_bucket else entry.revision,
             path_in_repo=entry.path_in_repo,
             pack=entry.span,
             parts=_parts_of(entry),
@@ -215,7 +215,9 @@ def _row(fields: dict[str, Any]) -> FileRow:
         raise ValueError(f"{status!r} is not a status")
     if status != UPLOADED and "path_in_repo" not in fields:
         return FileRow(**{name: _field(name, fields[name]) for name in FileRow._fields if name in fields})
-    if not REPO_ID.fullmatch(fields["repo"]) or not REVISION.fullmatch(fields["revision"]):
+    repo = Repo(fields["repo"], repo_type(fields["repo_type"]))
+    revision = None if repo.is_bucket else fields["revision"]
+    if not REPO_ID.fullmatch(repo.id) or not (repo.is_bucket or REVISION.fullmatch(fields["revision"])):
         raise ValueError("a repo or a commit is misspelt")
     pack = parts = None
     if fields.get("pack"):
@@ -228,9 +230,9 @@ def _row(fields: dict[str, Any]) -> FileRow:
         artifact=string(fields["artifact"]),
         size=count(fields["size"]),
         sha256=string(fields["sha256"]),
-        repo=fields["repo"],
-        repo_type=repo_type(fields["repo_type"]),
-        revision=fields["revision"],
+        repo=repo.id,
+        repo_type=repo.type,
+        revision=revision,
         path_in_repo=name_on_the_hub(fields["path_in_repo"]),
         pack=pack,
         parts=parts,

@@ -4,6 +4,7 @@ import threading
 
 from uploader.formats.blobs import Repo, RepoType
 from uploader.formats.record import Entry
+from uploader.hub.bucket import BucketDestination
 from uploader.hub.connection import Connection
 from uploader.hub.destination import Destination, Listed, View, latest
 from uploader.hub.failures import HubFailure, Kind
@@ -24,6 +25,7 @@ class Hub:
         self.connection = connection
         self.endpoint = endpoint
         self._repos: dict[Repo, RepoDestination] = {}
+        self._buckets: dict[Repo, BucketDestination] = {}
         self._warnings: dict[tuple[str, Repo], Problem] = {}
         self._identity: Identity | None = None
         self._identity_lock = threading.Lock()
@@ -34,7 +36,12 @@ class Hub:
         return list(self._warnings.values())
 
     def destination(self, repo: Repo) -> Destination:
-        return self.repo(repo)
+        return self.bucket(repo) if repo.is_bucket else self.repo(repo)
+
+    def bucket(self, repo: Repo, patience: float | None = None) -> BucketDestination:
+        """With `patience`, one of the caller's own, which retries for no longer than that."""
+        bucket = BucketDestination(self.connection, self.endpoint, repo, patience)
+        return self._buckets.setdefault(repo, bucket) if patience is None else bucket
 
     def repo(self, repo: Repo) -> RepoDestination:
         """For what only a git repo has, such as a cap on its files."""
@@ -88,6 +95,10 @@ class Hub:
     def list_folder(self, view: View, folder: str) -> list[Listed]:
         """For the folders of records, which a command on many rounds answers from its cache."""
         return list(view.list(folder))
+
+    def list_scratch(self, bucket: Destination, folder: str) -> list[Listed]:
+        """The same for a scratch bucket, which is not looked at first. Fails if it is missing."""
+        return list(latest(bucket).list(folder))
 
     def forget_contents(self) -> None:
         """Ask again which files have lost their content."""

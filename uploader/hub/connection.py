@@ -43,7 +43,7 @@ class Connection:
         # The last refusal for a rate limit, for a caller that paces itself.
         self.rate_limited: HubFailure | None = None
         self._hosts_heard: deque[str] = deque(maxlen=32)
-        self._is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in _MEANS_TRUE
+        self.is_xet_allowed = environment.get("HF_HUB_DISABLE_XET", "").upper() not in _MEANS_TRUE
         self._xet_workers: WeakSet[Worker] = WeakSet()
         self._xet_failing_since: float | None = None
         self._xet_paused_until: float | None = None
@@ -69,7 +69,7 @@ class Connection:
                 settings = {} if self._xet_paused_until is None else {"HF_HUB_DISABLE_XET": "1"}
                 self._current = Worker(self._environment | settings, self._stall_timeout, self._note)
                 self._workers.append(self._current)
-                if self._is_xet_allowed and not settings:
+                if self.is_xet_allowed and not settings:
                     self._xet_workers.add(self._current)
             for worker in self._workers:
                 if worker is not self._current and worker.is_alive and worker.is_idle:
@@ -80,6 +80,12 @@ class Connection:
     def new_budget(self, at_most: float | None = None) -> RetryBudget:
         budget = self.retry_budget if at_most is None else min(at_most, self.retry_budget)
         return RetryBudget(budget, self._stopped, self._progress.say)
+
+    def quiet_budget(self, seconds: float) -> RetryBudget:
+        """For work that has another way. A rate limit holds for that too, and gets the whole budget."""
+        return RetryBudget(
+            min(seconds, self.retry_budget), self._stopped, lambda line: None, self.new_budget()
+        )
 
     def once(self, doing: str, name: str, *arguments: object, worker: Worker | None = None) -> Any:
         """Call the worker's function `name` with no retry. `doing` opens the text of a failure."""
@@ -105,13 +111,10 @@ class Connection:
         *arguments: object,
         done: Callable[[], object] = lambda: None,
         unless: Kind | None = None,
-        at_most: float | None = None,
+        budget: RetryBudget | None = None,
     ) -> Any:
-        """Retry a call that is safe to repeat, `unless` it fails so. A change in `done` is progress.
-
-        `at_most` shortens the retry budget.
-        """
-        budget, reached = self.new_budget(at_most), done()
+        """Retry a call that is safe to repeat, `unless` it fails so. A change in `done` is progress."""
+        budget, reached = budget or self.new_budget(), done()
         while True:
             try:
                 return self.once(doing, name, *arguments)

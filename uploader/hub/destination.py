@@ -3,7 +3,7 @@
 tests/hub/test_destinations.py holds every kind to the same behaviour.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, HashKind, Repo
 from uploader.formats.record import Entry
 from uploader.hub.failures import HubFailure, Kind
-from uploader.hub.messages import Arrival, CommitRequest, Folder, RangeRequest
+from uploader.hub.messages import Arrival, CommitRequest, Folder, Premise, RangeRequest
 from uploader.hub.retry import RetryBudget
 
 Listed = Blob | Folder
@@ -21,11 +21,13 @@ LATEST = "main"
 class StorageTraits(NamedTuple):
     """Only the `hashes` that it vouches for can prove a file.
 
-    With `has_history`, a view stays readable when the destination has moved on.
+    With `has_history`, a view stays readable when the destination has moved on, and a commit lands whole or
+    not at all. With `has_folders`, `stat` finds folders too, and no file can have a folder's path.
     """
 
     hashes: tuple[HashKind, ...]
     has_history: bool
+    has_folders: bool
 
 
 class Staged(Protocol):
@@ -59,6 +61,15 @@ class Destination(Protocol):
     def stat(self, at: "View", paths: Sequence[str]) -> dict[str, Listed]:
         """Paths that hold nothing are left out."""
 
+    def folders_among(self, at: "View", paths: Collection[str]) -> set[str]:
+        """Those with a file below them."""
+
+    def describes(self, listed: Blob, upload: Upload) -> bool:
+        """Whether local bytes have the hash that is listed. Raises `SourceChanged`."""
+
+    def with_hashes(self, uploads: Sequence[Upload]) -> Sequence[Upload]:
+        """Each with the hash that it will be listed by, for its record. That may take its transfer."""
+
     def list(self, at: "View", folder: str, *, recursive: bool = False) -> Iterator[Listed]:
         """Nothing for a folder that is not there."""
 
@@ -86,7 +97,7 @@ class Destination(Protocol):
         """Read the uploads, check each by its hash, and transfer the large ones."""
 
     def publish(self, staged: Staged) -> "View":
-        """Add and delete the files. With a `parent`, only if the destination has not moved on from it."""
+        """Add and delete the files, unless the request's `parent` or `premise` is outdated."""
 
     def new_budget(self, at_most: float | None = None) -> RetryBudget: ...
 
@@ -95,7 +106,8 @@ class Destination(Protocol):
 class View:
     """A destination at one moment. Two are equal if they show the same.
 
-    `name` is its present one, which a rename changes. A view that `is_new` may not have reached every server.
+    With no history, each look gives another `revision`, which names nothing. `name` is its present one, which
+    a rename changes. A view that `is_new` may not have reached every server.
     """
 
     destination: Destination = field(compare=False)
@@ -105,8 +117,19 @@ class View:
     name: str = field(default="", compare=False)
     is_new: bool = field(default=False, compare=False)
 
+    @property
+    def commit(self) -> str:
+        """By which an entry can name it. Empty where there is no history."""
+        return self.revision if self.destination.traits.has_history else ""
+
     def stat(self, paths: Sequence[str]) -> dict[str, Listed]:
         return self.destination.stat(self, paths)
+
+    def folders_among(self, paths: Collection[str]) -> set[str]:
+        return self.destination.folders_among(self, paths)
+
+    def describes(self, listed: Blob, content: bytes) -> bool:
+        return self.destination.describes(listed, Upload(Blob(listed.path, len(content), "", ""), content))
 
     def list(self, folder: str, *, recursive: bool = False) -> Iterator[Listed]:
         return self.destination.list(self, folder, recursive=recursive)
@@ -117,7 +140,7 @@ class View:
     def read_checked(self, blob: Blob) -> bytes:
         """A file that was listed: other bytes than those are a fault of the transfer."""
         budget = self.destination.new_budget()
-        while not blob.describes(content := self.read(blob.path)):
+        while not self.describes(blob, content := self.read(blob.path)):
             text = f"{blob.path} in {self.repo.id} arrived with other bytes than the Hub lists"
             budget.wait_out(HubFailure(Kind.CONTENT_MISSING, text))
         return content
@@ -128,11 +151,19 @@ class View:
     def place(self, entry: Entry, stored_as: Entry | None = None) -> Entry:
         """The entry of a file that was found here: in its own blobs, or in those of another entry."""
         stored = stored_as or entry
-        return entry.stored(self.repo, self.revision, stored.blobs, stored.span)
+        return entry.stored(self.repo, self.commit, stored.blobs, stored.span)
 
-    def followed_by(self, message: str, uploads: Sequence[Upload], deletes: Sequence[str]) -> CommitRequest:
-        """A commit that is refused if anyone has written since this view."""
-        return CommitRequest(self.repo, message, [*uploads], [*deletes], self.revision)
+    def followed_by(
+        self,
+        message: str,
+        uploads: Sequence[Upload],
+        deletes: Sequence[Blob],
+        folders: Mapping[str, frozenset[Blob]] | None = None,
+    ) -> CommitRequest:
+        """A commit that is refused if what it deletes, or the `folders`, are no longer as in this view."""
+        premise = Premise({blob.path: [blob] for blob in deletes}, folders or {})
+        paths = [blob.path for blob in deletes]
+        return CommitRequest(self.repo, message, [*uploads], paths, self.commit or None, premise)
 
 
 def latest(destination: Destination) -> View:

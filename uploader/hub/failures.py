@@ -42,6 +42,7 @@ class Kind(Enum):
     ATTRIBUTES = auto()
     OFFLINE = auto()
     SETUP = auto()
+    NO_BUCKETS = auto()
     CONTENT_GONE = auto()
     LOCAL_WRITE = auto()
     GAVE_UP = auto()
@@ -93,6 +94,7 @@ _VERDICTS = {
         "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE for uploader.",
     ),
     Kind.SETUP: ("setup", ExitCode.HUB_REFUSES, _AGAIN),
+    Kind.NO_BUCKETS: ("setup", ExitCode.HUB_REFUSES, "Or name a dataset repo in the bucket's place."),
     Kind.NO_ROUTE: ("refused", ExitCode.HUB_REFUSES, "Check that HF_ENDPOINT, if it is set, names a Hub."),
     Kind.CONTENT_GONE: (
         "not-on-hub",
@@ -183,6 +185,10 @@ class HubFailure(Exception):
 
     def directory_limit(self) -> int | None:
         return _number(f"up to {_COUNT} files", self.text)
+
+
+def local_failure(errors: dict[str, OSError | FileChanged]) -> HubFailure:
+    return HubFailure(Kind.LOCAL_FILES, "files changed or cannot be read", local_errors=errors)
 
 
 def classify(status: int, text: str, headers: Mapping[str, str], *, from_storage: bool = False) -> HubFailure:

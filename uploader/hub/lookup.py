@@ -21,7 +21,7 @@ _LIST_INSTEAD_ABOVE = 1000
 # Files in a folder, whose id costs as much to ask for as one of them.
 _WORTH_REMEMBERING = 10
 
-# By a file's name: its size, SHA-256 and git hash, or None if it is not there.
+# By a file's name: its size, SHA-256 and native hash, or None if it is not there.
 _Answers = dict[str, tuple[int, str, str] | None]
 
 
@@ -36,6 +36,7 @@ class Lookup:
         self._view = view
         self._cache = cache
         self._asked = table_of_paths(())
+        self._has_folders, self._folders_asked = view.destination.traits.has_folders, set[str]()
 
     def file(self, path: str) -> Blob | None:
         found = self.found.get(path)
@@ -44,8 +45,18 @@ class Lookup:
     def has_folder(self, path: str) -> bool:
         return not path or isinstance(self.found.get(path), Folder)
 
+    def folders_among(self, paths: Iterable[str]) -> set[str]:
+        """Of those that `look` covers. Where folders are only a part of the files' names, it asks now."""
+        wanted = set(paths)
+        if not self._has_folders and (unknown := wanted - self._folders_asked):
+            self.found.put_all((path, Folder(path, "")) for path in self._view.folders_among(unknown))
+            self._folders_asked |= unknown
+        return set(filter(self.has_folder, wanted))
+
     def obstacle(self, path: str) -> str | None:
         """A folder at a file's path, or a file where it needs a folder."""
+        if not self._has_folders:
+            return None
         if self.has_folder(path):
             return path
         return None if self.has_folder(folder_of(path)) else next(filter(self.file, ancestors(path)), None)
@@ -57,6 +68,9 @@ class Lookup:
             if path not in self._asked:
                 by_folder[folder_of(path)].append(path)
         if not by_folder:
+            return
+        if not self._has_folders:
+            self._ask([path for some in by_folder.values() for path in some])
             return
         folders = with_ancestors(set(by_folder))
         folders |= {join(folder, PACK_FOLDER) for folder in (*folders, "")}
@@ -71,7 +85,9 @@ class Lookup:
         """Ask the Hub itself for each path. Its answers are remembered, so the next pass need not ask."""
         by_folder = grouped(paths, folder_of)
         folders = [
-            folder for folder, files in by_folder.items() if folder and len(files) >= _WORTH_REMEMBERING
+            folder
+            for folder, files in by_folder.items()
+            if folder and self._has_folders and len(files) >= _WORTH_REMEMBERING
         ]
         self.found.put_all(self._view.stat([*paths, *folders]).items())
         held = {folder: by_folder[folder] for folder in folders if self.has_folder(folder)}
@@ -143,6 +159,6 @@ class Lookup:
     def _to_remember(self, by_folder: dict[str, list[str]]) -> Iterator[tuple[str, bytes]]:
         for folder, paths in by_folder.items():
             files = ((path, self.file(path)) for path in paths if not self.has_folder(path))
-            answers = {name_of(path): blob and (blob.size, blob.sha256, blob.git) for path, blob in files}
+            answers = {name_of(path): blob and (blob.size, blob.sha256, blob.native) for path, blob in files}
             if isinstance(found := self.found[folder], Folder):
                 yield self._key(folder), marshal.dumps((found.tree_id, answers))

@@ -1,5 +1,6 @@
 """The data that passes between uploader and its worker process: answers first, then the frames."""
 
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -21,10 +22,14 @@ class Folder(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Part of a folder's listing. `cursor` leads to the next page, and is None on the last."""
+    """Part of a folder's listing. `cursor` leads to the next page, and is None on the last.
+
+    A bucket tells when each file was `written_at`, in seconds since 1970 by the Hub's clock.
+    """
 
     entries: list[Blob | Folder]
     cursor: str | None
+    written_at: Mapping[str, float] = {}
 
 
 class StoredObject(NamedTuple):
@@ -86,14 +91,28 @@ class ClientSetup(NamedTuple):
     why_no_xet: str
 
 
+class Premise(NamedTuple):
+    """What a commit was composed on: the files at some paths, and the records in some folders.
+
+    A path may also be empty, or hold what the commit brings, unless the commit only relies on its file.
+    """
+
+    files: Mapping[str, Collection[Blob]] = {}
+    folders: Mapping[str, frozenset[Blob]] = {}
+
+
 class CommitRequest(NamedTuple):
-    """A commit to be made. With `parent`, the Hub refuses it if the repo has moved on."""
+    """A commit to be made. Its last upload is the one that tells of the others, if any does.
+
+    With `parent`, a repo refuses it if it has moved on. Without history, that is done by the `premise`.
+    """
 
     repo: Repo
     message: str
     uploads: list[Upload]
     deletes: list[str]
     parent: str | None = None
+    premise: Premise = Premise()
 
 
 class RangeRequest(NamedTuple):

@@ -87,7 +87,7 @@ def commit(
         match outcome:
             case Landed(view, is_own):
                 if is_own:
-                    _require_held(view, request)
+                    _require_held(view, staged.request)
                 return view
             case Refused(refusal):
                 budget.wait_out(as_contention(refusal, request.deletes))
@@ -108,7 +108,9 @@ def as_contention(refusal: HubFailure, deletes: Sequence[str]) -> HubFailure:
 
 
 def not_held(view: View) -> str:
-    return f"commit {view.revision} of {view.repo.id} was accepted, but does not hold"
+    if not view.commit:
+        return f"{view.repo.id} accepted the write, but does not hold"
+    return f"commit {view.commit} of {view.repo.id} was accepted, but does not hold"
 
 
 def _require_held(view: View, request: CommitRequest) -> None:

@@ -1,23 +1,24 @@
 """A git repo on the Hub, as a `Destination`. Each method is a call to the worker."""
 
 import itertools
-import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from uploader.formats.blobs import Blob, Repo
+from uploader import limits
+from uploader.disk.sources import SourceChanged, Upload, checked_content, content_of
+from uploader.formats.blobs import XET, Blob, Repo, git_hash
 from uploader.hub.connection import Connection
 from uploader.hub.destination import LATEST, Listed, Staged, StorageTraits, View
-from uploader.hub.failures import RETRYABLE, HubFailure, Kind
-from uploader.hub.messages import Arrival, CommitRequest, Head, LastCommit, Page, RangeRequest
+from uploader.hub.failures import HubFailure, Kind, local_failure
+from uploader.hub.hosted import Hosted
+from uploader.hub.messages import CommitRequest, Folder, LastCommit, Page
 from uploader.hub.process import Worker
-from uploader.hub.retry import RetryBudget, commit_seconds
+from uploader.hub.retry import commit_seconds
 from uploader.hub.storage import Storage
 from uploader.lists import chunks
-from uploader.paths import from_os
 from uploader.threads import in_parallel
 
 PATHS_PER_REQUEST = 500
@@ -46,59 +47,15 @@ class Prepared:
         self.worker.drop(self.ticket)
 
 
-class RepoDestination:
-    traits = StorageTraits(hashes=("sha256", "git"), has_history=True)
+class RepoDestination(Hosted):
+    traits = StorageTraits(hashes=("sha256", "native"), has_history=True, has_folders=True)
 
     def __init__(self, connection: Connection, endpoint: str, repo: Repo) -> None:
-        self.repo, self.address = repo, f"{endpoint}/{repo.url_path}"
+        super().__init__(connection, endpoint, repo)
         self.has_tree_ids: bool | None = None
         self.storage = Storage(connection, repo)
-        self._connection = connection
         self._last_commit_seconds = 0.0
         self._has_lacked_content = False
-
-    def new_budget(self, at_most: float | None = None) -> RetryBudget:
-        return self._connection.new_budget(at_most)
-
-    def look(self) -> View | None:
-        try:
-            head: Head = self._connection.call(f"looking at {self.repo.id}", "head", self.repo)
-        except HubFailure as failure:
-            if failure.kind is not Kind.NO_REPO:
-                raise
-            return None
-        return View(self, self.repo, head.commit, head.private, head.id)
-
-    def create(self, *, private: bool) -> tuple[View, bool]:
-        """It looks first, since creation is rationed."""
-        repo, budget, was_created = self.repo, self.new_budget(), False
-        while (view := self.look()) is None:
-            try:
-                if was_created:
-                    raise HubFailure(Kind.CONTENDED, f"{repo.id} was created, but does not show yet")
-                self._connection.once(f"creating {repo.id}", "create_repo", repo, private)
-                was_created = True
-            except HubFailure as failure:
-                if failure.kind is Kind.EXISTS:
-                    if view := self.look():
-                        return view, False
-                    raise HubFailure(
-                        Kind.TOKEN, f"{repo.id} exists, but is hidden from this token"
-                    ) from failure
-                if failure.kind is Kind.NO_ROUTE:
-                    raise replace(failure, kind=Kind.REFUSED) from failure  # No such namespace.
-                if failure.kind in RETRYABLE and (view := self.look()):
-                    return view, True
-                budget.wait_out(failure)
-        return view, was_created
-
-    def delete(self) -> None:
-        """With all its files and history. One that is gone already is no failure."""
-        try:
-            self._connection.call(f"deleting {self.repo.id}", "delete_repo", self.repo)
-        except HubFailure as failure:
-            if failure.kind not in (Kind.NO_REPO, Kind.NO_ROUTE) or self.look():
-                raise
 
     def stat(self, at: View, paths: Sequence[str]) -> dict[str, Listed]:
         budget = self.new_budget(at_most=_NEW_COMMIT_SECONDS)
@@ -119,6 +76,16 @@ class RepoDestination:
 
         answers = in_parallel(ask, [*chunks(paths, PATHS_PER_REQUEST)], threads=12)
         return {found.path: found for answer in answers for found in answer}
+
+    def folders_among(self, at: View, paths: Collection[str]) -> set[str]:
+        return {path for path, found in self.stat(at, sorted(paths)).items() if isinstance(found, Folder)}
+
+    def describes(self, listed: Blob, upload: Upload) -> bool:
+        return listed.describes(checked_content(upload))
+
+    def with_hashes(self, uploads: Sequence[Upload]) -> Sequence[Upload]:
+        """Only what comes from a bucket lacks git's."""
+        return [_with_git_hash(each) if each.blob.native.startswith(XET) else each for each in uploads]
 
     def page(
         self,
@@ -146,39 +113,6 @@ class RepoDestination:
             page = self.page(at, folder, recursive, page.cursor)
             yield from page.entries
 
-    def read(self, at: View, path: str, span: tuple[int, int] | None = None) -> bytes:
-        return bytes(
-            self._connection.call(
-                f"downloading {path} from {self.repo.id}", "read", self.repo, at.revision, path, span
-            )
-        )
-
-    def download(self, at: View, blob: Blob, local: str) -> None:
-
-        def size() -> int:
-            return os.path.getsize(local) if os.path.exists(local) else 0
-
-        doing = f"downloading {blob.path} from {self.repo.id}"
-        self._connection.call(doing, "download", self.repo, at.revision, blob, from_os(local), done=size)
-
-    def download_range(self, at: View, left: Callable[[], RangeRequest]) -> Arrival:
-        budget, asked = self._connection.new_budget(), left()
-        while asked.start < asked.end:
-            doing = f"downloading {asked.blob.path} from {self.repo.id}"
-            try:
-                arrival: Arrival = self._connection.once(
-                    doing, "download_range", self.repo, at.revision, asked
-                )
-            except HubFailure as failure:
-                if asked != (asked := left()):
-                    budget.renew()
-                budget.wait_out(failure)
-                continue
-            if arrival is not Arrival.SOME:
-                return arrival
-            asked = left()
-        return Arrival.WHOLE
-
     def added_by(self, at: View, paths: Sequence[str]) -> dict[str, str]:
         failures: deque[HubFailure] = deque()
 
@@ -193,7 +127,7 @@ class RepoDestination:
                         "last_commits",
                         *arguments,
                         unless=Kind.SLOW,
-                        at_most=LAST_COMMITS_BUDGET_SECONDS,
+                        budget=self.new_budget(LAST_COMMITS_BUDGET_SECONDS),
                     )
                 )
             except HubFailure as failure:
@@ -295,3 +229,11 @@ class RepoDestination:
         if by_xet := self._connection.uses_xet(prepared.worker):
             self._connection.pause_xet()
         return by_xet
+
+
+def _with_git_hash(upload: Upload) -> Upload:
+    try:
+        native = git_hash(content_of(upload)) if upload.blob.size <= limits.REGULAR_FILE_BYTES else ""
+    except SourceChanged as changed:
+        raise local_failure(changed.errors) from changed
+    return upload._replace(blob=upload.blob._replace(native=native))

@@ -28,10 +28,19 @@ _LONGEST_IDLE_TRY_SECONDS = 120.0
 
 
 class RetryBudget:
-    """The time that one piece of work may go on failing. It starts over whenever the work moves."""
+    """The time that one piece of work may go on failing. It starts over whenever the work moves.
 
-    def __init__(self, budget: float, stopped: threading.Event, say: Callable[[str], None]) -> None:
-        self._budget = budget
+    A rate limit is waited out `for_limits`, if that is given.
+    """
+
+    def __init__(
+        self,
+        budget: float,
+        stopped: threading.Event,
+        say: Callable[[str], None],
+        for_limits: "RetryBudget | None" = None,
+    ) -> None:
+        self._budget, self._for_limits = budget, for_limits
         self._stopped = stopped
         self._say = say
         self.renew()
@@ -50,6 +59,9 @@ class RetryBudget:
         """Return when it is time for another try."""
         if failure.kind not in RETRYABLE:
             raise failure
+        if failure.kind is Kind.RATE_LIMITED and self._for_limits:
+            self._for_limits.wait_out(failure)
+            return
         # A try that ran for long without stalling was moving data, so it does not count in full.
         tried_for = (
             min(time.monotonic() - self._resumed_at, _LONGEST_IDLE_TRY_SECONDS) if self._resumed_at else 0

@@ -41,7 +41,7 @@ def git_tree_id(entries: Iterable[Blob | Folder], digits: int = 40) -> str | Non
         if isinstance(entry, Folder):
             mode, order, object_id = b"40000", name + b"/", entry.tree_id
         else:
-            mode, order, object_id = b"100644", name, entry.git or git_hash(_lfs_pointer(entry), digits)
+            mode, order, object_id = b"100644", name, entry.native or git_hash(_lfs_pointer(entry), digits)
         if not is_well_formed(object_id):
             return None
         lines[order] = b"%s %s\0%s" % (mode, name, bytes.fromhex(object_id))

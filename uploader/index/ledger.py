@@ -119,7 +119,7 @@ class Ledger:
         entries = []
         for number, entry in self.versions.by_path.get(path) or ():
             commit = self._commits.get(number)
-            if commit and not entry.revision:
+            if commit and not entry.revision and not entry.repo.is_bucket:
                 entries.append(entry.at(entry.repo, commit))
             elif commit is not None:
                 entries.append(entry)

@@ -79,6 +79,9 @@ class RunStart:
                 raise UploaderError.of(
                     Problem("unfinished", describe_unseen(round.unseen_repos), ExitCode.HUB_MISMATCH)
                 )
+            unread = session.round(outputs.rules.manifest).scratch.failures()
+            if attempt.request.restores and unread and not all(map(round.is_finished, round.attempts)):
+                raise UploaderError.of(*unread)
             attempt.look(round, outputs, has_orphan=has_orphan)
             start = attempt.decide(round, outputs)
             if isinstance(start, Problem):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from uploader.formats.blobs import RepoType
+from uploader.formats.blobs import REPO_TYPES, Repo, RepoType
 from uploader.manifest.globs import (
     MAX_EXPANDED_LENGTH,
     GlobError,
@@ -35,8 +35,9 @@ from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
 from uploader.manifest.spelling import choose_from, quoted, quoted_list
 from uploader.manifest.variables import VariableError, parse_variables
 from uploader.manifest.yaml_tree import Node
-from uploader.problems import Problem
+from uploader.problems import ExitCode, Problem
 
+DEFAULT_SCRATCH_NAME = "uploader-scratch"
 MAX_GLOBS = 200_000
 MAX_WILDCARD_CHARACTERS = 300_000
 
@@ -74,7 +75,7 @@ def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
     """The chain, less the repos for which it adds a problem."""
     repo_type: RepoType | None = None
     if stated := node.text("type"):
-        repo_type = "model" if stated == "model" else "dataset"
+        repo_type = next((kind for kind in REPO_TYPES if kind == stated), "dataset")
     repos: list[RepoSpec] = []
     for entry in [node, *node.each("overflow")]:
         if (id_node := entry if isinstance(entry.value, str) else entry.get("id")) is None or not node.valid:
@@ -97,7 +98,48 @@ def build_chain(key: str, node: Node, problems: list[Problem]) -> Chain:
             message = f"{repo.id} would publish what overflows a private repo; make it `private: true`"
             problems.append(entry.fields["private"].problem("visibility", message))
         repos.append(repo)
+    for cap in ("overflow", "max_files"):
+        if repo_type == "bucket" and cap in node.fields and node.fields[cap].value:
+            message = f"a bucket has no cap on its files, so it takes no `{cap}`; remove that"
+            problems.append(node.fields[cap].problem("invalid-value", message))
     return Chain(key, repo_type or "dataset", tuple(repos))
+
+
+def with_scratch(chains: dict[str, Chain], owner: Node | None, problems: list[Problem]) -> dict[str, Chain]:
+    """`owner` is the first file that sets `scratch`. A bucket needs none: it keeps no replaced file."""
+    if owner and owner.flag("scratch") is False:
+        return chains
+    named = _named_scratch(owner.fields["scratch"], problems) if owner else None
+    buckets = {
+        chain.first.id.lower(): chain for chain in chains.values() if chain.repos and chain.first.is_bucket
+    }
+    result = dict(chains)
+    for key, chain in chains.items():
+        if not chain.repos or chain.first.is_bucket:
+            continue
+        scratch = named or f"{chain.first.id.partition('/')[0]}/{DEFAULT_SCRATCH_NAME}"
+        if taken := buckets.pop(scratch.lower(), None):
+            message = (
+                f"{scratch} is the scratch bucket, which gets emptied; name another here, or as `scratch`"
+            )
+            problems.append(
+                Problem("duplicate-repo", message, ExitCode.INVALID, position=taken.repos[0].position)
+            )
+        result[key] = replace(chain, scratch=Repo(scratch, "bucket"))
+    return result
+
+
+def _named_scratch(node: Node, problems: list[Problem]) -> str | None:
+    if not node.valid or not isinstance(node.value, str):
+        return None
+    try:
+        bucket_id, implied = parse_repo_id(node.value)
+    except RepoIdError as error:
+        problems.append(node.problem("invalid-repo-id", str(error)))
+        return None
+    if implied not in (None, "bucket"):
+        problems.append(node.problem("invalid-repo-id", f"this names a {implied} repo; name a bucket"))
+    return bucket_id
 
 
 def _may_be_same(first: str, second: str) -> bool:
@@ -165,6 +207,11 @@ class RuleBuilder:
             if chain.type == "model" and node.flag(key):
                 message = f"a model could not be loaded after `{key}`; remove it, or use a dataset repo"
                 self._problems.append(node.fields[key].problem("invalid-value", message))
+        if chain.type == "bucket" and node.flag("split"):
+            message = (
+                "a bucket takes text of any size, and could not replace all parts at once; remove `split`"
+            )
+            self._problems.append(node.fields["split"].problem("invalid-value", message))
         prefix, strip, captures = self._destination(node)
         return Artifact(
             name=node.text("name") or "",

@@ -17,6 +17,7 @@ from uploader.manifest.build import (
     duplicate_names,
     read_hub_path,
     unknown_overrides,
+    with_scratch,
 )
 from uploader.manifest.hub_paths import parse_round
 from uploader.manifest.model import MANIFEST_NAME, Manifest
@@ -192,6 +193,7 @@ def _build(documents: list[Document], params: Mapping[str, str], problems: list[
     round_name = read_hub_path(first.tree, "round", lambda text: parse_round(text, values), problems) or ""
     round_template = parse_round(first.tree.text("round") or "", stand_ins(names)) if round_name else ""
     chains = {key: build_chain(key, node, problems) for key, node in _merged(documents, "repos").items()}
+    chains = with_scratch(chains, next((d.tree for d in documents if d.tree.get("scratch")), None), problems)
     builder = RuleBuilder(round_template, values, chains if whole else None, problems)
     artifacts, discards, ignores, in_git = (
         _joined(documents, key) for key in ("artifacts", "discard", "ignore", "in_git")

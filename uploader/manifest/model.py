@@ -2,13 +2,14 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from uploader.errors import usage_error
-from uploader.formats.blobs import RepoType
+from uploader.formats.blobs import Repo, RepoType
 from uploader.formats.fields import MALFORMED, string
 from uploader.formats.resolved import read_head
 from uploader.manifest.globs import GlobSet
@@ -18,7 +19,7 @@ from uploader.manifest.yaml_tree import Node
 from uploader.paths import from_os, join, to_bytes, to_os
 from uploader.problems import ExitCode, Position, Problem
 
-DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000}
+DEFAULT_MAX_FILES: dict[RepoType, int] = {"dataset": 1_000_000, "model": 100_000, "bucket": sys.maxsize}
 MANIFEST_NAME = "artifacts.yaml"
 _RESOLVED_SUFFIX = ".resolved.json"
 # File systems take 255, and the name of a temporary file is longer by 19.
@@ -45,11 +46,16 @@ class RepoSpec:
 
 @dataclass(frozen=True)
 class Chain:
-    """A repo and its overflow, in order."""
+    """A repo and its overflow, in order. In mid-run, its files that will be replaced go to `scratch`."""
 
     key: str
     type: RepoType
     repos: tuple[RepoSpec, ...]
+    scratch: Repo | None = None
+
+    @property
+    def first(self) -> Repo:
+        return Repo(self.repos[0].id, self.type)
 
 
 @dataclass(frozen=True)

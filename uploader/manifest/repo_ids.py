@@ -3,14 +3,14 @@
 import re
 
 from uploader.errors import usage_error
-from uploader.formats.blobs import RepoType
+from uploader.formats.blobs import REPO_TYPES, RepoType
 from uploader.manifest.spelling import quoted
 
 MAX_NAME_LENGTH = 96
 
 _HUB_URL = re.compile(r"hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
 _NAME = re.compile(r"(?!.*(?:--|\.\.))\w(?:[\w.-]*\w)?(?<!\.git)", re.ASCII)
-_TYPE_OF_FOLDER: dict[str, RepoType] = {"datasets": "dataset", "models": "model"}
+_TYPE_OF_FOLDER: dict[str, RepoType] = {f"{kind}s": kind for kind in REPO_TYPES}
 
 
 class RepoIdError(ValueError):
@@ -51,7 +51,7 @@ def _segments(text: str) -> tuple[list[str], RepoType | None]:
     path = re.split("[?#]", text[url.end() :])[0] if url else text
     segments = path.rstrip("/").removesuffix("/tree/main").removesuffix(".git").split("/")
     if len(segments) > 2 and segments[0] == "spaces":
-        raise RepoIdError("a Space cannot take a round; name a dataset or a model repo")
+        raise RepoIdError("a Space cannot take a round; name a dataset, a model repo or a bucket")
     if segments[0] in _TYPE_OF_FOLDER and (url or len(segments) > 2):
         return segments[1:], _TYPE_OF_FOLDER[segments[0]]
     return segments, "model" if url else None

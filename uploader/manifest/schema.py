@@ -124,7 +124,7 @@ def _outline(node: Node, schema: Schema) -> object:
         return {key: _outline(child, known.get(key, others)) for key, child in node.value.items()}
     if isinstance(node.value, str):
         types, word = _types(schema), unicodedata.normalize("NFKC", node.value).strip().lower()
-        if "boolean" in types and "string" not in types:
+        if "boolean" in types and "number" not in types:
             node.value = _BOOLEANS.get(word, node.value)
         elif "integer" in types and _INTEGER.fullmatch(word):
             node.value = int(word.replace(",", "").replace("_", ""))

@@ -26,6 +26,8 @@ def dead_blobs(ledger: Ledger) -> list[tuple[Repo, Blob]]:
     """Those that the round needs no more, and that may lie in LFS. Each content comes once for each repo."""
     dead = {}
     for entry in ledger.entries():
+        if entry.repo.is_bucket:
+            continue
         for blob in entry.blobs:
             if blob.size >= limits.LFS_FROM_BYTES or not is_text(blob.path):
                 dead[entry.repo, blob.sha256] = entry.repo, blob

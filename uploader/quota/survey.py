@@ -16,6 +16,7 @@ from uploader.index.ledger import Ledger
 from uploader.manifest.model import Manifest
 from uploader.problems import ExitCode, Problem
 from uploader.quota.ages import Ages
+from uploader.quota.buckets import BucketShare, shares_of
 from uploader.quota.forgotten import former_records
 from uploader.quota.inventory import Inventory, as_errors
 from uploader.quota.needs import hashes_of, needed_entries
@@ -46,20 +47,23 @@ class Holding:
     loose: set[str]
     given_up: set[str] = field(default_factory=set)
     manifest: str | None = None
+    in_buckets: list[BucketShare] = field(default_factory=list)
+    loaded: Manifest | None = None
 
 
 class Survey:
     """Reads the repos of a fleet's manifests, and every round in them. Problems are added to `result`."""
 
     def __init__(self, session: Session, fleet: Fleet, days: float, result: HubResult) -> None:
-        self._session, self._result = session, result
+        self._session, self._result, self._days = session, result, days
         self._unreadable: set[str | None] = set()
         self._listings = ListingCache(session.hub, session.cache)
         session.progress.stage("listing the repos and their storage")
         heads: dict[Repo, View] = {}
         for _, manifest in fleet.manifests:
             for each in manifest.chains:
-                heads |= self._listings.views(each)
+                if each.type != "bucket":
+                    heads |= self._listings.views(each)
         self.inventories = {repo: Inventory(session.hub, session.cache, head) for repo, head in heads.items()}
         self._ages = {repo: Ages(inventory, days) for repo, inventory in self.inventories.items()}
         self._loose = set().union(*(inventory.loose for inventory in self.inventories.values()))
@@ -99,8 +103,9 @@ class Survey:
     def _of_chosen(self, session: Session, manifest: Manifest, remote: RemoteRound) -> Holding:
         if damage := remote.damage():
             raise UploaderError.of(*damage)
-        repos = {repo for repo, head in remote.heads.items() if head}
+        repos = {repo for repo, head in remote.heads.items() if head and not repo.is_bucket}
         holding = self._holding(remote.name, repos, remote.ledger)
+        holding.in_buckets, holding.loaded = shares_of(self._session, manifest, remote, self._days), manifest
         if unseen := unseen_repos(remote):
             message = f"nothing of round {one_line(remote.name)} is freed, since {describe_unseen(unseen)}"
             self._result.add(Problem("unfinished", message, ExitCode.OK))

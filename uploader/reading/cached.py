@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from uploader.disk.resolved_file import ResolvedFile
@@ -22,6 +22,7 @@ from uploader.errors import RoundWarning, UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.pack import DamagedPack, unpack_line
 from uploader.formats.record import Entry
+from uploader.hub.compare import Comparer
 from uploader.hub.destination import View
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.manifest.model import Manifest
@@ -33,13 +34,14 @@ from uploader.reading.reader import Reader
 from uploader.reading.store import Store
 from uploader.reading.target import Refusal, TargetFolder
 from uploader.remote.chains import discover
-from uploader.remote.records import list_records
+from uploader.remote.records import list_records, record_folders
 from uploader.remote.round import RemoteRound
+from uploader.remote.scratch import Scratch
 from uploader.remote.session import Session
 from uploader.round.judge import RoundState
 from uploader.round.tree import NO_RECORDS
 from uploader.text import one_line, shell_word
-from uploader.threads import in_parallel
+from uploader.threads import in_parallel, spawn
 
 # These serve where the cache is off or cannot be written.
 _SHARDS_IN_MEMORY = 4
@@ -240,14 +242,15 @@ class CachedReader:
 
     def _listed_records(self, manifest: Manifest) -> list[tuple[Repo, Blob]]:
         hub = self._hub
+        in_scratch = spawn(Scratch(hub, manifest.round, manifest.chains).list_records)
         chains = in_parallel(lambda chain: discover(hub, chain), manifest.chains)
         views = list(
             {member.repo: member.head for chain in chains for member in chain if member.head}.values()
         )
-        listings = in_parallel(lambda view: list_records(hub, view, manifest.round), views)
-        return sorted(
-            (view.repo, blob) for view, listing in zip(views, listings, strict=True) for blob in listing
-        )
+        folders = partial(record_folders, manifest.round)
+        listings = in_parallel(lambda view: list_records(hub, view, folders(view.repo)), views)
+        by_repo = dict(zip((view.repo for view in views), listings, strict=True)) | in_scratch.result()
+        return sorted((repo, blob) for repo, blobs in by_repo.items() for blob in blobs)
 
     def _merged(self, manifest: Manifest, resolved: Path | None, local: object) -> Index:
         """An index with a damaged record or a former repo gets no basis, so it is made anew each time."""
@@ -263,7 +266,7 @@ class CachedReader:
         index = build_index(remote, Rules(manifest), claims, basis)
         if not index.files and not index.refused and not index.absent and index.state != RoundState.FAILED:
             if not any(remote.heads.values()):
-                in_parallel(hub.require_sight, [Repo(c.repos[0].id, c.type) for c in manifest.chains])
+                in_parallel(hub.require_sight, [chain.first for chain in manifest.chains])
             raise UploaderError.of(replace(NO_RECORDS, path=manifest.round), *index.findings)
         return index
 
@@ -324,7 +327,12 @@ class CachedReader:
             if first < last:
                 wanted.append((blob.path, (first - offset, last - first)))
             offset += blob.size
-        content = b"".join(in_parallel(lambda each: self._hub.as_recorded(entry).read(*each), wanted))
+        holder = self._hub.as_recorded(entry)
+        content = b"".join(in_parallel(lambda each: holder.read(*each), wanted))
+        if not holder.commit and not Comparer(holder).same(
+            holder.stat([entry.target]).get(entry.target), entry.blobs[0]
+        ):
+            raise mismatch(entry, "it has been replaced in its bucket")
         if len(content) != end - start:
             raise mismatch(entry, "it is shorter")
         return content

@@ -104,7 +104,7 @@ class Catalog:
 
     def url(self, repo: Repo, verb: str, revision: str, path: str) -> str:
         base = "sandbox:" if self.endpoint == SANDBOX_ENDPOINT else self.endpoint
-        return f"{base}/{repo.url_path}/{verb}/{revision}/{quote(path)}".rstrip("/")
+        return f"{base}/{repo.url_of(verb, revision)}/{quote(path)}".rstrip("/")
 
 
 def local_resolved(
@@ -131,6 +131,7 @@ def read_catalog(
     if other_values := judgement.round.other_values():
         raise UploaderError.of(other_values)
     result.state = judgement.state.value
+    result.add(*remote.scratch.failures(ExitCode.OK))
     if not catalog.entries and result.state != RoundState.FAILED:
         raise UploaderError.of(NO_RECORDS, *catalog.damage)
     return catalog

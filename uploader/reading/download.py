@@ -7,12 +7,14 @@ import hashlib
 import threading
 from concurrent.futures import wait
 from contextlib import nullcontext
+from pathlib import Path
 from typing import NamedTuple
 
 from uploader.disk.partial import PartialFile, Piece
-from uploader.formats.blobs import Blob, git_hasher
+from uploader.disk.sources import SourceChanged, Upload, WholeFile
+from uploader.formats.blobs import Blob
 from uploader.formats.record import Entry
-from uploader.hub.destination import View
+from uploader.hub.destination import Destination, View
 from uploader.hub.messages import Arrival, RangeRequest
 from uploader.paths import from_os
 from uploader.threads import in_parallel, spawn
@@ -52,6 +54,17 @@ def download(view: View, entry: Entry, partial: PartialFile, connections: thread
     return False
 
 
+def is_as_listed(destination: Destination, entry: Entry, local: Path) -> bool:
+    """For a file with no record, of which only the hash that the Hub lists is known."""
+    listed = entry.blobs[0]
+    try:
+        return destination.describes(
+            listed, Upload(listed._replace(native=""), WholeFile(from_os(str(local))))
+        )
+    except SourceChanged:
+        return False
+
+
 def _ranges(entry: Entry) -> list[_Range]:
     """They depend on the record alone, so that the marks of an earlier run fit."""
     ranges: list[_Range] = []
@@ -80,8 +93,6 @@ class _Attempt:
     ) -> None:
         self._view, self._entry, self._partial = view, entry, partial
         self._ranges, self._connections = ranges, connections
-        # Without a record, only the hash that the Hub lists is known.
-        self._expected = entry.sha256 or entry.blobs[0].git
         self._begin_hashing()
         self._arrivals: set[Arrival] = set()
         self._failures: list[Exception] = []
@@ -99,8 +110,13 @@ class _Attempt:
         return (
             Arrival.OTHER_SIZE not in self._arrivals
             and self._hashed_bytes == self._partial.size == self._entry.size
-            and self._hash.hexdigest() == self._expected
+            and self._has_its_hash()
         )
+
+    def _has_its_hash(self) -> bool:
+        if self._entry.sha256:
+            return self._hash.hexdigest() == self._entry.sha256
+        return is_as_listed(self._view.destination, self._entry, self._partial.path)
 
     def _transfer_while_hashing(self) -> None:
         transfer = spawn(self._transfer)
@@ -113,8 +129,7 @@ class _Attempt:
         transfer.result()
 
     def _begin_hashing(self) -> None:
-        entry = self._entry
-        self._hash = hashlib.sha256() if entry.sha256 else git_hasher(entry.size, len(self._expected))
+        self._hash = hashlib.sha256()
         self._hashed_bytes = self._arrived_bytes = 0
 
     def _hash_a_block(self) -> bool:

@@ -241,8 +241,9 @@ class Reader:
 
 
 def _not_on_hub(entry: Entry, why: str) -> Problem:
+    at = f" at {entry.revision}" if entry.revision else ""
     message = (
-        f"{entry.repo.id} does not give {entry.path_in_repo} at {entry.revision} as recorded: {why}. "
+        f"{entry.repo.id} does not give {entry.path_in_repo}{at} as recorded: {why}. "
         "Run `uploader apply` where the file is on disk."
     )
     return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)

@@ -39,13 +39,16 @@ class Refusal(Exception):
         self.problem = problem
 
 
-def has_bytes(local: Path, entry: Entry) -> bool:
-    """Whether a local file is the entry's. Without a record, only the hash that the Hub lists is known."""
+# Whether a local file has the hash that the Hub lists for an entry with no SHA-256.
+IsAsListed = Callable[[Entry, Path], bool]
+
+
+def has_bytes(local: Path, entry: Entry, is_as_listed: IsAsListed) -> bool:
     try:
         if os.path.getsize(local) != entry.size:
             return False
         if not entry.sha256:
-            return entry.blobs[0].describes(local.read_bytes())
+            return is_as_listed(entry, local)
         return digest_file(from_os(str(local)), scan=False).sha256 == entry.sha256
     except (FileNotFoundError, FileChanged):
         return False
@@ -53,6 +56,7 @@ def has_bytes(local: Path, entry: Entry) -> bool:
 
 class TargetFolder:
     def __init__(self, folder: Path, *, overwrite: bool) -> None:
+        self.is_as_listed: IsAsListed = lambda entry, local: False
         self.folder = Path(os.path.realpath(folder))
         self.overwrite = overwrite
         # Some file systems take no bits or times. The bytes are right all the same.
@@ -202,7 +206,7 @@ class TargetBatch:
         if stat.S_ISDIR(status.st_mode):
             message = f"{self._final(entry)} is a folder. Restore this file with --only and another --to."
             raise Refusal(Problem("exists", message, ExitCode.DISK, entry.path))
-        if has_bytes(final := self._final(entry), entry):
+        if has_bytes(final := self._final(entry), entry, self._destination.is_as_listed):
             return False
         if not self._overwrite:
             message = f"{final} exists with other content. Pass --overwrite, or another --to."
@@ -279,7 +283,7 @@ def _place(entry: Entry) -> tuple[str, str]:
 
 
 def _partial_name(entry: Entry) -> str:
-    return hashlib.sha256(to_bytes(f"{entry.path}\0{entry.sha256 or entry.blobs[0].git}")).hexdigest()
+    return hashlib.sha256(to_bytes(f"{entry.path}\0{entry.sha256 or entry.blobs[0].native}")).hexdigest()
 
 
 def _create(folder: int, name: str) -> int:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from uploader.disk.sources import Upload
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Record
-from uploader.hub.destination import View
+from uploader.hub.destination import View, latest
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import CommitRequest
 from uploader.hub.publishing import commit
 from uploader.hub.retry import RetryBudget
+from uploader.index.ledger import Ledger
 from uploader.manifest.model import Chain, Manifest
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, exposure
@@ -98,10 +99,12 @@ def commit_to(
     budget: RetryBudget | None = None,
     *,
     on_other_bytes: Callable[[Repo, Blob], None] = lambda repo, blob: None,
+    chosen_by: Ledger | None = None,
 ) -> View:
     """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
 
-    A commit that deletes names its parent, so the Hub refuses it if anyone has written since the look.
+    Nor does it delete one that was recorded anew since the ledger that they were `chosen_by`. It is refused,
+    and composed again, if anyone has written there since the look.
     """
     records = remote.records
     budget = budget or remote.hub.new_budget()
@@ -110,15 +113,17 @@ def commit_to(
     looks: list[View] = []
 
     def compose() -> CommitRequest | None:
-        looks.append(view := remote.hub.require(repo))
+        looks.append(view := _look(remote, repo))
         found = view.stat([blob.path for blob in deletes])
-        paths = [blob.path for blob in deletes if found.get(blob.path) == blob]
+        if record or chosen_by:
+            records.read(view)
+        claimed = _recorded_since(remote, repo, chosen_by) if chosen_by and deletes else set()
+        doomed = [blob for blob in deletes if found.get(blob.path) == blob and blob.path not in claimed]
         for blob in deletes:
-            if found.get(blob.path, blob) != blob:
+            if found.get(blob.path, blob) != blob or blob.path in claimed:
                 on_other_bytes(repo, blob)
         uploads, old_records = [], []
         if record:
-            records.read(view)
             if record == Record(spread=record.spread) and record.spread <= recorded_spread(remote, [repo]):
                 return None  # Another writer has said it.
             replaced[:] = records.to_merge(repo, is_tight=repo in records.tight)
@@ -126,15 +131,15 @@ def commit_to(
             new = records.compose(repo, replace(record, spread=spread), replaced)
             if new.blob.path not in records.files[repo]:
                 uploads = [Upload(new.blob, new.content)]
-                old_records = [old.blob.path for old in replaced]
+                old_records = [old.blob for old in replaced]
         message = f"{remote.name}: {summary}"
-        if paths:
-            return view.followed_by(message, uploads, paths + old_records)
-        return CommitRequest(repo, message, uploads, old_records) if uploads else None
+        if doomed:
+            return view.followed_by(message, uploads, doomed + old_records, records.listed(repo))
+        return CommitRequest(repo, message, uploads, [old.path for old in old_records]) if uploads else None
 
     while True:
         try:
-            return commit(remote.hub.destination(repo), compose, budget) or looks[-1]
+            return commit(remote.destination(repo), compose, budget) or looks[-1]
         except HubFailure as failure:
             if failure.kind in _NO_ROOM and record and not replaced and records.has_spare(repo):
                 records.tight.add(repo)
@@ -142,3 +147,20 @@ def commit_to(
                 records.may_merge_many = False
             else:
                 raise
+
+
+def _recorded_since(remote: RemoteRound, repo: Repo, earlier: Ledger) -> set[str]:
+    """The paths in the repo of the versions that this ledger did not have yet."""
+    known = {record.number for record in earlier.indexed}
+    files = [file for file in remote.records.files[repo].values() if file.indexed.number not in known]
+    paths: set[str] = set()
+    for record in remote.records.whole(repo, [file for file in files if file.outline.entries]):
+        for entry in record.entries:
+            versions = {(each.version, each.sha256, each.origin) for each in earlier.entries_of(entry.path)}
+            if entry.repo == repo and (entry.version, entry.sha256, entry.origin) not in versions:
+                paths.update(blob.path for blob in entry.blobs)
+    return paths
+
+
+def _look(remote: RemoteRound, repo: Repo) -> View:
+    return latest(remote.destination(repo)) if repo in remote.scratch else remote.hub.require(repo)

@@ -35,7 +35,7 @@ def numbered(chain: Chain, spec: RepoSpec, number: int) -> ChainRepo:
 
 def discover(hub: Hub, chain: Chain) -> list[ChainRepo]:
     """Along `{n}`, the list ends with the missing repo that follows the last one that exists."""
-    first = Repo(chain.repos[0].id, chain.type)
+    first = chain.first
 
     def looked_at(member: ChainRepo) -> ChainRepo:
         head = hub.look(member.repo, overflow_of=None if member.repo == first else first)
@@ -62,7 +62,8 @@ def create(hub: Hub, repo: Repo, say: Say, *, private: bool) -> tuple[View, bool
     """The repo's head, and whether it is new. Some Hubs make a public repo when asked for a private one."""
     head, is_new = hub.destination(repo).create(private=private)
     if is_new:
-        say(f"created the {'private' if head.private else 'public'} {repo.type} repo {repo.id}")
+        kind = repo.type if repo.is_bucket else f"{repo.type} repo"
+        say(f"created the {'private' if head.private else 'public'} {kind} {repo.id}")
     if is_new and private and not head.private:
         message = (
             f"{repo.id} was to be created private, but the Hub has made it public. "

@@ -169,7 +169,7 @@ class Consolidation:
         index = encode_index(shard, list(members_of(content)))
         uploads = [Upload(shard, content), Upload(Blob.of(index_path(shard.path), index), index)]
         message = f"{self._prefix}: pack {counted(len(lines), 'file')}"
-        return view.followed_by(message, uploads, [line.blob.path for line in lines])
+        return view.followed_by(message, uploads, [line.blob for line in lines])
 
     def _keep_pace(self) -> None:
         is_spent = len(self._committed_at) == self._committed_at.maxlen

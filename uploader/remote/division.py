@@ -25,7 +25,7 @@ def _former(remote: RemoteRound, seen: list[Repo]) -> set[Repo]:
     """Repos that have left the manifest, and whose records the others have taken over. They come first."""
     records = (file.outline for repo in seen for file in list(remote.records.files[repo].values()))
     named_by_entries = {entry.repo for record in records for entry in record.entries}
-    return {repo for repo in named_by_entries if not remote.names(repo)}
+    return {repo for repo in named_by_entries if not remote.names(repo) and repo not in remote.scratch}
 
 
 def unseen_repos(remote: RemoteRound) -> int:
@@ -37,6 +37,8 @@ def unseen_repos(remote: RemoteRound) -> int:
 
 def spread_with(remote: RemoteRound, repo: Repo) -> Spread:
     """For a record that goes to this repo. No repo is counted ahead, since its commit may never come."""
+    if repo in remote.scratch:
+        return Spread()
     seen = holders(remote)
     number = len({*seen, repo})
     return Spread(recorded_spread(remote, seen).version, number) if number > 1 else Spread()
@@ -48,7 +50,8 @@ def untold(remote: RemoteRound, *, gives_up_unseen: bool) -> dict[Repo, Spread]:
     version, former = recorded_spread(remote, seen).version, len(_former(remote, seen))
     if gives_up_unseen and unseen_repos(remote):
         identity = remote.hub.identity()
-        version += all(identity.could_see(repo.id) for repo, head in remote.heads.items() if not head)
+        missing = (repo for repo, head in remote.heads.items() if not head and repo not in remote.scratch)
+        version += all(identity.could_see(repo.id) for repo in missing)
     due = {}
     for place, repo in enumerate(seen, start=1):
         wanted, told = Spread(version, former + min(place + 1, len(seen))), recorded_spread(remote, [repo])

@@ -9,16 +9,21 @@ from typing import Any, TypeVar
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.client import Hub
-from uploader.hub.destination import Listed, View
+from uploader.hub.destination import Destination, Listed, View, latest
 from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
 from uploader.index.cache import Cache
+from uploader.lists import grouped
 from uploader.manifest.families import spec_of
 from uploader.manifest.model import Chain
+from uploader.paths import folder_of, with_ancestors
 from uploader.remote.chains import discover
 from uploader.remote.records import record_folders
+from uploader.remote.scratch import PATIENCE_SECONDS, Scratch
 
 R = TypeVar("R")
+# Its type, its namespace and its name.
+_SEGMENTS_OF_A_REPO = 3
 
 
 class ListingCache(Hub):
@@ -58,8 +63,10 @@ class ListingCache(Hub):
         heads = {repo: head for chain in chains for repo, head in self.views(chain).items()}
         files: dict[Repo, list[Blob | Folder]] = {repo: [] for repo in heads}
         for repo, head in heads.items():
-            for folder in record_folders(round_name):
+            for folder in record_folders(round_name, repo):
                 files[repo] += self.list_folder(head, folder)
+        for bucket, blobs in Scratch(self, round_name, chains).list_records().items():
+            files[bucket] = [*blobs]
         return files
 
     def views(self, chain: Chain) -> dict[Repo, View]:
@@ -81,9 +88,23 @@ class ListingCache(Hub):
     def list_folder(self, view: View, folder: str) -> list[Listed]:
         if view in self._all_records:
             return list(self._all_records[view].get(folder, ()))
+        if not view.destination.traits.has_folders:
+            list_it = super().list_folder
+            return self._once((view, folder), lambda: list_it(view, folder))
         if folder not in self._expected or not self._is_expected_in(view.repo, folder):
             return super().list_folder(view, folder)
         return self._once((view, folder), lambda: self._list_records(view, folder))
+
+    def list_scratch(self, bucket: Destination, folder: str) -> list[Listed]:
+        """Scratch holds little, so one listing serves all rounds of a repo."""
+        of_all_rounds = "/".join(folder.split("/")[:_SEGMENTS_OF_A_REPO])
+
+        def by_folder() -> dict[str, list[Listed]]:
+            files = [*latest(self.bucket(bucket.repo, PATIENCE_SECONDS)).list(of_all_rounds, recursive=True)]
+            folders = [Folder(path, "") for path in with_ancestors({folder_of(file.path) for file in files})]
+            return grouped([*files, *folders], lambda entry: folder_of(entry.path))
+
+        return self._once((bucket.repo, of_all_rounds), by_folder).get(folder, [])
 
     def _list_records(self, view: View, folder: str) -> list[Listed]:
         found = self._records_folders(view).get(folder)

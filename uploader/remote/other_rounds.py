@@ -52,8 +52,10 @@ def read_other_rounds(
     rounds: dict[str, list[View]] = defaultdict(list)
     for view in views:
         tops = [each.path for each in view.list("") if isinstance(each, Folder) and each.path != beside]
-        found = view.stat([folder for top in tops for folder in record_folders(top)])
-        for name in set(map(folder_of, found)):
+        # To ask a bucket for a folder costs as much as to list it.
+        if view.destination.traits.has_folders:
+            tops = list(map(folder_of, view.stat([folder for top in tops for folder in record_folders(top)])))
+        for name in set(tops):
             rounds[name].append(view)
     if len(rounds) > MOST_ROUNDS_TO_ASK and not needs_all:
         return {}
@@ -73,7 +75,9 @@ def places_of_other_rounds(
 
     Among many rounds, they are asked only if one of the `entries` lies outside this round's own folder.
     """
-    snapshots = map(remote.snapshot, {*remote.heads, *(entry.repo for entry in entries)})
+    snapshots = map(
+        remote.snapshot, {*remote.heads, *(entry.repo for entry in entries)} - remote.scratch.homes.keys()
+    )
     views = [snapshot.view for snapshot in snapshots if snapshot]
     outside = [entry for entry in entries if not entry.target.startswith(remote.name + "/")]
     needs_all = asks_every_round or bool(outside)

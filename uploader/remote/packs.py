@@ -115,7 +115,7 @@ class Packs:
         return lines
 
     def _index_of(self, shard: Blob, index: Blob | None) -> bytes:
-        key = f"shard:{shard.sha256 or shard.git}"
+        key = f"shard:{shard.sha256 or shard.native}"
         if remembered := self._cache.get(key):
             return remembered
         content = self._view.read_checked(index) if index else None

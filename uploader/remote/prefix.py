@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from uploader.errors import UploaderError, usage_error
-from uploader.formats.blobs import Blob, Repo, repo_type
+from uploader.formats.blobs import REPO_TYPES, Blob, Repo, repo_type
 from uploader.formats.pack import PACK_FOLDER
 from uploader.hub.client import Hub
 from uploader.index.cache import Cache
@@ -31,8 +31,8 @@ class Prefix(NamedTuple):
             raise usage_error(
                 "PREFIX has to be a folder of the repo, such as a round's name; not the whole repo."
             )
-        if kind.lower() not in ("dataset", "model"):
-            raise usage_error(f"--type is dataset or model, not {kind}.")
+        if kind.lower() not in REPO_TYPES:
+            raise usage_error(f"--type is dataset, model or bucket, not {kind}.")
         return cls(Repo(normalize_repo_id(repo), repo_type(kind.lower())), "/".join(segments))
 
     def read(self, hub: Hub, progress: Progress) -> tuple[RepoSnapshot, list[Blob]]:
@@ -46,7 +46,7 @@ class Prefix(NamedTuple):
         progress.stage(f"listing {self.path}/")
         snapshot = RepoSnapshot(head, Cache.forgetful())
         snapshot.look([f"{self.path}/{PACK_FOLDER}/any"])
-        listed = head.list(self.path, recursive=True) if snapshot.lookup.has_folder(self.path) else ()
+        listed = head.list(self.path, recursive=True) if snapshot.lookup.folders_among([self.path]) else ()
         files = [entry for entry in listed if isinstance(entry, Blob)]
         snapshot.packs.open(
             {folder for blob in files if name_of(folder := folder_of(blob.path)) == PACK_FOLDER}

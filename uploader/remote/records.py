@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +21,8 @@ from uploader.formats.record import (
     records_folder,
 )
 from uploader.hub.client import Hub
-from uploader.hub.destination import View
+from uploader.hub.destination import Listed, View
+from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.publishing import Landed
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
@@ -56,7 +57,7 @@ class RecordFile:
 
     @property
     def lacks_commits(self) -> bool:
-        return not all(entry.revision for entry in self.outline.entries)
+        return not all(entry.revision or entry.repo.is_bucket for entry in self.outline.entries)
 
 
 class NewRecord(NamedTuple):
@@ -65,17 +66,22 @@ class NewRecord(NamedTuple):
     record: Record
 
 
-def record_folders(round_name: str) -> list[str]:
-    """Readers look where older releases wrote, too."""
+def record_folders(round_name: str, repo: Repo | None = None) -> list[str]:
+    """Readers look where older releases wrote, too. Those knew no buckets."""
+    if repo and repo.is_bucket:
+        return [records_folder(round_name)]
     return [records_folder(round_name), older_records_folder(round_name)]
 
 
-def list_records(hub: Hub, view: View, round_name: str) -> list[Blob]:
-    listings = in_parallel(partial(hub.list_folder, view), record_folders(round_name))
+def list_records(hub: Hub, view: View, folders: Sequence[str]) -> list[Blob]:
+    return records_among(view.repo, in_parallel(partial(hub.list_folder, view), folders))
+
+
+def records_among(repo: Repo, listings: Iterable[list[Listed]]) -> list[Blob]:
     blobs = [blob for listing in listings for blob in listing if isinstance(blob, Blob) and _version(blob)]
     for blob in blobs:
         if _version(blob) > VERSION:
-            message = f"this record in {view.repo.id} was written by a newer uploader. Upgrade uploader."
+            message = f"this record in {repo.id} was written by a newer uploader. Upgrade uploader."
             raise UploaderError.of(Problem("newer-record", message, ExitCode.INVALID, blob.path))
     return blobs
 
@@ -95,7 +101,8 @@ def read_record(view: View, blob: Blob) -> Record:
 class RecordStore:
     """`tight` has the repos that have refused a commit for lack of room.
 
-    `may_merge_many` goes false once the Hub has refused a merged record as too large.
+    `may_merge_many` goes false once the Hub has refused a merged record as too large. Where a repo has
+    `homes`, those folders stand in for the round's own, and new records go to the first.
     """
 
     def __init__(self, hub: Hub, round_name: str, cache: Cache, families: Families | None = None) -> None:
@@ -103,6 +110,7 @@ class RecordStore:
         self.damaged: dict[tuple[Repo, str], DamagedRecord] = {}
         self._hub, self._round, self._cache = hub, round_name, cache
         self.tight: set[Repo] = set()
+        self.homes: Mapping[Repo, Sequence[str]] = {}
         self.may_merge_many = True
         self._read_at: dict[Repo, View] = {}
         self._index = RecordIndex(cache, hub.endpoint, round_name, families)
@@ -119,7 +127,27 @@ class RecordStore:
         del self.files[repo]
 
     def read(self, view: View) -> None:
-        repo, blobs = view.repo, list_records(self._hub, view, self._round)
+        self.read_by(view, partial(list_records, self._hub, view, self._folders(view.repo)))
+
+    def read_by(self, view: View, listing: Callable[[], list[Blob]]) -> None:
+        """With no history, a record may be merged into another between the listing and its download."""
+        budget = view.destination.new_budget()
+        while True:
+            try:
+                self._load_all(view, listing())
+                return
+            except HubFailure as failure:
+                if view.commit or failure.kind is not Kind.NO_ENTRY:
+                    raise
+                budget.wait_out(replace(failure, kind=Kind.CONTENDED))
+
+    def recall(self, view: View, blobs: list[Blob]) -> None:
+        """Take these for the repo's records, if the cache has them all."""
+        if all(self._cache.get(_key(blob)) for blob in blobs):
+            self._load_all(view, blobs)
+
+    def _load_all(self, view: View, blobs: list[Blob]) -> None:
+        repo = view.repo
         view.lost(blobs)  # One request for all that a repo keeps in LFS.
         files = in_parallel(partial(self._load, view), blobs)
         self._keep(repo, {file.blob.path: file for file in files if file})
@@ -128,6 +156,11 @@ class RecordStore:
         for damaged_in, path in list(self.damaged):
             if damaged_in == repo and path not in present:
                 del self.damaged[repo, path]
+
+    def listed(self, repo: Repo) -> dict[str, frozenset[Blob]]:
+        """By folder, the records that were read."""
+        blobs = frozenset(file.blob for file in self.files[repo].values())
+        return dict.fromkeys(self._folders(repo), blobs)
 
     def has_spare(self, repo: Repo) -> bool:
         """Whether a new record could replace an old one, and so need no free slot."""
@@ -155,7 +188,7 @@ class RecordStore:
         """The file that holds a new record together with those that it replaces."""
         if replaced:
             record = merged([*self.whole(repo, replaced), record])
-        path, content = encode_record(self._round, record, repo)
+        path, content = encode_record(self._names(repo)[0], record, repo)
         return NewRecord(Blob.of(path, content), content, record)
 
     def note_commit(self, landed: Landed, added: NewRecord, replaced: list[RecordFile]) -> None:
@@ -166,7 +199,7 @@ class RecordStore:
         if not file:
             file = RecordFile(added.blob, self._index.add(lambda: added.record))
             if landed.is_own:
-                file.was_added_by(landed.view.revision)
+                file.was_added_by(landed.view.commit)
         staying = {path: each for path, each in self.files[repo].items() if each not in replaced}
         self._keep(repo, staying | {added.blob.path: file})
 
@@ -181,7 +214,7 @@ class RecordStore:
             if file.blob.path in commits:
                 file.was_added_by(commits[file.blob.path])
             else:
-                file.indexed = file.indexed._replace(commit=view.revision)
+                file.indexed = file.indexed._replace(commit=view.commit)
 
     def whole(self, repo: Repo, files: list[RecordFile]) -> list[Record]:
         """The records with all their entries, and each entry's commit spelt out."""
@@ -190,7 +223,8 @@ class RecordStore:
         for file in files:
             record = _decode(file.blob, self._content(self._read_at[repo], file.blob), repo)
             entries = [
-                entry.at(entry.repo, entry.revision or file.indexed.commit) for entry in record.entries
+                entry if entry.repo.is_bucket else entry.at(entry.repo, entry.revision or file.indexed.commit)
+                for entry in record.entries
             ]
             records.append(replace(record, entries=entries))
         return records
@@ -204,6 +238,12 @@ class RecordStore:
             Problem("damaged-record", f"this record in {repo.id} is damaged: {error}. {fix}", exit_code, path)
             for (repo, path), error in self.damaged.items()
         ]
+
+    def _names(self, repo: Repo) -> Sequence[str]:
+        return self.homes.get(repo) or [self._round]
+
+    def _folders(self, repo: Repo) -> list[str]:
+        return [folder for name in self._names(repo) for folder in record_folders(name, repo)]
 
     def _load(self, view: View, blob: Blob) -> RecordFile | None:
         repo = view.repo
@@ -224,7 +264,7 @@ class RecordStore:
 
     def _content(self, view: View, blob: Blob) -> bytes:
         content = self._cache.get(_key(blob))
-        if content is None or not blob.describes(content):
+        if content is None or not view.describes(blob, content):
             content = view.read_checked(blob)
             self._cache.put({_key(blob): content})
         return content

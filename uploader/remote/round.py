@@ -11,7 +11,7 @@ from uploader.formats.attempts import Attempt, last_notes
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record
 from uploader.hub.client import Hub
-from uploader.hub.destination import View
+from uploader.hub.destination import Destination, View
 from uploader.hub.history import Witnesses
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
@@ -23,6 +23,7 @@ from uploader.manifest.model import Chain, Manifest
 from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover
 from uploader.remote.records import RecordStore
+from uploader.remote.scratch import Scratch
 from uploader.remote.snapshot import RepoSnapshot
 from uploader.text import one_line
 from uploader.threads import in_parallel
@@ -32,12 +33,15 @@ class RemoteRound:
     """`members` lists the repos of each chain, and `ledger` is the merge of their records.
 
     `former` repos are read too: the manifest no longer names them, but this machine knows that it once did.
+    `heads` has those, and the `scratch` buckets.
     """
 
     def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
         self.hub, self.name, self.chains = hub, manifest.round, manifest.chains
         self.families = Families(manifest)
         self.records = RecordStore(hub, manifest.round, cache, self.families)
+        self.scratch = Scratch(hub, manifest.round, manifest.chains)
+        self.records.homes = self.scratch.homes
         self.members: dict[str, list[ChainRepo]] = {}
         self.heads: dict[Repo, View | None] = {}
         self.ledger = Ledger.empty(self.families.of_repo)
@@ -58,16 +62,18 @@ class RemoteRound:
     def refresh(self, *, pinned: bool = False) -> None:
         """Move to the present head of every repo, and read the records that are new. It may `pin` them."""
         chains, self._refreshed_at = self.chains, time.monotonic()
+        # Files move from scratch to the repos, so in this order none is missed in both.
+        in_scratch = self.scratch.read(self.records, self.cache)
         found = in_parallel(lambda chain: discover(self.hub, chain), chains)
         self.members = {chain.key: members for chain, members in zip(chains, found, strict=True)}
         self.heads = {member.repo: member.head for members in found for member in members}
         self.heads |= {repo: self.hub.look(repo) for repo in sorted(self.former)}
+        changed = [head for repo, head in self.heads.items() if head and self._read_at.get(repo) != head]
+        self.heads |= in_scratch
         views = {repo: head for repo, head in self.heads.items() if head}
         for gone in self.records.files.keys() & self.heads.keys() - views.keys():
             self.records.forget(gone)
-        in_parallel(
-            self.records.read, [view for repo, view in views.items() if self._read_at.get(repo) != view]
-        )
+        in_parallel(self.records.read, changed)
         if views != self._read_at:
             self._read_at = views
             self._snapshots = {
@@ -116,7 +122,12 @@ class RemoteRound:
         """From the next refresh on, read the repos in which the resolved manifest places files."""
         self.former = set()
         if resolved:
-            self.former = {repo for repo in resolved.repos() if not self.names(repo)}
+            self.former = {
+                repo for repo in resolved.repos() if not self.names(repo)
+            } - self.scratch.homes.keys()
+
+    def destination(self, repo: Repo) -> Destination:
+        return self.scratch.destination(repo) if repo in self.scratch else self.hub.destination(repo)
 
     def names(self, repo: Repo) -> bool:
         return any(spec_of(chain, repo) for chain in self.chains)
@@ -208,7 +219,16 @@ class RemoteRound:
                     yield from ((entry, None) for entry in entries)
 
     def find_at_head(self, entries: list[Entry]) -> list[Entry]:
-        return [held for _, held in self.check(entries) if held]
+        """Also where a file has gone on from scratch to its repo."""
+
+        def moved_on(entry: Entry) -> Entry:
+            current = self.ledger.current.get(entry.path) if entry.repo in self.scratch else None
+            return current if current and current.sha256 == entry.sha256 else entry
+
+        return [held for _, held in self.check(map(moved_on, entries)) if held]
+
+    def outside_scratch(self) -> Ledger:
+        return self.records.ledger([repo for repo in self._read_at if repo not in self.scratch])
 
     def with_hashes(self, held: Entry) -> Entry:
         """Fill the gaps in what is known of a file that was found, from the Hub's own account of it."""
@@ -219,7 +239,7 @@ class RemoteRound:
             return held._replace(size=member.size, sha256=member.sha256)
         pairs = ((blob, snapshot.lookup.file(blob.path) or blob) for blob in held.blobs)
         blobs = tuple(
-            Blob(b.path, found.size, b.sha256 or found.sha256, b.git or found.git) for b, found in pairs
+            Blob(b.path, found.size, b.sha256 or found.sha256, b.native or found.native) for b, found in pairs
         )
         return held._replace(size=sum(blob.size for blob in blobs[1:] or blobs), blobs=blobs)
 

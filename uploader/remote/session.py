@@ -126,7 +126,7 @@ def _sandbox(folder: Path, manifest: Manifest | None) -> Iterator[str]:
 
     with ExitStack() as stack:
         try:
-            sandbox = stack.enter_context(Sandbox(folder))
+            sandbox = stack.enter_context(Sandbox(folder, xet=True))
         except (OSError, sqlite3.Error) as error:
             raise usage_error(
                 f"cannot keep a sandbox in {folder} ({error}). Give --sandbox another folder."
@@ -143,6 +143,6 @@ def _rehearsing(endpoint: str, folder: Path) -> dict[str, str]:
         "HF_HOME": str(folder / "client"),
         "HF_TOKEN": "rehearsal",
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HUB_DISABLE_XET": "1",
+        "HF_HUB_DISABLE_XET": os.environ.get("HF_HUB_DISABLE_XET", "0"),
         "NO_PROXY": "127.0.0.1",
     }

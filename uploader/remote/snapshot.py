@@ -49,23 +49,24 @@ class RepoSnapshot:
         self.open_packs_above(path for path in paths if path not in self.lookup.found)
 
     def open_packs_above(self, paths: Iterable[str]) -> None:
-        above = with_ancestors(set(map(folder_of, paths)))
-        self.packs.open(
-            set(filter(self.lookup.has_folder, (join(folder, PACK_FOLDER) for folder in (*above, ""))))
-        )
+        if folders := set(map(folder_of, paths)):
+            above = (*with_ancestors(folders), "")
+            self.packs.open(self.lookup.folders_among(join(folder, PACK_FOLDER) for folder in above))
 
     def has(self, wanted: Blob, source: Source | None = None) -> bool:
         found = self.lookup.file(wanted.path)
         if found is None:
             return False
-        is_only_a_name = not (wanted.sha256 or wanted.git)
+        is_only_a_name = not (wanted.sha256 or wanted.native)
         return is_only_a_name or self._comparer.same(found, wanted, source)
 
     def copy(self, plain: Entry, source: Source | None = None) -> Copy | None:
         """What stands at a plain entry's path, as a file or as a line of a shard."""
-        if self.lookup.file(plain.target):
-            is_same = self.has(plain.blobs[0], source)
-            return Copy(self.repo, self.view.place(plain) if is_same else None)
+        if found := self.lookup.file(plain.target):
+            if not self.has(plain.blobs[0], source):
+                return Copy(self.repo, None)
+            listed = plain.blobs[0]._replace(native=found.native or plain.blobs[0].native)
+            return Copy(self.repo, self.view.place(plain._replace(blobs=(listed,))))
         if member := self.packs.member(plain.target):
             place = self.view.place(plain, member)
             return Copy(self.repo, place if plain.sha256 in (member.sha256, "") else None)

@@ -1,7 +1,7 @@
 """Takes lines out of shards, so that the head of a repo holds no row that has left its round.
 
 A shard is written anew under its old number, in the commit that deletes it. The records need not follow:
-the commit that they name still has the old shard, and at the head a file is found by its path and hash.
+a commit that they name still has the old shard, and at the head a file is found by its path and hash.
 """
 
 from collections.abc import Callable, Iterator
@@ -69,7 +69,7 @@ class _Rewrite:
         uploads = []
         for shard, staying in _staying(snapshot, shards, places).items():
             uploads += _rewritten(shard, self._contents[shard.blob], staying)
-        deletes = [blob.path for shard in shards for blob in (shard.blob, shard.index_file) if blob]
+        deletes = [blob for shard in shards for blob in (shard.blob, shard.index_file) if blob]
         summary = f"{self._remote.name}: take old lines out of {counted(len(shards), 'shard')}"
         return snapshot.view.followed_by(summary, uploads, deletes)
 

@@ -7,7 +7,7 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.git_proof import GIT_TIMEOUT, prove_in_git
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import WholeFile
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Blob
 from uploader.formats.record import Entry
 from uploader.index.files import Files
 from uploader.index.table import BATCH_FILES, Table
@@ -96,7 +96,8 @@ def _check_batch(
     fates.hashed((item.path, known[item.path].sha256) for item in items)
     for item in items:
         claim, family = tree.recorded.get(item.path), remote.families.of_chain(item.artifact.chain)
-        if not claim or claim.target != item.target or remote.families.of_repo(claim.repo) != family:
+        is_in_place = claim and claim.target == item.target and remote.families.of_repo(claim.repo) == family
+        if not claim or not (is_in_place or claim.repo in remote.scratch):
             unrecorded[item.artifact.chain].append(item)
         elif known[item.path].sha256 in ("", claim.sha256) or item.path in remote.ledger.ties:
             recorded.append(claim)
@@ -119,7 +120,7 @@ def check_round(
         yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
     elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
         yield NO_RECORDS
-    yield from (*remote.damage(), *_exposures(remote))
+    yield from (*remote.damage(), *_exposures(remote), *remote.scratch.failures(ExitCode.OK))
     yield from (*tree.aside_warnings(), *tree.departure_warnings())
     stranded = {entry.path for entry in remote.stranded().entries}
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:
@@ -157,9 +158,12 @@ def _settle(remote: RemoteRound, checked: Iterable[tuple[Entry, Entry | None]], 
 
 
 def _no_longer_held(claim: Entry) -> Problem:
+    history = (
+        "; `uploader fetch` can bring it back from the repo's history" if not claim.repo.is_bucket else ""
+    )
     message = (
         f"is recorded at {claim.path_in_repo} in {claim.repo.id}, which no longer holds those bytes. "
-        "Run `apply` where it is on disk; `uploader fetch` can bring it back from the repo's history. "
+        f"Run `apply` where it is on disk{history}. "
         "To give it up, run `uploader remove --only PATH`, or take it out of its artifact with `except`."
     )
     return Problem("not-on-hub", message, ExitCode.HUB_MISMATCH)
@@ -189,7 +193,7 @@ def _find_unrecorded(
     fates: Fates,
 ) -> None:
     """Another tool may have uploaded them."""
-    snapshots, first = remote.snapshots(chain), Repo(chain.repos[0].id, chain.type)
+    snapshots, first = remote.snapshots(chain), chain.first
     for snapshot in snapshots:
         snapshot.look([item.target for item in items])
         snapshot.ask_storage_ahead(item.target for item in items)

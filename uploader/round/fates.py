@@ -4,6 +4,7 @@
                 HASHED -> VERIFIED              its bytes and its record were on the Hub already
                CLAIMED -> VERIFIED              it is recorded, and not on this disk
               VERIFIED -> COMMITTED             it moves to another repo with its folder
+  TO_SEND or COMMITTED -> HASHED                scratch has failed, so it is planned anew for its repo
                FOR_GIT -> IN_GIT                its home is git, whose remote holds it
   any before COMMITTED -> WAITING               in mid-run: a later pass takes it
        any but DELETED -> FAILED -> STORED_ASIDE, or CLAIMED
@@ -51,7 +52,7 @@ class State(str, Enum):
 
 _UNCOMMITTED = {State.DECLARED, State.HASHED, State.TO_SEND, State.TO_RECORD, State.FOR_GIT}
 _REACHED_FROM = {
-    State.HASHED: {State.DECLARED},
+    State.HASHED: {State.DECLARED, State.TO_SEND, State.COMMITTED},
     State.TO_SEND: {State.HASHED},
     State.TO_RECORD: {State.HASHED},
     State.COMMITTED: {State.TO_SEND, State.TO_RECORD, State.COMMITTED, State.VERIFIED},

@@ -1,7 +1,8 @@
 """Takes files out of a round: deletes them at the head of their repos, and leaves tombstones in the records.
 
 What is deleted follows from the caller's list and the recorded entries, never from a tombstone. A file's
-tombstone is written with its last deletion or after it, so after a crash the same list is found again.
+tombstone is written with its last deletion or after it, so after a crash the same list is found again. In a
+bucket it is written before, since no history stands in for a recorded file, and `lingering` finds the rest.
 """
 
 from collections import defaultdict
@@ -34,7 +35,8 @@ REPLACED = "its attempt was replaced"
 class Removal:
     """`deletes` has, for each path, the files on the Hub that go with it. `warnings` name what stays.
 
-    `lines` are those of packed files in shards that stay.
+    `lines` are those of packed files in shards that stay. `witnesses` are the versions in scratch of a path
+    that a repo has too: scratch forgets them, and their tombstones would then fit nothing.
     """
 
     tombstones: dict[str, list[Tombstone]] = field(default_factory=dict)
@@ -42,6 +44,7 @@ class Removal:
     lines: set[Place] = field(default_factory=set)
     warnings: list[Problem] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
+    witnesses: dict[str, list[Entry]] = field(default_factory=dict)
     done: list[str] = field(default_factory=list)
     commits: list[View] = field(default_factory=list)
 
@@ -83,6 +86,17 @@ def plan_departure(
     return _planned(remote, set(why), tombstones, asks_every_round=False)
 
 
+def lingering(remote: RemoteRound) -> list[Entry]:
+    """The files that have left the round, and that a crash has left in their buckets."""
+    ledger = remote.ledger
+    if not any(chain.type == "bucket" for chain in remote.chains):
+        return []
+    dead = (entry for entry in ledger.dead() if entry.repo.is_bucket and remote.names(entry.repo))
+    return [
+        entry for entry, held in remote.check(each for each in dead if ledger.has_removed(each.path)) if held
+    ]
+
+
 def _last_versions(versions: list[Entry]) -> list[tuple[int, str]]:
     newest = max(entry.version for entry in versions)
     return sorted({(entry.version, entry.sha256) for entry in versions if entry.version in (newest, ASIDE)})
@@ -93,9 +107,21 @@ def _planned(
 ) -> Removal:
     ledger, removal = remote.ledger, Removal(tombstones=grouped(sorted(tombstones), attrgetter("path")))
     removal.deletes = {path: [] for path in removal.tombstones}
-    removal.entries = {entry.path: entry for entry in sorted(leaving, key=attrgetter("version", "sha256"))}
+    in_order = sorted(
+        leaving, key=lambda entry: (entry.repo not in remote.scratch, entry.version, entry.sha256)
+    )
+    removal.entries = {entry.path: entry for entry in in_order}
+    for entry in in_order:
+        if entry.repo in remote.scratch and not all(
+            each.repo in remote.scratch for each in ledger.entries_of(entry.path)
+        ):
+            removal.witnesses.setdefault(entry.path, []).append(entry)
     shared = (claim for path in removal.tombstones for claim in ledger.claims(path))
     staying = [entry for entry in (*ledger.standing_entries(), *shared) if entry not in leaving]
+    # What lies in scratch only gets its tombstone: remote/emptying.py deletes it.
+    leaving = {entry for entry in leaving if entry.repo not in remote.scratch}
+    if not leaving:
+        return removal
     with remote.looking_anew():
         theirs, removal.warnings = places_of_other_rounds(remote, leaving, asks_every_round=asks_every_round)
         _find_deletes(remote, leaving, staying, theirs, removal)
@@ -104,17 +130,22 @@ def _planned(
 
 def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) -> None:
     """`notes` go into each record. `removal.done` grows as the commits land."""
-    commit = partial(commit_to, remote, on_other_bytes=removal.spare)
-    removal.commits += drop_lines(remote, lambda: removal.lines)
+    commit = partial(commit_to, remote, on_other_bytes=removal.spare, chosen_by=remote.ledger)
+    in_history = {line for line in removal.lines if remote.destination(line[0]).traits.has_history}
+    removal.commits += drop_lines(remote, lambda: in_history)
     by_holder: dict[Repo, list[str]] = defaultdict(list)
-    for path in removal.tombstones:
+    for path in _left_after_scratch(remote, removal, notes, say):
         by_holder[removal.entries[path].repo].append(path)
     for holder, paths in by_holder.items():
         for some in _portions(paths, removal):
             deletes: dict[Repo, list[Blob]] = defaultdict(list)
             for repo, blob in (each for path in some for each in removal.deletes[path]):
                 deletes[repo].append(blob)
-            record = replace(notes, removed=[each for path in some for each in removal.tombstones[path]])
+            record = replace(
+                notes,
+                removed=[each for path in some for each in removal.tombstones[path]],
+                entries=[each for path in some for each in removal.witnesses.get(path, ())],
+            )
             summary = f"remove {counted(len(some), 'file')}"
             is_home = remote.names(holder) and 0 < len(deletes[holder]) <= _DELETES_PER_COMMIT
             with_record = deletes.pop(holder) if is_home else []
@@ -128,6 +159,30 @@ def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) ->
                     _record_alone(remote, holder, record, [removal.entries[p] for p in some], say)
                 )
             removal.done += some
+    removal.commits += drop_lines(remote, lambda: removal.lines - in_history)
+
+
+def _left_after_scratch(remote: RemoteRound, removal: Removal, notes: Record, say: Say) -> list[str]:
+    """A file that only scratch has known gets its tombstone there, which takes no commit.
+
+    Not so one that bars attempts, since that has to last.
+    """
+    own = (
+        path
+        for path, tombstones in removal.tombstones.items()
+        if removal.entries[path].repo in remote.scratch
+        and path not in removal.witnesses
+        and not any(each.bars for each in tombstones)
+    )
+    for bucket, paths in grouped(own, lambda path: removal.entries[path].repo).items():
+        if notes.ended or not remote.scratch.open(bucket, say):
+            continue
+        record = replace(notes, removed=[each for path in paths for each in removal.tombstones[path]])
+        with remote.scratch.pausing(bucket, say):
+            commit_to(remote, bucket, record, [], "remove files", remote.destination(bucket).new_budget())
+            removal.done += paths
+    done = set(removal.done)
+    return [path for path in removal.tombstones if path not in done]
 
 
 def _displaced_by(remote: RemoteRound, entries: list[Entry]) -> list[Entry]:
@@ -146,12 +201,14 @@ def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: li
     homes = [
         member
         for member in homes_for_records(remote, remote.chains)
-        if member.is_private or not remote.is_private(holder)
+        if member.is_private or holder in remote.scratch or not remote.is_private(holder)
     ]
     homes.sort(key=lambda member: member.repo != holder)
 
     def record_for(member: ChainRepo) -> Record:
-        return record if member.repo == holder else replace(record, entries=entries)
+        if member.repo == holder or holder in remote.scratch:
+            return record
+        return replace(record, entries=[*record.entries, *entries])
 
     return commit_record(remote, homes, record_for, f"remove {counted(len(entries), 'file')}", say)
 
@@ -198,7 +255,7 @@ def _find_deletes(
             found = snapshot.lookup.file(blob.path)
             if (
                 found
-                and (blob.sha256 or blob.git)
+                and (blob.sha256 or blob.native)
                 and (entry.repo, blob.path) not in parts_in_use
                 and snapshot.has(blob)
             ):
@@ -215,12 +272,12 @@ def _find_deletes(
     for file, path in owner.items():
         removal.deletes[path].append(file)
     for path, entry in removal.entries.items():
-        snapshot = remote.snapshot(entry.repo)
+        snapshot = remote.snapshot(entry.repo) if entry in leaving else None
         found = snapshot.lookup.file(entry.target) if snapshot else None
         if found and (entry.repo, found) not in owner and (entry.repo, entry.target) not in in_use:
             removal.warnings.append(_overwritten(entry.repo, entry.target, path))
 
 
 def _overwritten(repo: Repo, target: str, path: str) -> Problem:
-    message = f"{target} stays in {repo.id}, since another writer has put other bytes there."
+    message = f"{target} stays in {repo.id}, since another writer has put a file there."
     return Problem("kept", message, ExitCode.OK, path)

@@ -42,6 +42,7 @@ class PassLog:
     rewritten: set[Repo] = field(default_factory=set)
     removed: list[str] = field(default_factory=list)
     slots_freed: int = 0
+    has_used_scratch: bool = False
     judgement: Judgement | None = None
 
 

@@ -27,7 +27,9 @@ def divided_artifacts(rules: Rules, ledger: Ledger, sent: Iterable[str]) -> Iter
         return
     files: dict[Artifact | None, Counter[Repo]] = defaultdict(Counter)
     for path, entry in ledger.current.items():
-        files[rules.declaring(path)][entry.repo] += 1
+        artifact = rules.declaring(path)
+        if not artifact or entry.repo != artifact.chain.scratch:
+            files[artifact][entry.repo] += 1
     for artifact in rules.manifest.artifacts:
         if artifact in grown and len(files[artifact]) > 1:
             shares = (f"{counted(n, 'file')} in {repo.id}" for repo, n in sorted(files[artifact].items()))

@@ -315,9 +315,15 @@ def recorded_files(rules: Rules, ledger: Ledger | None, resolved: Resolved | Non
     files = ledger.current.copy() if ledger else Table[Entry]()
     if not resolved or not resolved.repos():
         return files
+    # Scratch forgets a file that has left it, so only its own records speak for it.
+    scratch = {chain.scratch for chain in rules.manifest.chains if ledger}
     for path in resolved.files.table.lacking_in(files.copy()):
         row = resolved.files[path]
-        if row.path_in_repo and not (ledger and ledger.knows(path)):
+        if (
+            row.path_in_repo
+            and not (ledger and ledger.knows(path))
+            and (row.repo, row.repo_type) not in scratch
+        ):
             artifact = rules.declaring(path)
             files[path] = row.as_claim(artifact.path_in_repo(path) if artifact else path)
     return files

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
+import lz4.frame
+
 EMPTY_FILE = "0" * 64
 _RECORD = struct.Struct("<32sIIII")
 _END_OF_FILES = b"\xff" * 32
@@ -123,8 +125,6 @@ def _decode(xorb: BinaryIO, chunk: _Chunk) -> bytes:
         return stored
     if chunk.scheme not in (_LZ4, _GROUPED_LZ4):
         raise ValueError(f"unknown Xet compression scheme {chunk.scheme}")
-    import lz4.frame  # optional: only reading a Xet upload back needs it
-
     content: bytes = lz4.frame.decompress(stored)
     return _ungroup(content) if chunk.scheme == _GROUPED_LZ4 else content
 

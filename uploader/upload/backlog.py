@@ -144,6 +144,9 @@ class Backlog:
                 change.stale = tuple(stale for stale in change.stale if stale not in gone)
                 if change.upload and change in taken:
                     self._give_up(group, [change], other_bytes(attempt.repo, change.upload.blob.path))
+                elif change in taken:
+                    message = f"has left {attempt.repo.id} during the run. Run the same command again."
+                    self._give_up(group, [change], Problem("not-on-hub", message, ExitCode.HUB_MISMATCH))
             group.waiting = [
                 change
                 for change in group.waiting

@@ -5,6 +5,7 @@
 
 import os
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain
@@ -18,7 +19,7 @@ from uploader.hub.compare import Comparer
 from uploader.hub.destination import Staged, View, latest
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.lookup import Lookup
-from uploader.hub.messages import CommitRequest
+from uploader.hub.messages import CommitRequest, Premise
 from uploader.hub.publishing import Landed, Lost, Refused, find_landed, land, not_held
 from uploader.hub.retry import RetryBudget
 from uploader.paths import from_os
@@ -43,7 +44,7 @@ class CommitAttempt:
         batch: Batch,
         notes: Record,
         absorbed: list[RecordFile],
-        scratch: Path,
+        temporary: Path,
     ) -> None:
         self.batch, self.repo, self.absorbed = batch, batch.state.repo, absorbed
         self.was_sent = False
@@ -51,11 +52,19 @@ class CommitAttempt:
         self.uploads = [change.upload for change in batch.changes if change.upload]
         self.deletes = [path for change in batch.changes for path in change.stale_in(self.repo)]
         self.added: list[str] = []
-        self._remote, self._destination, self._scratch = remote, remote.hub.destination(self.repo), scratch
+        self._remote, self._destination, self._temporary = remote, remote.destination(self.repo), temporary
         # A change that has to move gets new entries, and the proof of this commit may come after that.
         self._entries = {change: change.entries for change in batch.changes}
         self._downloaded: dict[Blob, WholeFile] = {}
         self._record: NewRecord | None = None
+        self._has_history = self._destination.traits.has_history
+        # With no history, a file that is only to be recorded may be deleted for good meanwhile.
+        only_recorded = (change for change in batch.changes if change.entries and not change.upload)
+        self._relied_on = {
+            change: change.entries[0].blobs[0]
+            for change in only_recorded
+            if not self._has_history and change.entries[0].repo == self.repo
+        }
         self.staged: Future[Staged] = spawn(self._stage, notes)
 
     @property
@@ -98,23 +107,24 @@ class CommitAttempt:
     def look_before(self) -> tuple[list[Change], list[str]]:
         """What others did meanwhile: changes whose path now has other bytes, and deletes that are moot."""
         now = latest(self._destination)
-        found, comparer = (
-            now.stat([*(upload.blob.path for upload in self.uploads), *self.deletes]),
-            Comparer(now),
-        )
+        blobs = [*(upload.blob for upload in self.uploads), *set(self._relied_on.values())]
+        found, comparer = now.stat([*(blob.path for blob in blobs), *self.deletes]), Comparer(now)
         self.has_looked.set()
         self.added = [upload.blob.path for upload in self.uploads if upload.blob.path not in found]
         guarded = (
             (change, change.upload)
             for change in self.batch.changes
             if change.upload
-            and not change.is_forced
+            and not (change.is_forced and self._has_history)
             and found.get(change.upload.blob.path) not in change.replaced
         )
         taken = [
             change
             for change, upload in guarded
             if upload.blob.path in found and not comparer.finds(found, upload)
+        ]
+        taken += [
+            each for each, blob in self._relied_on.items() if not comparer.same(found.get(blob.path), blob)
         ]
         return taken, [path for path in self.deletes if not isinstance(found.get(path), Blob)]
 
@@ -177,18 +187,42 @@ class CommitAttempt:
         """Its entries for the record, which cannot name its own commit."""
         if not change.upload:
             return change.entries
-        return [entry.at(self.repo, "") for entry in change.entries]
+        return [entry.at(self.repo, "") for entry in self._entries[change]]
 
     def _stage(self, notes: Record) -> Staged:
+        self._hash_for_the_record()
         entries = [entry for change in self.batch.changes for entry in self._entries_of(change)]
         remarks = [change.remarks for change in self.batch.changes if change.remarks]
-        self.uploads = [self._on_disk(upload) for upload in self.uploads]
         if self.batch.with_record and (entries or remarks):
             self._add_record(replace(merged([notes, *remarks]), entries=entries))
         files = counted(len(entries), "file") if entries else "bookkeeping"
-        return self._destination.stage(
-            CommitRequest(self.repo, f"{self._remote.name}: {files}", self.uploads, self.deletes)
-        )
+        request = CommitRequest(self.repo, f"{self._remote.name}: {files}", self.uploads, self.deletes)
+        staged = self._destination.stage(request._replace(premise=self._premise()))
+        self.uploads = staged.request.uploads
+        if self._record:
+            self._record = self._record._replace(blob=self.uploads[-1].blob)
+        return staged
+
+    def _hash_for_the_record(self) -> None:
+        self.uploads = [*self._destination.with_hashes([self._on_disk(upload) for upload in self.uploads])]
+        with_uploads = (change for change in self.batch.changes if change.upload)
+        for change, upload in zip(with_uploads, self.uploads, strict=True):
+            if change.upload and upload.blob != change.upload.blob:
+                blobs = (upload.blob,)
+                self._entries[change] = [
+                    each.stored(self.repo, "", blobs, each.span) for each in change.entries
+                ]
+
+    def _premise(self) -> Premise:
+        """Of the paths that another writer may want. A shard is named by its content."""
+        if self._has_history or self.repo in self._remote.scratch:
+            return Premise()
+        files: dict[str, Collection[Blob]] = {}
+        for change in self.batch.changes:
+            if change.upload and not change.members:
+                files[change.upload.blob.path] = change.replaced
+        found = latest(self._destination).stat(sorted({blob.path for blob in self._relied_on.values()}))
+        return Premise(files | {path: [blob] for path, blob in found.items() if isinstance(blob, Blob)})
 
     def _add_record(self, record: Record) -> None:
         self._record = self._remote.records.compose(self.repo, record, self.absorbed)
@@ -199,13 +233,15 @@ class CommitAttempt:
     def _on_disk(self, upload: Upload) -> Upload:
         if not isinstance(upload.source, HubFile):
             return upload
-        local = self._scratch / upload.blob.sha256
+        local = self._temporary / upload.blob.sha256
         try:
-            os.makedirs(self._scratch, exist_ok=True)
+            os.makedirs(self._temporary, exist_ok=True)
         except OSError as error:
-            raise HubFailure(Kind.LOCAL_WRITE, f"cannot create {self._scratch} ({error.strerror})") from error
+            raise HubFailure(
+                Kind.LOCAL_WRITE, f"cannot create {self._temporary} ({error.strerror})"
+            ) from error
         holder = self._remote.hub.as_recorded(upload.source.entry)
-        holder.destination.download(holder, upload.blob, str(local))
+        holder.destination.download(holder, upload.source.entry.blobs[0], str(local))
         self._downloaded[upload.blob] = WholeFile(from_os(str(local)))
         return upload._replace(source=self._downloaded[upload.blob])
 

@@ -18,7 +18,7 @@ from uploader.round import vanished
 from uploader.round.fates import Fates
 from uploader.round.ownership import Ownership
 from uploader.round.pointers import still_named
-from uploader.round.removal import carry_out, plan_departure
+from uploader.round.removal import carry_out, lingering, plan_departure
 from uploader.round.retention import Departure
 from uploader.round.rows import PassLog
 from uploader.round.tree import RoundTree
@@ -79,7 +79,10 @@ class Departing:
         if reasons and not is_finishing:
             for path in still_named(self._remote.ledger, reasons):
                 del reasons[path]
-        leftovers = ownership.leftovers() if is_finishing and not fates.has_errors() else []
+        leftovers = []
+        if is_finishing and not fates.has_errors():
+            own = (entry for entry in lingering(self._remote) if entry.origin.attempt in ownership.lineage)
+            leftovers = [*ownership.leftovers(), *own]
         self._remove(ownership, reasons, leftovers, notes)
 
     def drop_replaced_lines(self) -> None:

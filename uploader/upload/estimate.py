@@ -9,7 +9,7 @@ from uploader.disk.classify import LocalFile
 from uploader.disk.roots import Roots
 from uploader.disk.sources import Members, Upload
 from uploader.filetypes import has_binary_name
-from uploader.formats.blobs import Blob, Repo
+from uploader.formats.blobs import Blob
 from uploader.formats.pack import LINE_OVERHEAD_BYTES
 from uploader.manifest.model import Chain
 from uploader.paths import folder_of
@@ -49,7 +49,7 @@ def cost_of(chain: Chain, items: Iterable[LocalFile]) -> Cost:
         for size in packed.values()
     )
     groups = [*folders.values(), *shards]
-    state = RepoState(Repo(chain.repos[0].id, chain.type), chain.repos[0], None, exists=True, private=True)
+    state = RepoState(chain.first, chain.repos[0], None, exists=True, private=True)
     queue = CommitQueue(Router([state], ""))
     queue.add(ChangeGroup([Change([], upload) for upload in group]) for group in groups)
     commits = 0
@@ -76,10 +76,10 @@ def cap_warnings(chain: Chain, files: int) -> Iterator[Problem]:
 def packing_advice(items: Iterable[LocalFile]) -> Iterator[Problem]:
     small = Counter(item.artifact for item in items if item.file.size <= limits.PACK_MEMBER_BYTES)
     for artifact, number in small.items():
-        if number > limits.PACK_ADVISED_ABOVE and not artifact.pack and artifact.chain.type == "dataset":
+        if number > limits.PACK_ADVISED_ABOVE and not artifact.pack and artifact.chain.type != "model":
+            cost = "takes its time" if artifact.chain.type == "bucket" else "counts toward the repo's cap"
             message = (
-                f"artifact `{artifact.name}` has {number:,} small files, "
-                "and each counts toward the repo's cap. "
+                f"artifact `{artifact.name}` has {number:,} small files, and each {cost}. "
                 "`pack: true` stores them in a few shards."
             )
             yield Problem("pack-advised", message, ExitCode.OK, position=artifact.position)

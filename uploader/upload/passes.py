@@ -52,6 +52,7 @@ def final_pass(stages: Pass, options: ApplyOptions) -> None:
         stages.judge_and_let_files_leave()
         to_delete = stages.choose_what_to_delete()
         stages.record_outcome(to_delete)
+        stages.empty_scratch()
         # Only now may a file leave the disk.
         if stages.conclude() and to_delete:
             stages.delete(to_delete)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from operator import itemgetter
 from typing import NamedTuple
 
 from uploader.disk.classify import ClassifiedTree, LocalFile, artifacts_of
@@ -20,9 +21,10 @@ from uploader.formats.attempts import Origin
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry
 from uploader.formats.traits import PLAIN, Traits
+from uploader.hub.destination import View
 from uploader.index.files import Files
 from uploader.index.table import BATCH_FILES, Table
-from uploader.lists import chunks
+from uploader.lists import chunks, grouped
 from uploader.manifest.model import Chain
 from uploader.manifest.rules import Rules
 from uploader.paths import folder_of
@@ -77,18 +79,23 @@ def decide(
 
 @dataclass
 class Plan:
-    """`work` is by the key of its chain. `needs` says which files it sends, and which it only records."""
+    """`work` is by the key of its chain, and `for_scratch` by bucket. `needs` says which files it sends, and
+    which it only records.
+    """
 
     work: dict[str, Work] = field(default_factory=dict)
     needs: Table[Need] = field(default_factory=Table)
     problems: list[Problem] = field(default_factory=list)
+    for_scratch: dict[View, Work] = field(default_factory=dict)
 
     @property
     def has_work(self) -> bool:
-        return any(each.has_any for each in self.work.values())
+        return bool(self.for_scratch) or any(each.has_any for each in self.work.values())
 
     def entries(self) -> Iterator[Entry]:
-        return itertools.chain.from_iterable(each.entries() for each in self.work.values())
+        return itertools.chain.from_iterable(
+            each.entries() for each in (*self.work.values(), *self.for_scratch.values())
+        )
 
 
 class Wave(NamedTuple):
@@ -102,6 +109,8 @@ def make_plan(
     remote: RemoteRound, rules: Rules, disk: ClassifiedTree, wave: Wave, hasher: Hasher, writer: Writer
 ) -> Plan:
     plan = Plan()
+    if writer.diversion and wave.unconfirmed:
+        writer.diversion.note_wave(wave.items)
     for chain, items in by_chain(remote, wave.items):
         planner = _ChainPlanner(remote, rules, disk, chain, hasher, writer, plan)
         unconfirmed = wave.unconfirmed.besides(wave.items.besides(items))
@@ -171,7 +180,7 @@ class _ChainPlanner:
         self._ledger, self._snapshots = remote.ledger, remote.snapshots(chain)
         self._snapshot_of = {snapshot.repo: snapshot for snapshot in self._snapshots}
         self._family = remote.families.of_chain(chain)
-        self._first = Repo(chain.repos[0].id, chain.type)
+        self._first = chain.first
         self._ownership = writer.ownership(self._ledger)
         self._of_other_rounds: dict[Place, str] | None = None
         self._splitter = Splitter(remote, chain, hasher, disk)
@@ -179,6 +188,7 @@ class _ChainPlanner:
         self._to_pack = ToPack(hasher.roots)
         self._to_record: list[Entry] = []
         self._splits: list[ChangeGroup] = []
+        self._diverted: dict[tuple[View, str], list[Change]] = defaultdict(list)
 
     def work(self, wave: Wave) -> Work:
         for batch in chunks(wave.unconfirmed, BATCH_FILES):
@@ -186,6 +196,9 @@ class _ChainPlanner:
             for item in batch:
                 if problem := self._sort(item):
                     self._plan.problems.append(replace(problem, path=item.path))
+        for view, folders in grouped(self._diverted, itemgetter(0)).items():
+            loose = [ChangeGroup(self._diverted[folder]) for folder in folders]
+            self._plan.for_scratch.setdefault(view, Work()).groups += self._join_units(loose, wave.items)
         homes = self._homes()
         groups = [
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
@@ -280,7 +293,17 @@ class _ChainPlanner:
         self._plan.needs[path] = Need.SEND
         change = Change([entry], Upload(entry.blobs[0], source, digest.is_lfs), is_forced=overwrite)
         change.may_replace = overwrite or (may_replace and bool(rights.replaceable))
-        return self._obstacle(item) or self._queue(item, change, copy.repo if copy else None, newest)
+        if obstacle := self._obstacle(item):
+            return obstacle
+        if self._writer.diversion and (scratch := self._writer.diversion.scratch_for(item)):
+            key = self._remote.scratch.path_for(scratch.repo, self._writer.diversion.key, path)
+            blob = entry.blobs[0]._replace(path=key)
+            diverted = entry._replace(target=key, repo=scratch.repo, blobs=(blob,))
+            self._diverted[scratch, folder_of(path)].append(
+                Change([diverted], Upload(blob, source, digest.is_lfs))
+            )
+            return None
+        return self._queue(item, change, copy.repo if copy else None, newest)
 
     def _rights(self, item: LocalFile, sha256: str, newest: Entry | None) -> _Rights | Problem:
         """Who may replace a file: its own attempt if it is `mutable` or provisional, and `--overwrite`."""
@@ -293,7 +316,11 @@ class _ChainPlanner:
         if owner and not overwrite and not is_same:
             return race(path, tied) if tied else of_another_attempt(owner)
         may_change = not owner and self._may_change(item)
-        if own.target != item.target or self._remote.families.of_repo(own.repo) != self._family:
+        if own.repo in self._remote.scratch:
+            if not (is_same or may_change or overwrite):
+                return other_bytes(own.repo, own.target)
+            own, tied, is_same = None, [], True
+        elif own.target != item.target or self._remote.families.of_repo(own.repo) != self._family:
             if not (is_same or may_change or overwrite):
                 self._plan.problems.append(_superseding(own))
             # The manifest sends it to a new place, where the old versions are in nobody's way.

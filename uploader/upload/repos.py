@@ -9,7 +9,8 @@ from uploader.formats.blobs import Repo
 from uploader.formats.record import Record, Reroute, records_folder
 from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure, Kind
-from uploader.manifest.model import Chain
+from uploader.manifest.model import DEFAULT_MAX_FILES, Chain, RepoSpec
+from uploader.problems import Position
 from uploader.progress import Say
 from uploader.remote.chains import ChainRepo, create, discover, exposure, numbered
 from uploader.remote.division import spread_with
@@ -31,17 +32,32 @@ class ChainRepos:
     `notes` go into the record of every commit.
     """
 
-    def __init__(self, remote: RemoteRound, chain: Chain, log: PassLog, say: Say) -> None:
+    def __init__(
+        self,
+        remote: RemoteRound,
+        chain: Chain,
+        log: PassLog,
+        say: Say,
+        members: list[ChainRepo] | None = None,
+    ) -> None:
         self.remote, self.chain = remote, chain
+        members = members or remote.members[chain.key]
         self.notes = Record()
         self._log, self._say = log, say
         log.reroutes.update(remote.ledger.reroutes)
-        self._first = remote.members[chain.key][0]
+        self._first = members[0]
         self._seen_at: dict[Repo, float] = {}
         self._began_at: dict[Repo, View] = {}
         self._lfs_paths: dict[Repo, set[str]] = defaultdict(set)
-        self.states = [self._state(member) for member in remote.members[chain.key]]
+        self.states = [self._state(member) for member in members]
         self.router = Router(self.states, f"{records_folder(remote.name)}/new record")
+
+    @classmethod
+    def of_scratch(cls, remote: RemoteRound, scratch: View, say: Say) -> "ChainRepos":
+        """A chain of one bucket. What is written there is no commit, and stays out of the pass's log."""
+        spec = RepoSpec(scratch.repo.id, True, DEFAULT_MAX_FILES["bucket"], Position(""))
+        member = ChainRepo(scratch.repo, spec, None, scratch)
+        return cls(remote, Chain("scratch", "bucket", (spec,)), PassLog(), say, [member])
 
     def create(self, state: RepoState) -> None:
         """Afterwards the repo exists, or is barred."""
@@ -68,7 +84,7 @@ class ChainRepos:
     def recheck_visibility(self, state: RepoState) -> None:
         """A transfer may take hours, and a repo can be made public meanwhile."""
         is_stale = time.monotonic() - self._seen_at[state.repo] > _VISIBILITY_HOLDS_SECONDS
-        if state.private and is_stale and (head := self.remote.hub.look(state.repo)):
+        if state.private and is_stale and (head := self._look(state)):
             self._note_head(state, head)
             if not head.private:
                 state.barred = (
@@ -117,7 +133,7 @@ class ChainRepos:
         return replace(self.notes, reroutes=reroutes, spread=spread_with(self.remote, batch.state.repo))
 
     def reread_records(self, state: RepoState) -> None:
-        if head := self.remote.hub.look(state.repo):
+        if head := self._look(state):
             self.remote.records.read(head)
         self.note_records(state)
 
@@ -137,6 +153,8 @@ class ChainRepos:
 
         The waves of a pass are judged together, against that file as it was before the first.
         """
+        if state.repo.is_bucket:
+            return []
         began_at, earlier = self._began_at[state.repo], self._lfs_paths[state.repo]
         snapshot = self.remote.snapshot(state.repo) if self.remote.heads.get(state.repo) else None
         known = snapshot.lookup.file(attributes.PATH) if snapshot else None
@@ -150,6 +168,9 @@ class ChainRepos:
                 bloating = [path for path in uncovered if path not in earlier]
         earlier.update(set(lfs_paths).difference(bloating))
         return bloating
+
+    def _look(self, state: RepoState) -> View | None:
+        return self.remote.destination(state.repo).look()
 
     def _new_reroutes(self, batch: Batch) -> list[Reroute]:
         """Those that tell something new: why a repo was left, or that one was reached."""

@@ -43,12 +43,12 @@ class Sender:
         receiver: Receiver,
         lock: Turn,
         progress: Progress,
-        scratch: Path,
+        temporary: Path,
     ) -> None:
         self._repos, self._remote, self._receiver = repos, repos.remote, receiver
-        self._lock, self._progress, self._scratch = lock, progress, scratch
+        self._lock, self._progress, self._temporary = lock, progress, temporary
         self._backlog = backlog
-        self._budget = self._remote.hub.new_budget()
+        self._budget = self._remote.destination(repos.chain.first).new_budget()
         self._brief_budget = self._remote.hub.new_budget(at_most=_OPTIONAL_BUDGET_SECONDS)
         self._text_deadline: float | None = None
         self._parked: CommitAttempt | None = None
@@ -76,7 +76,7 @@ class Sender:
         if not (batch := self._backlog.next_batch(text_only=bool(self._parked), only_for=behind)):
             return None
         absorbed = [] if behind else self._repos.records_to_absorb(batch)
-        return CommitAttempt(self._remote, batch, self._repos.notes_for(batch), absorbed, self._scratch)
+        return CommitAttempt(self._remote, batch, self._repos.notes_for(batch), absorbed, self._temporary)
 
     def _finish(self, attempt: CommitAttempt) -> CommitAttempt | None:
         """See an attempt through, and return the one that was prepared behind it."""

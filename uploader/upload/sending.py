@@ -6,6 +6,7 @@ from pathlib import Path
 from uploader.disk.classify import LocalFile
 from uploader.disk.turns import Turn
 from uploader.formats.record import Record
+from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure
 from uploader.index.files import Files
 from uploader.lists import grouped
@@ -16,9 +17,11 @@ from uploader.remote.round import RemoteRound
 from uploader.round.rows import PassLog
 from uploader.threads import spawn
 from uploader.upload.backlog import Backlog
+from uploader.upload.changes import Work
 from uploader.upload.plan import Plan
 from uploader.upload.receipts import Problems, Receiver
 from uploader.upload.repos import ChainRepos
+from uploader.upload.scratch_use import ScratchReceiver
 from uploader.upload.sender import Sender
 from uploader.watchdog import Watchdog
 
@@ -37,11 +40,12 @@ class Sending:
         lock: Turn,
         watchdog: Watchdog,
         progress: Progress,
-        scratch: Path,
+        temporary: Path,
     ) -> None:
         self._remote, self._receiver = remote, receiver
-        self._lock, self._watchdog, self._progress, self._scratch = lock, watchdog, progress, scratch
+        self._lock, self._watchdog, self._progress, self._temporary = lock, watchdog, progress, temporary
         self._repos = {chain.key: ChainRepos(remote, chain, log, progress.say) for chain in remote.chains}
+        self._log = log
         self.refused: set[str] = set()
 
     def refuse_exposed_chains(self, items: Files[LocalFile], *, keep_going: bool) -> None:
@@ -73,6 +77,7 @@ class Sending:
         # Chains that share a repo go one after the other, since they share its room.
         families = grouped(due, lambda repos: self._remote.families.of_chain(repos.chain))
         sending = [spawn(self._send_in_turn, family, plan, notes) for family in families.values()]
+        sending += (spawn(self._send_to_scratch, *each, notes) for each in plan.for_scratch.items())
         wait(sending)
         failures = [error for outcome in sending if (error := outcome.exception())]
         for failure in failures[1:]:
@@ -86,7 +91,18 @@ class Sending:
         with self._lock.working():
             for repos in family:
                 repos.notes = notes
-                backlog = Backlog(
-                    repos, plan.work[repos.chain.key], self._watchdog, self._receiver, self._progress.say
-                )
-                Sender(repos, backlog, self._receiver, self._lock, self._progress, self._scratch).send()
+                self._send(repos, plan.work[repos.chain.key], self._receiver)
+
+    def _send_to_scratch(self, scratch: View, work: Work, notes: Record) -> None:
+        """If it fails, the files that have not arrived keep their fates, and scratch is paused."""
+        say, receiver = self._progress.say, ScratchReceiver(self._receiver)
+        repos = ChainRepos.of_scratch(self._remote, scratch, say)
+        repos.notes, self._log.has_used_scratch = notes, True
+        with self._lock.working(), self._remote.scratch.pausing(scratch.repo, say):
+            self._send(repos, work, receiver)
+        if receiver.refusals:
+            self._remote.scratch.pause(scratch.repo, str(receiver.refusals[0]), say)
+
+    def _send(self, repos: ChainRepos, work: Work, receiver: Receiver) -> None:
+        backlog = Backlog(repos, work, self._watchdog, receiver, self._progress.say)
+        Sender(repos, backlog, receiver, self._lock, self._progress, self._temporary).send()

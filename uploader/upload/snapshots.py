@@ -22,7 +22,7 @@ _BLOCK_BYTES = 2**20
 
 
 def snapshot_live_files(
-    hasher: Hasher, ledger: Ledger, scratch: Path, fates: Fates, *, has_ended: bool
+    hasher: Hasher, ledger: Ledger, temporary: Path, fates: Fates, *, has_ended: bool
 ) -> None:
     """In mid-run. Once the job `has_ended`, no more of a last line will come."""
     live = (item for item in fates.files_in(State.DECLARED) if item.artifact.live)
@@ -33,11 +33,11 @@ def snapshot_live_files(
             continue
         keeps_tail = has_ended or (recorded is not None and recorded.size == item.file.size)
         try:
-            size = _stand_in(item, hasher, scratch, fates, keeps_tail)
+            size = _stand_in(item, hasher, temporary, fates, keeps_tail)
         except (FileNotFoundError, FileChanged):
             fates.pass_over(item.path)
         except OSError as error:
-            message = f"cannot be copied to {scratch} ({error.strerror}), so it waits for the last pass."
+            message = f"cannot be copied to {temporary} ({error.strerror}), so it waits for the last pass."
             fates.report([Problem("local-write", message, ExitCode.OK, item.path)])
             fates.pass_over(item.path)
         else:
@@ -45,19 +45,19 @@ def snapshot_live_files(
                 fates.pass_over(item.path)
 
 
-def snapshot_own_logs(paths: Iterable[str], hasher: Hasher, scratch: Path, fates: Fates) -> None:
+def snapshot_own_logs(paths: Iterable[str], hasher: Hasher, temporary: Path, fates: Fates) -> None:
     """In a last pass, whose own lines go on to those files."""
     for item in fates.files_in(State.DECLARED).among(paths):
         try:
-            _stand_in(item, hasher, scratch, fates, keeps_tail=True)
+            _stand_in(item, hasher, temporary, fates, keeps_tail=True)
         except (OSError, FileChanged) as error:
-            message = f"cannot be copied to {scratch} ({error}), so it has to hold still."
+            message = f"cannot be copied to {temporary} ({error}), so it has to hold still."
             fates.report([Problem("local-write", message, ExitCode.OK, item.path)])
 
 
-def _stand_in(item: LocalFile, hasher: Hasher, scratch: Path, fates: Fates, keeps_tail: bool) -> int:
+def _stand_in(item: LocalFile, hasher: Hasher, temporary: Path, fates: Fates, keeps_tail: bool) -> int:
     """Returns the size of the copy."""
-    local, copy = hasher.local_path(item.path), scratch / f"live-{len(hasher.snapshots)}"
+    local, copy = hasher.local_path(item.path), temporary / f"live-{len(hasher.snapshots)}"
     copying = partial(_copy, local, copy, hasher.watchdog, keeps_tail, modified_at_ns(item.file.stamp))
     status = hasher.watchdog.run("a live file was copied", copying)
     file = item.file._replace(size=status.st_size, stamp=stamp_of(status), inode=status.st_ino)

@@ -10,8 +10,9 @@ from uploader.disk.classify import BLOCKING_KINDS, ClassifiedTree, LocalFile
 from uploader.disk.hasher import Hasher
 from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
-from uploader.disk.scratch import scratch_folder
+from uploader.disk.temporary import temporary_folder
 from uploader.disk.writers import Writers, lagging_logs, writers_of
+from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.identity import Why
 from uploader.formats.record import Record
@@ -29,6 +30,7 @@ from uploader.round.pointers import followers, hold_back_early
 from uploader.round.rows import PassLog
 from uploader.round.set_apart import set_apart
 from uploader.round.spread import divided_artifacts, left_in_former_repos
+from uploader.round.tidying import tidy_scratch
 from uploader.round.tree import RoundTree
 from uploader.upload.admission import Admission, Role, admit, begin_attempt
 from uploader.upload.aside import keep_aside, store_aside, unrecorded
@@ -49,6 +51,7 @@ from uploader.upload.outcome import Outcome, briefly
 from uploader.upload.plan import Need, Plan, Wave, make_plan
 from uploader.upload.receipts import FatesReceiver
 from uploader.upload.remarks import add_bookkeeping
+from uploader.upload.scratch_use import Diversion, promotion
 from uploader.upload.send_order import SendOrder
 from uploader.upload.sending import Sending
 from uploader.upload.settling import bind_units, unsettled, withholding
@@ -137,8 +140,8 @@ class Pass:
             has_deadline=self._has_deadline,
             is_narrow=self._scope.is_narrow,
         )
-        scratch = scratch_folder(self._outputs.roots, self._session.options.stall_timeout)
-        with self._lock.held(), scratch as self._scratch, ExitStack() as self._while_writing:
+        temporary = temporary_folder(self._outputs.roots, self._session.options.stall_timeout)
+        with self._lock.held(), temporary as self._temporary, ExitStack() as self._while_writing:
             self._read_records()
             with ExitStack() as assumptions:
                 admission, tree = self._admit(assumptions)
@@ -153,7 +156,7 @@ class Pass:
     def snapshot_live_files(self) -> None:
         has_ended = self._options.job_end is not None
         snapshot_live_files(
-            self._hasher, self._remote.ledger, self._scratch, self._fates, has_ended=has_ended
+            self._hasher, self._remote.ledger, self._temporary, self._fates, has_ended=has_ended
         )
 
     def snapshot_own_logs(self) -> None:
@@ -164,7 +167,7 @@ class Pass:
             "our own log was written", partial(lagging_logs, logs, self._outputs.roots)
         )
         self._writers.problems.update((problem.path or "", problem) for problem in lagging)
-        snapshot_own_logs(logs, self._hasher, self._scratch, self._fates)
+        snapshot_own_logs(logs, self._hasher, self._temporary, self._fates)
 
     def hash_first_wave(self, tree: RoundTree, *, may_be_cut_off: bool) -> Iterator[Files[LocalFile]] | None:
         """Gives all waves, each hashed when its turn comes. None if a collision refuses the pass.
@@ -201,6 +204,10 @@ class Pass:
             unmarked = (entry for entry in tree.vanished.values() if entry.path not in attempt.identity.marks)
             attempt.mark(Why.SEEN_TO_GO, unmarked)
             self._writer = Writer(attempt.attempt, origin, overwrite, frozenset(self._writers.problems))
+            if self._scope.settled:
+                manifest, say = self._rules.manifest, self._progress.say
+                diversion = Diversion(self._remote, manifest, self._hasher, attempt.attempt, say)
+                self._writer = self._writer._replace(diversion=diversion)
         self._while_writing.enter_context(self._outcome.recording_errors())
         self._sending = self._new_sending()
 
@@ -222,7 +229,7 @@ class Pass:
         hold_back_broken_folders(fates, remote.ledger)
         self._progress.stage("comparing with the Hub")
         items = self._sending.admitted(fates.files_in(State.HASHED))
-        unconfirmed = confirm_recorded(remote, items, self._hasher, self._writer, fates)
+        unconfirmed = confirm_recorded(remote, items, self._hasher, self._writer, fates, self._progress.say)
         plan = make_plan(
             remote, self._rules, fates.disk, Wave(items, unconfirmed), self._hasher, self._writer
         )
@@ -251,13 +258,20 @@ class Pass:
 
     def send(self, plan: Plan, tree: RoundTree) -> None:
         self._outcome.foresee(tree, plan, is_all=self.is_last_wave)
+        diverted = [entry.path for work in plan.for_scratch.values() for entry in work.entries()]
         self._sending.send(plan, self._outcome.notes)
+        if diverted and (left := self._fates.files_in(State.TO_SEND, State.COMMITTED).among(diverted)):
+            self._remote.refresh()
+            self._fates.hashed((item.path, self._hasher.digests[item.path].sha256) for item in left)
+            self._writer = self._writer._replace(diversion=None)
+            self._sending.send(self.plan(Files(left)), self._outcome.notes)
 
     def check_for_races(self, tree: RoundTree) -> bool:
         """Others may have raced for a path, or divided a folder. False if they have ousted the attempt."""
         remote, fates, log = self._remote, self._fates, self._log
         self._progress.stage("checking the round")
-        if log.commits or self._options.delete or tree.departures or remote.age > _RECORDS_FRESH_SECONDS:
+        has_written = log.commits or log.has_used_scratch
+        if has_written or self._options.delete or tree.departures or remote.age > _RECORDS_FRESH_SECONDS:
             remote.refresh()
         if problem := self._obstacle():
             self._give_way(Admission(Role.OUSTED, problem))
@@ -285,6 +299,8 @@ class Pass:
             self._departing.let_depart(self._ownership(), tree, self._outcome.notes, is_finishing=False)
             self._departing.drop_replaced_lines()
             self._outcome.record()
+            if self._log.has_used_scratch or self._log.commits or self._log.removed:
+                self.empty_scratch()
         self._log.reroutes.update(self._remote.ledger.reroutes)
         self._fates.conclude()
 
@@ -305,11 +321,23 @@ class Pass:
         judge_round(remote, tree, self._claims(), fates, self._log)
         self._departing.let_depart(ownership, tree, outcome.notes, is_finishing=outcome.is_finishing)
         self._departing.drop_replaced_lines()
+        if is_owner:
+            self._bring_the_rest_from_scratch(tree, ownership)
         if attempt.has_begun and self._scope.is_narrow and (is_owner or attempt.attempt.continues):
             on_disk = fates.files_in(State.VERIFIED).by_path
             attempt.mark(
                 Why.HANDED_OVER, (entry for entry in fates.verified_entries() if entry.path in on_disk)
             )
+
+    def empty_scratch(self) -> None:
+        """Of what has been replaced, or has gone on to its repo."""
+        if self._attempt.has_begun and not self._obstacle():
+            own, say, is_last = self._attempt.attempt, self._progress.say, not self._scope.settled
+            commits, warnings = tidy_scratch(
+                self._remote, self._rules.manifest, own, say, with_records=is_last
+            )
+            self._log.commits += commits
+            self._fates.report(warnings)
 
     def choose_what_to_delete(self) -> Files[LocalFile]:
         if not self._options.delete:
@@ -338,6 +366,20 @@ class Pass:
         self._progress.stage("deleting verified files")
         delete(items, self._outputs, self._hasher, self._attempt, self._fates)
 
+    def _bring_the_rest_from_scratch(self, tree: RoundTree, ownership: Ownership) -> None:
+        remote = self._remote
+        if not any(bucket in remote.ledger.counts.by_repo for bucket in remote.scratch.homes):
+            return
+        staying = (remote.ledger.current.get(path) for path in tree.elsewhere if self._fates.is_safe(path))
+        own = (
+            each
+            for each in staying
+            if each and each.repo in remote.scratch and each.origin.attempt in ownership.lineage
+        )
+        if work := promotion(remote, self._rules, self._hasher, own):
+            self._sending.send(Plan(work), self._outcome.notes)
+            remote.refresh()
+
     def _is_fit_to_send(self, tree: RoundTree) -> bool:
         not_moved = left_in_former_repos(self._remote, tree)
         missing = tree.missing(is_closed=self._round().closing is not None)
@@ -351,8 +393,13 @@ class Pass:
         )
 
     def _read_records(self) -> None:
-        self._remote.read_also(self._resolved_file.load())
-        self._remote.refresh()
+        remote, resolved = self._remote, self._resolved_file.load()
+        remote.read_also(resolved)
+        remote.refresh()
+        # Without their records, new versions might not outnumber those in scratch.
+        unknown = {bucket for bucket in remote.scratch.unread if not remote.records.files[bucket]}
+        if unknown and resolved and not unknown.isdisjoint(resolved.repos()):
+            raise UploaderError.of(*remote.scratch.failures())
         self._log.judgement = judge(self._round())
 
     def _admit(self, assumptions: ExitStack) -> tuple[Admission, RoundTree]:
@@ -474,7 +521,7 @@ class Pass:
     def _new_sending(self) -> Sending:
         receiver = FatesReceiver(self._fates, self._remote)
         sending = Sending(
-            self._remote, receiver, self._log, self._lock, self._watchdog, self._progress, self._scratch
+            self._remote, receiver, self._log, self._lock, self._watchdog, self._progress, self._temporary
         )
         sending.refuse_exposed_chains(self._fates.disk.declared, keep_going=self._options.keep_going)
         return sending

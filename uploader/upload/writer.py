@@ -5,6 +5,7 @@ from typing import NamedTuple
 from uploader.formats.attempts import Attempt, Origin
 from uploader.index.ledger import Ledger
 from uploader.round.ownership import Ownership
+from uploader.upload.scratch_use import Diversion
 
 
 class Writer(NamedTuple):
@@ -12,13 +13,14 @@ class Writer(NamedTuple):
     confirms a file that is `still_open`.
 
     With no `attempt` it is a guest: it has only bytes that are recorded, and sends those that the Hub has
-    lost.
+    lost. Only a pass in mid-run has a `diversion` to scratch.
     """
 
     attempt: Attempt | None
     origin: Origin
     overwrite: bool = False
     still_open: frozenset[str] = frozenset()
+    diversion: Diversion | None = None
 
     def origin_of(self, path: str) -> Origin:
         return self.origin._replace(is_provisional=True) if path in self.still_open else self.origin

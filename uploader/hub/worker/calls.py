@@ -4,6 +4,7 @@ They go through the client's session and not `HfApi`, which is slow to load and 
 """
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module, metadata
@@ -26,12 +27,13 @@ _RANGE_BYTES = 2**32
 
 
 def head(repo: Repo) -> Head:
-    info = json_of(
-        session().get(api_url(repo), params={"expand": ["sha", "private"]}, headers=headers()), dict
-    )
-    if not info.get("sha") or info.get("private") is None:
+    """A bucket has no commits, and may differ at each look."""
+    wanted = {} if repo.is_bucket else {"expand": ["sha", "private"]}
+    info = json_of(session().get(api_url(repo), params=wanted, headers=headers()), dict)
+    commit = uuid.uuid4().hex if repo.is_bucket else info.get("sha")
+    if not commit or info.get("private") is None:
         raise _not_a_hub("names no commit or no visibility")
-    return Head(info["sha"], info["private"], info.get("id") or repo.id)
+    return Head(commit, info["private"], info.get("id") or repo.id)
 
 
 def paths_info(repo: Repo, revision: str, paths: list[str]) -> list[Blob | Folder]:
@@ -214,19 +216,25 @@ def _scoped(token: dict[str, Any], permission: str) -> set[str]:
 
 
 def check_write_access(repo: Repo) -> None:
-    """What `auth_check(write=True)` asks, which the 0.36 client lacks."""
-    session().get(f"{api_url(repo)}/auth-check/write", headers=headers())
+    """What `auth_check(write=True)` asks, which the 0.36 client lacks; or for a bucket's write token."""
+    route = "xet-write-token" if repo.is_bucket else "auth-check/write"
+    session().get(f"{api_url(repo)}/{route}", headers=headers())
 
 
 def create_repo(repo: Repo, private: bool) -> None:
     """With `private`, as the 0.36 client asks. Later ones send `visibility`, which some Hubs ignore."""
-    session().post(
-        f"{ENDPOINT}/api/repos/create", json=_naming(repo) | {"private": private}, headers=headers()
-    )
+    if repo.is_bucket:
+        session().post(api_url(repo), json={"private": private}, headers=headers())
+    else:
+        body = _naming(repo) | {"private": private}
+        session().post(f"{ENDPOINT}/api/repos/create", json=body, headers=headers())
 
 
 def delete_repo(repo: Repo) -> None:
-    session().request("DELETE", f"{ENDPOINT}/api/repos/delete", json=_naming(repo), headers=headers())
+    if repo.is_bucket:
+        session().request("DELETE", api_url(repo), headers=headers())
+    else:
+        session().request("DELETE", f"{ENDPOINT}/api/repos/delete", json=_naming(repo), headers=headers())
 
 
 def _naming(repo: Repo) -> dict[str, object]:
@@ -306,7 +314,7 @@ def _requested(
     if offset or length:
         last = offset + length - 1 if length else ""
         wanted = {"Range": f"bytes={offset}-{last}", "Accept-Encoding": "identity"}
-    url = f"{ENDPOINT}/{repo.url_path}/resolve/{revision}/{quote(path)}"
+    url = f"{ENDPOINT}/{repo.url_of('resolve', revision)}/{quote(path)}"
     with ExitStack() as stack:
         try:
             status, body = stack.enter_context(streamed(url, headers() | wanted))

@@ -63,7 +63,7 @@ def serve(calls_descriptor: int, frames_descriptor: int) -> None:
 
 def _find(name: str) -> Callable[..., object]:
     """Commits need the rest of the client, which a run that only reads never waits for."""
-    modules = map(_load, ("calls", "quota", "commits"))
+    modules = map(_load, ("calls", "quota", "buckets", "commits"))
     call: Callable[..., object] = next(getattr(module, name) for module in modules if hasattr(module, name))
     return call
 

@@ -7,10 +7,17 @@ from huggingface_hub import CommitOperationAdd, HfApi, constants
 
 from uploader import limits
 from uploader.disk.digest import FileChanged
-from uploader.disk.sources import SourceChanged, Upload, WholeFile, changes_behind, content_of
+from uploader.disk.sources import (
+    SourceChanged,
+    Upload,
+    WholeFile,
+    changes_behind,
+    checked_content,
+    content_of,
+)
 from uploader.disk.stamps import stamp_of
 from uploader.formats.blobs import Blob, Repo
-from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify
+from uploader.hub.failures import RETRYABLE, HubFailure, Kind, classify, local_failure
 from uploader.hub.worker.calls import lfs_batch
 from uploader.hub.worker.machine import describe
 from uploader.hub.worker.transport import as_failure, headers, this_thread
@@ -34,12 +41,9 @@ class Addition:
         if isinstance(self.operation.path_or_fileobj, bytes):
             return self.operation.path_or_fileobj
         try:
-            content = content_of(self.upload)
-            if not self.upload.blob.describes(content):
-                raise changes_behind(self.upload)
+            return checked_content(self.upload)
         except SourceChanged as changed:
-            raise _local_failure(changed.errors) from changed
-        return content
+            raise local_failure(changed.errors) from changed
 
 
 # An operation remembers its transfer, which spares a later try on the same repo reading a checkpoint again.
@@ -55,7 +59,7 @@ def additions_for(repo: Repo, uploads: list[Upload]) -> list[Addition]:
         except SourceChanged as changed:
             errors.update(changed.errors)
     if errors:
-        raise _local_failure(errors)
+        raise local_failure(errors)
     return additions
 
 
@@ -73,7 +77,7 @@ def forget(repo: Repo, blobs: list[Blob]) -> None:
 
 def _require_unchanged(additions: list[Addition], *, with_hashes: bool) -> None:
     if errors := _changes(additions, with_hashes=with_hashes):
-        raise _local_failure(errors)
+        raise local_failure(errors)
 
 
 def _changes(additions: list[Addition], *, with_hashes: bool) -> dict[str, OSError | FileChanged]:
@@ -149,7 +153,3 @@ def _refusal_of(repo: Repo, blobs: list[Blob]) -> HubFailure | None:
         if refusal.kind is Kind.RATE_LIMITED or refusal.kind not in RETRYABLE:
             return refusal
     return None
-
-
-def _local_failure(errors: dict[str, OSError | FileChanged]) -> HubFailure:
-    return HubFailure(Kind.LOCAL_FILES, "files changed or cannot be read", local_errors=errors)

@@ -29,7 +29,7 @@ from uploader.text import redact
 ENDPOINT: str = constants.ENDPOINT.rstrip("/")
 CLIENT_VERSION: str = huggingface_hub.__version__
 
-_HUB_PATH = re.compile(r"/api/|(/datasets)?(/[^/]+){1,2}/resolve/|.*\.git/info/lfs/objects/batch$")
+_HUB_PATH = re.compile(r"/api/|(/datasets|/buckets)?(/[^/]+){1,2}/resolve/|.*\.git/info/lfs/objects/batch$")
 _PART_WAITS_SECONDS = (0.2, 1.0, 3.0, 6.0)
 _LONGEST_TEXT = 200_000
 
@@ -172,10 +172,12 @@ def streamed(url: str, headers: dict[str, str]) -> Iterator[tuple[int, Iterator[
             yield response.status_code, response.iter_bytes()
 
 
-def post_stream(url: str, headers: dict[str, str], body: Iterable[bytes]) -> Any:
+def post_stream(
+    url: str, headers: dict[str, str], body: bytes | Iterable[bytes], timeout: float | None = None
+) -> Any:
     if hasattr(session(), "adapters"):
-        return session().post(url, headers=headers, data=body)
-    return session().post(url, headers=headers, content=body)
+        return session().post(url, headers=headers, data=body, timeout=timeout)
+    return session().post(url, headers=headers, content=body, timeout=timeout)
 
 
 def as_failure(error: BaseException) -> HubFailure | None:

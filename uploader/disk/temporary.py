@@ -17,7 +17,7 @@ _LONGEST_STALL = 15.0
 
 
 @contextmanager
-def scratch_folder(roots: Roots, stall_timeout: float) -> Iterator[Path]:
+def temporary_folder(roots: Roots, stall_timeout: float) -> Iterator[Path]:
     """It clears away those of passes that were killed. What is wrong with the disk shows on first use."""
     folder = state_folder(roots) / "scratch" / uuid.uuid4().hex
     watchdog, stack = Watchdog(min(stall_timeout, _LONGEST_STALL)), ExitStack()

@@ -17,7 +17,7 @@ from uploader.problems import Problem
 from uploader.threads import spawn
 
 
-class Scratch(NamedTuple):
+class TrialRepo(NamedTuple):
     """`head` is the repo as it came back from its creation."""
 
     repo: Repo
@@ -31,7 +31,7 @@ def scratch_name(namespace: str) -> Repo:
 
 
 @contextmanager
-def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Iterator[Scratch]:
+def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Iterator[TrialRepo]:
     """Creates the repo, and deletes it however the block ends. One that was there before is left alone."""
     taken = HubFailure(Kind.EXISTS, f"{repo.id} exists already")
     if hub.look(repo):
@@ -44,7 +44,7 @@ def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Itera
         head, is_new = creation.result()
         if not is_new:
             raise taken
-        yield Scratch(repo, head)
+        yield TrialRepo(repo, head)
     finally:
         deletion = spawn(_delete, hub, repo, creation)
         try:
