@@ -143,7 +143,7 @@ class MemoryDestination:
 
 class MemoryHub(Hub):
     def __init__(self, **traits):
-        super().__init__(SimpleNamespace(new_budget=budget, retry_budget=5), "memory")
+        super().__init__(SimpleNamespace(new_budget=budget, quiet_budget=budget, retry_budget=5), "memory")
         self.destinations, self._traits = {}, traits
 
     def destination(self, repo):

@@ -49,11 +49,13 @@ def in_scratch(hub, bucket=SCRATCH):
     return sorted(key.split("/", 6)[6] for key in keys)
 
 
-def resumed(pod, machine, expect=1):
+def resumed(pod, machine, **options):
     """What a new pod finds as its job starts."""
     other = reader_of(pod, machine)
     copy = f"import shutil; shutil.copytree({str(other.root)!r}, {str(other.folder / 'seen')!r}); exit(1)"
-    result = other.run("run", [sys.executable, "-c", copy], resume=True, expect=None, retry_budget=5)
+    result = other.run(
+        "run", [sys.executable, "-c", copy], **options or {"resume": True}, expect=None, retry_budget=5
+    )
     assert (other.folder / "seen").exists(), result.problems
     return tree(other.folder / "seen")
 
@@ -102,6 +104,17 @@ def test_a_new_pod_resumes_from_scratch_and_clears_it(hub, pod):
     save(machine, checkpoint(1, 2))
     assert resumed(pod, machine) == checkpoint(1, 2)
     assert (hub.files(SCRATCH, repo_type="bucket"), len(data_files(hub))) == ([], 4)
+
+
+def test_a_pod_that_goes_on_during_the_restore_leaves_the_round_resumable(hub, pod):
+    machine = pod(artifacts=everything(mutable=True))
+    save(machine, {"last.bin": tensor(1)})
+    machine.write({"last.bin": tensor(2)})
+    other = reader_of(pod, machine)
+    before(hub, "commit", lambda: machine.cli("apply", "--settled", "--settle", "0").check_returncode())
+    killed = other.cli("run", "--resume", "--", "sh", "-c", "kill -9 $PPID")
+    assert killed.returncode == -9
+    assert resumed(pod, machine, take_over=True) == {"last.bin": tensor(1)}
 
 
 def test_rounds_of_one_name_in_two_repos_do_not_meet(hub, pod):
@@ -269,7 +282,10 @@ def test_a_fault_at_any_request_leaves_a_whole_checkpoint_and_then_nothing_in_sc
         def intercept(request, proceed, at=at, numbers=numbers, hits=hits):
             if hits and "crash" in fault:
                 return Reply.error(401, "Gone")
-            if request.kind not in ("bucket-batch", "commit", "tree") or next(numbers) != at:
+            if (
+                request.kind not in ("bucket-batch", "commit", "bucket-tree", "bucket-paths-info")
+                or next(numbers) != at
+            ):
                 return proceed()
             hits.append(request)
             if fault in ("unanswered", "crash after"):

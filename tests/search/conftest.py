@@ -34,6 +34,10 @@ def new_world(hub, tmp_path, monkeypatch):
 @pytest.fixture
 def staging(hub, monkeypatch):
     monkeypatch.setattr("uploader.remote.records._MERGE_FROM_RECORDS", 6)
+    monkeypatch.setattr("uploader.remote.scratch.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("uploader.hub.bucket_writing.LAPSES_AFTER_SECONDS", -1)
+    monkeypatch.setenv("HF_XET_CLIENT_RETRY_BASE_DELAY", "1ms")
+    hub.xet = True
     with shared_worker(monkeypatch) as worker:
         yield worker, Stage(monkeypatch)
 

@@ -11,7 +11,7 @@ KEPT = 2
 CHECKPOINT_FILES = ("w.bin", "c.json")
 
 
-def manifest(repo, pack):
+def manifest(repo, pack, repo_type):
     optional = {"count": {"min": 0}}
     checkpoints = {
         "name": "checkpoints",
@@ -26,7 +26,7 @@ def manifest(repo, pack):
         {"name": "db", "files": "*/db/", "mirror": True},
         {"name": "results", "files": "**", "pack": pack},
     ]
-    repos = {"data": {"id": repo}}
+    repos = {"data": {"id": repo, "type": repo_type}}
     return {
         "version": 1,
         "round": "r",

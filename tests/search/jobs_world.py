@@ -60,26 +60,29 @@ class Pod:
 
 
 class JobsWorld:
-    """Each public method is a step."""
+    """Each public method is a step. The `storage` is a "repo" alone, one with "scratch", or a "bucket"."""
 
-    def __init__(self, hub, worker, stage, folder, monkeypatch, pack=False):
+    def __init__(self, hub, worker, stage, folder, monkeypatch, pack=False, storage="repo"):
+        monkeypatch.setenv("HF_HUB_DISABLE_XET", "1" if storage == "repo" else "0")
+        self._type = "bucket" if storage == "bucket" else "dataset"
         self.hub, self.folder = hub, folder
         self._worker, self._stage, self._monkeypatch = worker, stage, monkeypatch
         self.repo, self.model, self.log, self.commands = f"{next(_owners)}/data", Model(), [], 0
-        self._manifest = json.dumps(manifest(self.repo, pack))
+        self._manifest = json.dumps(manifest(self.repo, pack, self._type))
         self.pods = [self._machine(f"pod{number}") for number in range(PODS)]
         self._clock, self._seen_at, self._notes = itertools.count(1), None, {}
         self.has_raced, self._fetched, self._ever, self._before_start = False, {}, set(), {}
         # For each attempt, the pods that have worked for it.
         self._copies = {}
-        hub.create_repo(self.repo, private=True)
-        worker.moment = "prepare"
+        hub.create_repo(self.repo, private=True, repo_type=self._type)
+        worker.moment = ("prepare", "transfer_to_bucket")
 
     def clear_away(self):
         for pod in self.pods:
             for run in pod.runs:
                 run.kill()
-        self.hub.delete_repo(self.repo)
+        for kind, repo in self._repos():
+            self.hub.delete_repo(repo, repo_type=kind)
         self.hub.requests.clear()
         shutil.rmtree(self.folder)
 
@@ -94,7 +97,8 @@ class JobsWorld:
         if file.is_dir():
             shutil.rmtree(file)
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content or b"%d\n" % tick)
+        # `state` is binary, so that it is bound for LFS.
+        file.write_bytes(content or b"\0" * path.endswith("/state") + b"%d\n" % tick)
         os.utime(file, ns=(tick * _SECOND_NS, tick * _SECOND_NS))
         for run in machine.runs:
             run.show_life()
@@ -357,10 +361,11 @@ class JobsWorld:
         assert not self.apply(pod, fresh=True).exit_code
         assert (self.model.restored, self.model.state) == (due, "complete")
         if '"pack": false' in self._manifest:
-            at_head = {
-                path[2:] for path in self.hub.files(self.repo) if path.startswith("r/") and "__" not in path
-            }
+            files = self.hub.files(self.repo, repo_type=self._type)
+            at_head = {path[2:] for path in files if path.startswith("r/") and "__" not in path}
             assert at_head == due.keys() or self.has_raced
+        self.gc()
+        assert not [path for _, repo, path in self._stored() if repo != self.repo], "scratch is not empty"
 
     # The checks
 
@@ -455,9 +460,7 @@ class JobsWorld:
                     attempt.sure[path] = data
 
     def _check_aside(self, due):
-        stored = {
-            self.hub.read(self.repo, path) for path in self.hub.files(self.repo) if "/conflicts/" in path
-        }
+        stored = set(self._contents("/conflicts/"))
         for path, data in due.items():
             assert data in stored or (path, data) in self._ever or path in self.model.removed, (
                 f"{path} is not stored aside"
@@ -565,11 +568,10 @@ class JobsWorld:
         kinds = ("not-on-hub", "conflict") if self.has_raced else ("not-on-hub", "conflict", "differs")
         faults = [p for p in (*result.problems, *result.warnings) if p.kind in kinds]
         assert not faults, faults
-        records = (path for path in self.hub.files(self.repo) if "/__uploader/v" in path)
         notes = [
             note
-            for path in records
-            for note in json.loads(self.hub.read(self.repo, path)).get("attempts", ())
+            for record in self._contents("/__uploader/v")
+            for note in json.loads(record).get("attempts", ())
         ]
         self._notes = {note["id"]: note for note in sorted(notes, key=lambda note: note["number"])}
         self.log.append(f"    the round is {self.model.state}: {self._fetched}")
@@ -584,7 +586,28 @@ class JobsWorld:
             assert result.exit_code not in (1, 2, 3), result.problems
 
     def _commits(self):
-        return len(self.hub.commits(self.repo))
+        """It changes with every write that has landed."""
+        in_buckets = [
+            file for file in self._stored() if file[0] == "bucket" and "__uploader/writing" not in file[2]
+        ]
+        return len(self.hub.commits(self.repo)) if self._type == "dataset" else 0, in_buckets
+
+    def _repos(self):
+        return [
+            (kind, repo) for kind, repo in self.hub.repos() if repo.startswith(self.repo.removesuffix("data"))
+        ]
+
+    def _stored(self):
+        return [
+            (kind, repo, path)
+            for kind, repo in self._repos()
+            for path in self.hub.files(repo, repo_type=kind)
+        ]
+
+    def _contents(self, part):
+        return [
+            self.hub.read(repo, path, repo_type=kind) for kind, repo, path in self._stored() if part in path
+        ]
 
     def _machine(self, name):
         (self.folder / name).mkdir(parents=True)

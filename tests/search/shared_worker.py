@@ -37,7 +37,7 @@ class Lease:
         with self._changed:
             if self._end:
                 raise replace(self._end)
-            if name == self._shared.moment and self._shared.before_first_commit:
+            if name in self._shared.moment and self._shared.before_first_commit:
                 self._changed.wait_for(lambda: not self._calls)
                 # The lock holds all other calls of this command meanwhile.
                 event, self._shared.before_first_commit = self._shared.before_first_commit, None
@@ -65,10 +65,10 @@ class Lease:
 
 
 class SharedWorker:
-    """`before_first_commit` happens just before the next commit's `moment`: "prepare", or "send"."""
+    """`before_first_commit` happens just before the next call that `moment` names."""
 
     def __init__(self, workers):
-        self.workers, self.before_first_commit, self.moment = workers, None, "send"
+        self.workers, self.before_first_commit, self.moment = workers, None, ("send",)
         # A worker remembers such transfers, which the next test's Hub would not have.
         self.uncommitted = []
 

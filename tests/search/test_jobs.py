@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 SEQUENCES = int(os.environ.get("SEARCH_JOBS", "15"))
 SEED = int(os.environ.get("SEARCH_SEED", "0"))
 STEPS = 14
+STORAGES = ("scratch", "repo", "scratch", "bucket")
 NAMES = ("a", "b", "a.part", "a/x", "tmp/x", "log", "state", "db/x", "db/y")
 
 
@@ -175,7 +176,7 @@ class Player:
 def test_no_sequence_of_jobs_breaks_the_four_rules(new_jobs_world):
     counts, broken = Counter(), []
     for seed in range(SEED, SEED + SEQUENCES):
-        world = new_jobs_world(pack=seed % 3 == 0)
+        world = new_jobs_world(pack=seed % 3 == 0, storage=STORAGES[seed % len(STORAGES)])
         try:
             Player(world, seed, counts).play()
         except AssertionError as error:

@@ -131,6 +131,7 @@ def test_a_round_that_once_had_a_whole_checkpoint_always_has_one(hub, staging, t
     for seed in range(SEED, SEED + SEQUENCES):
         # With 0, a save has paused for longer than a pass waits for it.
         monkeypatch.setattr("uploader.upload.torn_saves._LONGEST_PAUSE_IN_A_SAVE_NS", seed % 5 * 10**11)
+        monkeypatch.setenv("HF_HUB_DISABLE_XET", "0" if seed // len(STAND_INS) % 2 == 0 else "1")
         training = Training(hub, stage, tmp_path / str(seed), monkeypatch, seed)
         try:
             training.play(counts)

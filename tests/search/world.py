@@ -89,7 +89,8 @@ class Fault:
     def __call__(self, request, proceed):
         if self.has_struck:
             return proceed() if self.kind == "lost reply" else None
-        if self._counting not in ("request", request.kind) or next(self._numbers) != self._at:
+        kind = "commit" if request.kind == "bucket-batch" else request.kind
+        if self._counting not in ("request", kind) or next(self._numbers) != self._at:
             return proceed()
         self.has_struck = True
         if self.kind != "cut off":
@@ -290,11 +291,11 @@ class World:
             before = self.restored
             self._become(self.pods[pod])
 
-        self._worker.moment, self._worker.before_first_commit = "delete_objects", rival and race
+        self._worker.moment, self._worker.before_first_commit = ("delete_objects",), rival and race
         try:
             result = self._run(self.pods[pod], "gc", fault and Fault(*fault), yes=True, older_than=0)
         finally:
-            self._worker.moment = "send"
+            self._worker.moment = ("send",)
         for each in races:
             each.result()
         self._looked_at = self._verified_at = None

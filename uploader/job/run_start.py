@@ -98,7 +98,25 @@ class RunStart:
                 make_roots(outputs)
             elif attempt.request.run:
                 self._record_start(beginning)
+        if beginning.resumed and self._may_have_lost_files():
+            scope = Scope(partial=True, settled=True)
+            beginning.warnings += (
+                replace(problem, exit_code=ExitCode.OK)
+                for problem in self._passes.make(
+                    lambda manifest: scope, ApplyOptions(), threading.Event()
+                ).problems
+            )
         return beginning
+
+    def _may_have_lost_files(self) -> bool:
+        """A pod that was thought dead has made a pass during the restore, which does not count.
+
+        In a bucket that pass has deleted what it replaced, so this root may have the only copies.
+        """
+        remote = self._passes.session(self._outputs).round(self._outputs.rules.manifest)
+        late = (entry for entry in remote.ledger.dropped() if remote.ledger.attempts.is_late(entry.origin))
+        in_a_bucket = bool(remote.scratch.present) or any(chain.type == "bucket" for chain in remote.chains)
+        return in_a_bucket and any(entry.origin.attempt in self._attempt.attempt.continues for entry in late)
 
     def _read(self) -> Round:
         remote = self._passes.session(self._outputs).round(self._outputs.rules.manifest)
