@@ -61,6 +61,7 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/against_upload_folder.py
 	$(BIN)/python benchmarks/downloads.py
+	$(BIN)/python benchmarks/buckets.py
 
 bench-no-sha: $(VENV)/.installed
 	$(BIN)/python benchmarks/against_upload_folder.py --no-sha
@@ -74,3 +75,4 @@ bench-scale: $(VENV)/.installed
 
 bench-job: $(VENV)/.installed
 	$(BIN)/python benchmarks/job.py
+	$(BIN)/python benchmarks/scratch.py

@@ -87,6 +87,8 @@ def scratch(chosen_hub):
 
 
 def test_a_tiny_round_passes_and_every_guess_holds(chosen_hub, request):
+    if not LIVE_NAMESPACE:
+        request.getfixturevalue("xet")
     result = uploader.doctor(live=NAMESPACE)
     assert [guess for guess in result.guesses if not guess.held] == []
     assert {"private", "last-commit", "stale-parent", "absent-delete", "gitattributes"} <= {

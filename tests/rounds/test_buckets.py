@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 import uploader
-from tests.rounds.reader import assert_restorable, reader_of
+from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa: F401
 from tests.support import (
     assert_true_record,
     before,

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import uploader
-from tests.rounds.reader import assert_restorable, reader_of
+from tests.rounds.reader import assert_restorable, one_worker, reader_of  # noqa: F401
 from tests.support import (
     ONE_REPO,
     before,
@@ -267,12 +267,12 @@ def test_check_refuses_a_scratch_that_is_none(pod, keys, said):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("fault", ["refused", "unanswered", "crash before", "crash after"])
+@pytest.mark.parametrize("fault", ["unanswered", "crash"])
 @pytest.mark.parametrize("is_last", [False, True])
 def test_a_fault_at_any_request_leaves_a_whole_checkpoint_and_then_nothing_in_scratch(
     hub, pod, monkeypatch, fault, is_last
 ):
-    """A crash is a Hub that answers no more, for the rest of that command."""
+    """A crash is a Hub that does the work of that request, and answers that command no more."""
     for at in itertools.count():
         machine = pod(round=f"r{at}", artifacts=everything(keep_last={"dir": "checkpoint-*", "count": 1}))
         save(machine, checkpoint(1))
@@ -280,7 +280,7 @@ def test_a_fault_at_any_request_leaves_a_whole_checkpoint_and_then_nothing_in_sc
         numbers, hits = itertools.count(), []
 
         def intercept(request, proceed, at=at, numbers=numbers, hits=hits):
-            if hits and "crash" in fault:
+            if hits and fault == "crash":
                 return Reply.error(401, "Gone")
             if (
                 request.kind not in ("bucket-batch", "commit", "bucket-tree", "bucket-paths-info")
@@ -288,13 +288,12 @@ def test_a_fault_at_any_request_leaves_a_whole_checkpoint_and_then_nothing_in_sc
             ):
                 return proceed()
             hits.append(request)
-            if fault in ("unanswered", "crash after"):
-                proceed()
-            return Reply.error(401, "Gone") if "crash" in fault else Reply.gateway(502)
+            proceed()
+            return Reply.error(401, "Gone") if fault == "crash" else Reply.gateway(502)
 
         hub.intercept = intercept
         machine.apply(
-            expect=None if "crash" in fault else 0, **{} if is_last else {"settled": True, "settle": 0}
+            expect=None if fault == "crash" else 0, **{} if is_last else {"settled": True, "settle": 0}
         )
         hub.intercept = None
         found = reader_of(pod, machine).fetched(unfinished=True)

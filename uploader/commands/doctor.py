@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from uploader.commands.trial_round import trial_round
 from uploader.diagnosis import access
+from uploader.diagnosis.bucket_guesses import BUCKET_EXPERIMENTS, BucketBench
 from uploader.diagnosis.checklist import MachineChecks, Subject, silent_disk
 from uploader.diagnosis.checks import (
     Check,
@@ -16,13 +17,14 @@ from uploader.diagnosis.checks import (
     problems_of,
     skipped,
 )
-from uploader.diagnosis.guesses import Guess, try_guesses, untried
+from uploader.diagnosis.experiments import Guess, outcomes
+from uploader.diagnosis.guesses import try_guesses, untried
 from uploader.diagnosis.trial_repo import scratch_name, scratch_repo
 from uploader.disk.roots import Roots
 from uploader.errors import Result, UploaderError, passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
-from uploader.hub.failures import HubFailure
+from uploader.hub.failures import HubFailure, Kind
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
@@ -170,8 +172,33 @@ def _try_live(result: DoctorResult, repo: Repo, progress: Progress) -> None:
             for guess, finding in try_guesses(session.hub, scratch):
                 result.guesses.append(guess)
                 result.add(*filter(None, [finding]))
+            if scratch.head.private:
+                _try_a_bucket(result, session.hub, repo._replace(type="bucket"))
     except (HubFailure, UploaderError) as error:
         result.note(checked("live", "was cut short", *problems_of(error)))
     except OSError as error:
         message = f"cannot keep the trial's files ({error}). Set TMPDIR to a folder with some room."
         result.note(checked("live", "was cut short", Problem("local-write", message, ExitCode.DISK)))
+
+
+def _try_a_bucket(result: DoctorResult, hub: Hub, bucket: Repo) -> None:
+    def note_failure(check: Check) -> None:
+        if check.findings:
+            result.note(check)
+
+    try:
+        hub.bucket(bucket).require_xet()
+        with scratch_repo(hub, bucket, note_failure) as trial:
+            if not trial.head.private:
+                raise HubFailure(Kind.NO_BUCKETS, "one that was to be private came back public")
+            for guess, finding in outcomes(BUCKET_EXPERIMENTS, BucketBench(hub, bucket)):
+                result.guesses.append(guess)
+                result.add(*filter(None, [finding]))
+    except HubFailure as failure:
+        if failure.kind not in (Kind.NO_BUCKETS, Kind.TOKEN, Kind.REFUSED):
+            raise
+        result.add(
+            Problem(
+                "no-buckets", f"buckets were not tried, and scratch cannot be used: {failure}.", ExitCode.OK
+            )
+        )

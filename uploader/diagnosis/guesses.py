@@ -3,12 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
+from uploader.diagnosis.bucket_guesses import BUCKET_EXPERIMENTS
+from uploader.diagnosis.experiments import Experiment, Guess, NotHeld, outcomes, require
 from uploader.diagnosis.trial_repo import TrialRepo
 from uploader.disk.sources import Upload
-from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub import tree_ids
 from uploader.hub.client import Hub
@@ -19,32 +18,9 @@ from uploader.hub.messages import CommitRequest, Folder
 from uploader.hub.publishing import commit_as_it_is
 from uploader.hub.repo import PATHS_PER_REQUEST
 from uploader.problems import ExitCode, Problem
-from uploader.text import without_secrets
 
 _FOLDER = "guesses"
 _HOUR_SECONDS = 3600
-# These say that the experiment could not be made, and nothing about the guess.
-_NO_ANSWER = (Kind.GAVE_UP, Kind.STOPPED, Kind.TOKEN, Kind.ACCOUNT, Kind.SETUP, Kind.BUG)
-
-
-@dataclass(frozen=True)
-class Guess:
-    """An assumption about the Hub, and how it fared.
-
-    `held` is None where it could not be tried. `seen` is what happened, unless it held.
-    """
-
-    name: str
-    claim: str
-    held: bool | None
-    seen: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "claim": self.claim, "held": self.held, "seen": self.seen}
-
-
-class _NotHeld(Exception):
-    """The text is what the Hub did instead."""
 
 
 class _Bench:
@@ -84,11 +60,6 @@ class _Bench:
         _require_failure(kind, send)
 
 
-def _require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise _NotHeld(otherwise)
-
-
 def _require_failure(kind: Kind, call: Callable[[], object]) -> None:
     try:
         call()
@@ -96,28 +67,28 @@ def _require_failure(kind: Kind, call: Callable[[], object]) -> None:
         if failure.kind is not kind:
             raise
     else:
-        raise _NotHeld("the Hub accepted it")
+        raise NotHeld("the Hub accepted it")
 
 
 def _first_files(bench: _Bench) -> None:
     paths = [entry.path for entry in bench.created.list("")]
-    _require(paths == [".gitattributes"], f"it had {', '.join(paths) or 'no file'}")
+    require(paths == [".gitattributes"], f"it had {', '.join(paths) or 'no file'}")
 
 
 def _whoami(bench: _Bench) -> None:
     identity = bench.hub.identity()
-    _require(identity.may_create(bench.repo.id), "by its answer, the token could not create this repo")
-    _require(identity.could_see(bench.repo.id), "by its answer, the token could not see this repo")
+    require(identity.may_create(bench.repo.id), "by its answer, the token could not create this repo")
+    require(identity.could_see(bench.repo.id), "by its answer, the token could not see this repo")
 
 
 def _auth_check(bench: _Bench) -> None:
-    _require(bench.hub.check_write_access(bench.repo), "the Hub has no such call")
+    require(bench.hub.check_write_access(bench.repo), "the Hub has no such call")
 
 
 def _error_codes(bench: _Bench) -> None:
     hub, repo = bench.hub, bench.repo
     never_made = View(bench.destination, repo, "1" * len(bench.first.revision))
-    _require(hub.look(Repo(f"{repo.id}-absent", repo.type)) is None, "it shows a repo that was never made")
+    require(hub.look(Repo(f"{repo.id}-absent", repo.type)) is None, "it shows a repo that was never made")
     _require_failure(Kind.NO_REVISION, lambda: never_made.stat([_FOLDER]))
     _require_failure(Kind.NO_ENTRY, lambda: bench.destination.page(bench.second, "absent", recursive=False))
     _require_failure(Kind.NO_ENTRY, lambda: bench.second.read("absent.txt"))
@@ -129,38 +100,38 @@ def _many_paths(bench: _Bench) -> None:
     found = bench.hub.connection.call(
         "asking for many paths", "paths_info", bench.repo, bench.second.revision, wanted
     )
-    _require(len(found) == 1, f"it gave {len(found)} entries where one of the paths exists")
+    require(len(found) == 1, f"it gave {len(found)} entries where one of the paths exists")
 
 
 def _folder_ids(bench: _Bench) -> None:
     folder = bench.second.stat([_FOLDER]).get(_FOLDER)
     if not isinstance(folder, Folder):
-        raise _NotHeld("it gave no entry for a folder")
-    _require(tree_ids.are_real(bench.second, [folder]), f"the id was {folder.tree_id!r}")
+        raise NotHeld("it gave no entry for a folder")
+    require(tree_ids.are_real(bench.second, [folder]), f"the id was {folder.tree_id!r}")
 
 
 def _last_commits(bench: _Bench) -> None:
     path = f"{_FOLDER}/text.txt"
     named = bench.destination.added_by(bench.second, [path]).get(path)
-    _require(named == bench.first.revision, f"it named {named or 'no commit'}, not {bench.first.revision}")
+    require(named == bench.first.revision, f"it named {named or 'no commit'}, not {bench.first.revision}")
 
 
 def _ranges(bench: _Bench) -> None:
     for path, content in bench.files.items():
-        _require(bench.second.read(path, (1, 3)) == content[1:4], "other bytes came")
+        require(bench.second.read(path, (1, 3)) == content[1:4], "other bytes came")
 
 
 def _stored_objects(bench: _Bench) -> None:
     blobs = [Blob.of(path, content) for path, content in bench.files.items() if b"\0" in content]
     offered = bench.destination.storage.offers(blobs)
-    _require(offered, "it gave no answer, or offered an object that cannot exist")
-    _require(all(offered.get(blob.sha256) for blob in blobs), "it did not offer an object that it has")
+    require(offered, "it gave no answer, or offered an object that cannot exist")
+    require(all(offered.get(blob.sha256) for blob in blobs), "it did not offer an object that it has")
 
 
 def _gitattributes(bench: _Bench) -> None:
     lines = bench.second.read(".gitattributes")
-    _require(b"uncovered.odd" in lines, "it has no line for an LFS file that no pattern covers")
-    _require(b"covered.safetensors" not in lines, "it has a line for a file that a pattern covers")
+    require(b"uncovered.odd" in lines, "it has no line for an LFS file that no pattern covers")
+    require(b"covered.safetensors" not in lines, "it has a line for a file that a pattern covers")
 
 
 def _stale_parent(bench: _Bench) -> None:
@@ -185,139 +156,124 @@ def _lfs_pointer(bench: _Bench) -> None:
 def _history(bench: _Bench) -> None:
     commit_as_it_is(bench.destination, bench.request({}, deletes=list(bench.files)))
     for path, content in bench.files.items():
-        _require(bench.first.read(path) == content, "other bytes came")
+        require(bench.first.read(path) == content, "other bytes came")
 
 
 def _room(bench: _Bench) -> None:
     owner = bench.repo.id.partition("/")[0]
-    _require(not bench.destination.storage.refusal(), "it refused, although it has just taken LFS files")
-    _require(bench.hub.some_repo_of(owner, private=True), f"it listed no private repo of {owner}")
+    require(not bench.destination.storage.refusal(), "it refused, although it has just taken LFS files")
+    require(bench.hub.some_repo_of(owner, private=True), f"it listed no private repo of {owner}")
 
 
 def _dates(bench: _Bench) -> None:
     commit = bench.destination.last_commits(bench.second, [_FOLDER]).get(_FOLDER)
     if not commit or commit.id != bench.second.revision:
-        raise _NotHeld("it did not name the last commit of a folder")
-    _require(
-        abs(time.time() - (commit.made_at or 0)) < _HOUR_SECONDS, "its date is not within an hour of now"
-    )
-    _require(bench.destination.before(commit) == bench.first, "it named another commit as the one before")
+        raise NotHeld("it did not name the last commit of a folder")
+    require(abs(time.time() - (commit.made_at or 0)) < _HOUR_SECONDS, "its date is not within an hour of now")
+    require(bench.destination.before(commit) == bench.first, "it named another commit as the one before")
 
 
 def _freeing(bench: _Bench) -> None:
     """It runs last, and deletes the content of one of the LFS files."""
     freed, kept = (Blob.of(path, content) for path, content in bench.files.items() if b"\0" in content)
     storage = bench.destination.storage
-    _require(not bench.destination.other_heads(), "it named a ref that was never made")
+    require(not bench.destination.other_heads(), "it named a ref that was never made")
     listed = {stored.sha256: stored.size for stored in storage.objects()}
-    _require(all(listed.get(blob.sha256) == blob.size for blob in (freed, kept)), "it did not list them")
+    require(all(listed.get(blob.sha256) == blob.size for blob in (freed, kept)), "it did not list them")
     free(bench.hub, bench.repo, {freed.sha256}, lambda head: set())
     left = {stored.sha256 for stored in storage.objects()}
-    _require(left == listed.keys() - {freed.sha256}, "it lists other objects afterwards")
-    _require(bench.first.read(kept.path) == bench.files[kept.path], "another file changed at its old commit")
-    _require(bench.first.lost([freed], anew=True), "the content could still be read")
-
-
-class _Experiment(NamedTuple):
-    """How a guess is tried. `otherwise` is what follows if it is false.
-
-    With `is_needed`, uploader cannot be trusted on a Hub where the claim is false.
-    """
-
-    name: str
-    claim: str
-    otherwise: str
-    run: Callable[[_Bench], None]
-    is_needed: bool = False
+    require(left == listed.keys() - {freed.sha256}, "it lists other objects afterwards")
+    require(bench.first.read(kept.path) == bench.files[kept.path], "another file changed at its old commit")
+    require(bench.first.lost([freed], anew=True), "the content could still be read")
 
 
 _PRIVATE = "A repo that is created private comes back private"
-_EXPERIMENTS = (
-    _Experiment(
+_EXPERIMENTS: tuple[Experiment[_Bench], ...] = (
+    Experiment(
         "first-files", "A new repo holds just .gitattributes", "Counts of room may be off", _first_files
     ),
-    _Experiment(
+    Experiment(
         "whoami", "whoami tells where the token may act", "`preflight` may refuse a good token", _whoami
     ),
-    _Experiment(
+    Experiment(
         "auth-check", "Write access can be asked for", "Only `preflight --probe` proves access", _auth_check
     ),
-    _Experiment(
+    Experiment(
         "error-codes",
         "A missing repo, revision or path has its error code",
         "Commands fail where something is merely absent",
         _error_codes,
         is_needed=True,
     ),
-    _Experiment(
+    Experiment(
         "many-paths",
         f"One request looks up {PATHS_PER_REQUEST} paths",
         "Runs need more requests",
         _many_paths,
     ),
-    _Experiment("folder-ids", "Folder ids are git's tree ids", "Repeated runs are slower", _folder_ids),
-    _Experiment(
+    Experiment("folder-ids", "Folder ids are git's tree ids", "Repeated runs are slower", _folder_ids),
+    Experiment(
         "last-commit", "A file's last commit can be asked for", "Files are read from the head", _last_commits
     ),
-    _Experiment(
+    Experiment(
         "ranges", "A range of a file can be read", "Packed files cannot be restored", _ranges, is_needed=True
     ),
-    _Experiment(
+    Experiment(
         "stored-objects",
         "The LFS server offers the objects that it has, and no others",
         "Proving LFS files takes one request for each",
         _stored_objects,
     ),
-    _Experiment(
+    Experiment(
         "gitattributes",
         ".gitattributes gains a line only for an LFS file that no pattern covers",
         "uploader misjudges how that file grows",
         _gitattributes,
     ),
-    _Experiment(
+    Experiment(
         "stale-parent",
         "A commit on an outdated parent is refused",
         "A removal may delete what another writer has just put there",
         _stale_parent,
         is_needed=True,
     ),
-    _Experiment(
+    Experiment(
         "absent-delete",
         "A commit that deletes an absent path is refused",
         "Two writers may both merge the same records",
         _absent_delete,
     ),
-    _Experiment(
+    Experiment(
         "file-as-folder",
         "A path below a file is refused, in known words",
         "One such path may hold back other files",
         _file_against_folder,
     ),
-    _Experiment(
+    Experiment(
         "lfs-pointer",
         "An LFS pointer without content is refused, in known words",
         "Keep such pointers out of the outputs",
         _lfs_pointer,
     ),
-    _Experiment(
+    Experiment(
         "history",
         "A deleted file can still be read at its old commit",
         "`fetch` cannot restore what another writer has replaced",
         _history,
     ),
-    _Experiment(
+    Experiment(
         "room",
         "Room for an LFS file, and an owner's repos, can be asked for",
         "A full quota shows only after the job",
         _room,
     ),
-    _Experiment(
+    Experiment(
         "dates",
         "A folder's last commit has a date, and the commit before it can be asked for",
         "`gc` frees less than it could",
         _dates,
     ),
-    _Experiment(
+    Experiment(
         "freeing",
         "An LFS object can be listed and deleted, which shows at once and leaves history as it was",
         "Do not use `gc --yes` on this Hub",
@@ -339,25 +295,11 @@ def try_guesses(hub: Hub, scratch: TrialRepo) -> Iterator[tuple[Guess, Problem |
         )
         return
     yield Guess("private", _PRIVATE, True), None
-    bench = _Bench(hub, scratch)
-    for experiment in _EXPERIMENTS:
-        try:
-            experiment.run(bench)
-        except (_NotHeld, HubFailure, UploaderError) as error:
-            if isinstance(error, HubFailure) and error.kind in _NO_ANSWER:
-                raise
-            seen = without_secrets(str(error))
-            message = (
-                f"not held: {experiment.claim} ({seen}). {experiment.otherwise}. "
-                "Put this output into a bug report on uploader."
-            )
-            code = ExitCode.HUB_REFUSES if experiment.is_needed else ExitCode.OK
-            yield Guess(experiment.name, experiment.claim, False, seen), Problem("guess", message, code)
-        else:
-            yield Guess(experiment.name, experiment.claim, True), None
+    yield from outcomes(_EXPERIMENTS, _Bench(hub, scratch))
 
 
 def untried(tried: Sequence[Guess]) -> list[Guess]:
     claims = {"private": _PRIVATE} | {experiment.name: experiment.claim for experiment in _EXPERIMENTS}
+    claims |= {experiment.name: experiment.claim for experiment in BUCKET_EXPERIMENTS}
     done = {guess.name for guess in tried}
     return [Guess(name, claim, None) for name, claim in claims.items() if name not in done]

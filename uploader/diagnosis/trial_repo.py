@@ -37,7 +37,7 @@ def scratch_repo(hub: Hub, repo: Repo, report: Callable[[Check], None]) -> Itera
     if hub.look(repo):
         raise taken
     # Said first, so that a process that is killed has named what it left.
-    hub.connection.say(f"creating the private scratch repo {repo.id}")
+    hub.connection.say(f"creating the private {'bucket' if repo.is_bucket else 'scratch repo'} {repo.id}")
     # On a thread, which no signal interrupts: a deletion must not overtake the creation.
     creation = spawn(hub.destination(repo).create, private=True)
     try:
@@ -64,7 +64,7 @@ def _delete(hub: Hub, repo: Repo, creation: Future[tuple[View, bool]]) -> Check 
             _, is_new = creation.result()
         if not is_new:
             return None
-        hub.repo(repo).delete()
+        (hub.bucket(repo) if repo.is_bucket else hub.repo(repo)).delete()
     except HubFailure as refusal:
         message = f"the scratch repo {repo.id} may be left on the Hub ({refusal}). Delete it there by hand."
         return checked("clean-up", repo.id, Problem("scratch-left", message, refusal.problem().exit_code))

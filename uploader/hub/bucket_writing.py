@@ -131,8 +131,8 @@ class BucketWriter:
                     Kind.CONTENDED, f"another writer has changed {path} in {self._bucket.repo.id}"
                 )
         for folder, known in request.premise.folders.items():
-            news = (each for each in self._now.list(folder) if isinstance(each, Blob) and each not in known)
-            if any(blob.path not in brought and RECORD_NAME.fullmatch(name_of(blob.path)) for blob in news):
+            news = {each.path for each in self._now.list(folder)}.difference(known, brought)
+            if any(RECORD_NAME.fullmatch(name_of(path)) for path in news):
                 raise HubFailure(
                     Kind.CONTENDED, f"another writer has added to {folder}/ in {self._bucket.repo.id}"
                 )

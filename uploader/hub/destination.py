@@ -158,7 +158,7 @@ class View:
         message: str,
         uploads: Sequence[Upload],
         deletes: Sequence[Blob],
-        folders: Mapping[str, frozenset[Blob]] | None = None,
+        folders: Mapping[str, Collection[str]] | None = None,
     ) -> CommitRequest:
         """A commit that is refused if what it deletes, or the `folders`, are no longer as in this view."""
         premise = Premise({blob.path: [blob] for blob in deletes}, folders or {})

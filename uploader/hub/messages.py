@@ -92,13 +92,13 @@ class ClientSetup(NamedTuple):
 
 
 class Premise(NamedTuple):
-    """What a commit was composed on: the files at some paths, and the records in some folders.
+    """What a commit was composed on: the files at some paths, and the paths of the records in some folders.
 
     A path may also be empty, or hold what the commit brings, unless the commit only relies on its file.
     """
 
     files: Mapping[str, Collection[Blob]] = {}
-    folders: Mapping[str, frozenset[Blob]] = {}
+    folders: Mapping[str, Collection[str]] = {}
 
 
 class CommitRequest(NamedTuple):

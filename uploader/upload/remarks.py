@@ -72,7 +72,11 @@ def _unrecorded(remote: RemoteRound, tree: RoundTree, writer: Writer, fates: Fat
         claims += [tree.elsewhere[path]._replace(origin=confirmed) for path in unknown]
     if writer.attempt and not origin.is_provisional:
         for claim in Ownership(ledger, writer.attempt).claims(tree.elsewhere):
-            if claim.origin.is_provisional and claim.path not in ledger.ties:
+            if (
+                claim.origin.is_provisional
+                and claim.path not in ledger.ties
+                and claim.repo not in remote.scratch
+            ):
                 claims.append(claim._replace(origin=origin, version=ledger.version_of(claim.path) + 1))
     return list(map(remote.with_hashes, remote.find_at_head(claims)))
 

@@ -1,20 +1,20 @@
 """A pass's use of scratch: what goes there in mid-run, and what comes back at the end."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
 
 from uploader import limits
 from uploader.disk.classify import LocalFile, artifacts_of
 from uploader.disk.hasher import Hasher
 from uploader.disk.sources import HubFile, Upload
 from uploader.filetypes import has_binary_name
-from uploader.formats.attempts import Attempt
+from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
 from uploader.hub.destination import View
 from uploader.index.files import Files
 from uploader.lists import grouped
-from uploader.manifest.model import Manifest
-from uploader.manifest.rules import Rules
+from uploader.manifest.model import Artifact, Manifest
 from uploader.paths import ancestors, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -22,7 +22,9 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.scratch import Key
 from uploader.remote.snapshot import files_at
 from uploader.round.checkpoints import checkpoints_of, is_a_step, kept_folders, outermost
-from uploader.upload.changes import Change, ChangeGroup, Work
+from uploader.round.ownership import Ownership
+from uploader.round.tree import RoundTree
+from uploader.upload.changes import Change, ChangeGroup
 from uploader.upload.model_folders import keep_together
 from uploader.upload.receipts import Problems, Receipt, Receiver
 
@@ -78,27 +80,39 @@ class ScratchReceiver:
         self._receiver.take(receipt)
 
 
-def promotion(remote: RemoteRound, rules: Rules, hasher: Hasher, entries: Iterable[Entry]) -> dict[str, Work]:
-    """The work that brings files from scratch to their repos, which stay although this disk lacks them."""
-    ledger, work = remote.ledger, {}
-    artifacts = {entry: artifact for entry in entries if (artifact := rules.declaring(entry.path))}
-    for chain, some in grouped(artifacts, lambda entry: artifacts[entry].chain).items():
-        changes, snapshots = [], remote.snapshots(chain)
-        for entry in some:
-            target = artifacts[entry].path_in_repo(entry.path)
-            earlier = [
-                each for each in ledger.entries_at(target) if each.path == entry.path or ledger.is_past(each)
-            ]
-            version = 1 + max([ledger.version_of(entry.path), *(each.version for each in earlier)])
-            blob = entry.blobs[0]._replace(path=target)
-            moved = entry._replace(target=target, version=version, repo=chain.first, blobs=(blob,))
-            is_lfs = entry.size >= limits.LFS_FROM_BYTES or has_binary_name(target)
-            own = {each.repo for each, held in remote.check(earlier) if held}
-            replaced = files_at((snapshot for snapshot in snapshots if snapshot.repo in own), target)
-            changes.append(Change([moved], Upload(blob, HubFile(entry), is_lfs), replaced=replaced))
-        by_folder = grouped(changes, lambda change: folder_of(change.entries[0].target))
-        groups = list(map(ChangeGroup, by_folder.values()))
-        if chain.type == "model":
-            groups = keep_together(remote, rules, chain, hasher, groups, [])
-        work[chain.key] = Work(groups)
-    return work
+def promotion(
+    remote: RemoteRound, tree: RoundTree, hasher: Hasher, attempt: Attempt | None, origin: Origin
+) -> Iterator[tuple[str, list[ChangeGroup]]]:
+    """By chain, the changes for an attempt's files in scratch that stay, although this disk lacks them.
+
+    `origin` is that of the last pass, which may confirm them.
+    """
+    ledger, changes = remote.ledger, defaultdict(list)
+    if not attempt or not any(map(remote.heads.get, remote.scratch.homes)):
+        return
+    for claim in Ownership(ledger, attempt).claims(tree.elsewhere):
+        artifact = tree.rules.declaring(claim.path)
+        if artifact and claim.repo in remote.scratch and claim.path not in ledger.ties:
+            confirmed = claim if origin.is_provisional else claim._replace(origin=origin)
+            changes[artifact.chain].append(_from_scratch(remote, artifact, confirmed))
+    for chain, some in changes.items():
+        groups = list(
+            map(ChangeGroup, grouped(some, lambda change: folder_of(change.entries[0].target)).values())
+        )
+        yield (
+            chain.key,
+            keep_together(remote, tree.rules, chain, hasher, groups, []) if chain.type == "model" else groups,
+        )
+
+
+def _from_scratch(remote: RemoteRound, artifact: Artifact, entry: Entry) -> Change:
+    """It replaces only earlier versions of itself, and what has left the round."""
+    ledger, target = remote.ledger, artifact.path_in_repo(entry.path)
+    earlier = [each for each in ledger.entries_at(target) if each.path == entry.path or ledger.is_past(each)]
+    version = 1 + max([ledger.version_of(entry.path), *(each.version for each in earlier)])
+    holders = {each.repo for each, held in remote.check(earlier) if held}
+    replaced = files_at((each for each in remote.snapshots(artifact.chain) if each.repo in holders), target)
+    blob = entry.blobs[0]._replace(path=target)
+    moved = entry._replace(target=target, version=version, repo=artifact.chain.first, blobs=(blob,))
+    is_lfs = entry.size >= limits.LFS_FROM_BYTES or has_binary_name(target)
+    return Change([moved], Upload(blob, HubFile(entry), is_lfs), replaced=replaced)

@@ -34,6 +34,7 @@ from uploader.round.tidying import tidy_scratch
 from uploader.round.tree import RoundTree
 from uploader.upload.admission import Admission, Role, admit, begin_attempt
 from uploader.upload.aside import keep_aside, store_aside, unrecorded
+from uploader.upload.changes import Work
 from uploader.upload.confirming import confirm_recorded
 from uploader.upload.deleting import deletable, delete
 from uploader.upload.departing import Departing
@@ -247,6 +248,11 @@ class Pass:
     def add_bookkeeping(self, plan: Plan, tree: RoundTree) -> None:
         check_git(self._hasher, self._fates, self._session.options.stall_timeout)
         known, refused = self._hasher.known, self._sending.refused
+        for key, groups in promotion(
+            self._remote, tree, self._hasher, self._writer.attempt, self._writer.origin
+        ):
+            if key not in refused:
+                plan.work.setdefault(key, Work()).groups += groups
         add_bookkeeping(plan.work, self._remote, tree, self._writer, self._fates, known, refused)
 
     def announce_later_waves(self) -> None:
@@ -321,8 +327,6 @@ class Pass:
         judge_round(remote, tree, self._claims(), fates, self._log)
         self._departing.let_depart(ownership, tree, outcome.notes, is_finishing=outcome.is_finishing)
         self._departing.drop_replaced_lines()
-        if is_owner:
-            self._bring_the_rest_from_scratch(tree, ownership)
         if attempt.has_begun and self._scope.is_narrow and (is_owner or attempt.attempt.continues):
             on_disk = fates.files_in(State.VERIFIED).by_path
             attempt.mark(
@@ -365,20 +369,6 @@ class Pass:
     def delete(self, items: Files[LocalFile]) -> None:
         self._progress.stage("deleting verified files")
         delete(items, self._outputs, self._hasher, self._attempt, self._fates)
-
-    def _bring_the_rest_from_scratch(self, tree: RoundTree, ownership: Ownership) -> None:
-        remote = self._remote
-        if not any(bucket in remote.ledger.counts.by_repo for bucket in remote.scratch.homes):
-            return
-        staying = (remote.ledger.current.get(path) for path in tree.elsewhere if self._fates.is_safe(path))
-        own = (
-            each
-            for each in staying
-            if each and each.repo in remote.scratch and each.origin.attempt in ownership.lineage
-        )
-        if work := promotion(remote, self._rules, self._hasher, own):
-            self._sending.send(Plan(work), self._outcome.notes)
-            remote.refresh()
 
     def _is_fit_to_send(self, tree: RoundTree) -> bool:
         not_moved = left_in_former_repos(self._remote, tree)
