@@ -35,6 +35,7 @@ def stored(hub: Sandbox) -> float:
 def main() -> None:
     with workbench() as (folder, hub):
         root, samples = folder / "out", []
+        hub.create_repo("bench/data", private=True)
 
         def sampling(request, proceed):
             reply = proceed()
@@ -57,12 +58,8 @@ def main() -> None:
         plain = run_uploader(
             hub, folder / "plain", "apply", write_manifest(folder / "plain", root, "bench/plain")
         )
-        ratio = after_the_end / plain.seconds
-        print(
-            f"From its end to exit 0, against a plain apply of all: {after_the_end:.1f} s / {plain.seconds:.1f} s",
-            end="",
-        )
-        print(f" = {ratio:.2f}")
+        times = f"{after_the_end:.1f} s / {plain.seconds:.1f} s = {after_the_end / plain.seconds:.2f}"
+        print(f"From its end to exit 0, against a plain apply of all: {times}")
 
 
 if __name__ == "__main__":

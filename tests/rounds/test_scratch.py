@@ -78,7 +78,13 @@ def test_rolling_checkpoints_take_no_commit_and_leave_only_the_last_ones_stored(
     assert uploader.status(machine.manifest).rounds[0].state == "open"
     assert save(machine, {}).sent_files == 0
     hub.requests.clear()
-    assert machine.apply().commits == 1
+    stored = []
+
+    def count_weights():
+        stored.append(len(hub.objects("lab/data")) + sum(path.endswith(".bin") for path in in_scratch(hub)))
+
+    before(hub, "bucket-batch", count_weights, times=None)
+    assert (machine.apply().commits, max(stored)) == (2, 3)
     assert sum(request.body_size for request in requests(hub, "xet-xorb")) < SIZE
     assert (hub.files(SCRATCH, repo_type="bucket"), hub.stored_bytes("lab/data")) == ([], 2 * SIZE)
     assert_restorable(pod, machine, checkpoint(4, 5))

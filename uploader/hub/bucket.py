@@ -132,10 +132,9 @@ class BucketDestination(Hosted):
         if new := {each.blob.sha256: each for each in uploads if not known[each.blob.sha256]}:
             self.require_xet()
             doing, worker = f"uploading to {self.repo.id}", self._connection.worker()
-            hashes = self._connection.once(
+            known |= self._connection.once(
                 doing, "transfer_to_bucket", self.repo, [*new.values()], worker=worker
             )
-            known.update(zip(new, hashes, strict=True))
             with self._lock:
                 self._transferred |= known
                 for oldest in [*self._transferred][:-_HASHES_REMEMBERED]:

@@ -70,6 +70,7 @@ class BucketWriter:
         self._failures: Counter[str] = Counter()
         # Own intents that outlived their try, since one of its batches may still have been under way.
         self._left: set[str] = set()
+        self._is_in_doubt = False
 
     def write(self, staged: StagedWrite) -> None:
         if not staged.intent:
@@ -77,16 +78,16 @@ class BucketWriter:
             return
         own, latest_start = staged.intent.blob, time.time() + INTENT_HOLDS_SECONDS
         self._left.add(own.path)
-        lapsed: list[str] = []
+        self._is_in_doubt = False
         try:
             self._batch([own], [], latest_start)
             lapsed = self._require_no_rival(own, _fates(staged.request))
             self._write(staged.request, self._require_premise(staged.request), latest_start)
         except HubFailure as failure:
-            if failure.kind not in (Kind.TRANSIENT, Kind.SLOW, Kind.STOPPED, Kind.GAVE_UP):
-                self._withdraw(lapsed)
+            if not self._is_in_doubt and failure.kind not in (Kind.STOPPED, Kind.GAVE_UP):
+                self._withdraw([own.path])
             raise
-        self._withdraw(lapsed)
+        self._withdraw([*self._left, *lapsed])
 
     def _require_no_rival(self, own: Blob, fates: dict[str, str]) -> list[str]:
         """Returns the intents that have lapsed."""
@@ -152,9 +153,8 @@ class BucketWriter:
                 )
         self._batch([], request.deletes, latest_start)
 
-    def _withdraw(self, lapsed: list[str]) -> None:
+    def _withdraw(self, paths: list[str]) -> None:
         """An intent that stays only makes a rival wait until it lapses."""
-        paths = [*self._left, *lapsed]
         try:
             self._batch([], paths, None)
         except HubFailure as failure:
@@ -169,7 +169,13 @@ class BucketWriter:
             return
         bucket, timeout = self._bucket.repo, BATCH_SECONDS if latest_start else None
         doing = f"writing to {bucket.id}"
-        failed = self._connection.once(doing, "bucket_batch", bucket, adds, deletes, latest_start, timeout)
+        try:
+            failed = self._connection.once(
+                doing, "bucket_batch", bucket, adds, deletes, latest_start, timeout
+            )
+        except HubFailure as failure:
+            self._is_in_doubt |= failure.kind in (Kind.TRANSIENT, Kind.SLOW)
+            raise
         if not failed:
             return
         self._failures.update(failed.keys())

@@ -157,9 +157,9 @@ class RecordStore:
             if damaged_in == repo and path not in present:
                 del self.damaged[repo, path]
 
-    def listed(self, repo: Repo) -> dict[str, set[str]]:
+    def listed(self, repo: Repo) -> dict[str, frozenset[str]]:
         """By folder, the paths of the records that were read."""
-        return dict.fromkeys(self._folders(repo), set(self.files[repo]))
+        return dict.fromkeys(self._folders(repo), frozenset(self.files[repo]))
 
     def has_spare(self, repo: Repo) -> bool:
         """Whether a new record could replace an old one, and so need no free slot."""

@@ -45,6 +45,8 @@ def final_pass(stages: Pass, options: ApplyOptions) -> None:
             elif number == 0 and not plan.has_work:
                 stages.announce_later_waves()
             stages.send(plan, tree)
+            if not stages.is_last_wave and options.ends_at is None:
+                stages.empty_scratch()
         if not stages.check_for_races(tree):
             return
         stages.store_conflicts_aside()
@@ -52,7 +54,7 @@ def final_pass(stages: Pass, options: ApplyOptions) -> None:
         stages.judge_and_let_files_leave()
         to_delete = stages.choose_what_to_delete()
         stages.record_outcome(to_delete)
-        stages.empty_scratch()
+        stages.empty_scratch(with_records=True)
         # Only now may a file leave the disk.
         if stages.conclude() and to_delete:
             stages.delete(to_delete)

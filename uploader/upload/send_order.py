@@ -1,5 +1,6 @@
 """The order in which a pass sends its files. Each wave is hashed, committed and verified before the next."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
@@ -12,12 +13,14 @@ from uploader.disk.hasher import Hasher
 from uploader.filetypes import has_binary_name
 from uploader.index.files import Files
 from uploader.index.ledger import Ledger
-from uploader.lists import grouped
+from uploader.lists import chunks, grouped
 from uploader.manifest.model import Manifest
 from uploader.paths import folder_of, with_ancestors
 from uploader.round.checkpoints import checkpoints_of, units_of
 
 _SLOW_TO_HASH_BYTES = 10_000_000_000
+# Each takes a commit.
+_MOST_WAVES_FROM_SCRATCH = 4
 _FIRST_WAVE_BYTES = 16_000_000
 # A wave is sized to take this share of the time that is left, at the pace so far.
 _SHARE_OF_TIME_LEFT = 0.3
@@ -32,6 +35,25 @@ def by_hashing_time(items: Files[LocalFile], hasher: Hasher) -> list[Files[Local
     if sum(item.file.size for item in hasher.unhashed(items) if is_large(item)) <= _SLOW_TO_HASH_BYTES:
         return [items]
     return [items.where(lambda item: not is_large(item)), items.where(is_large)]
+
+
+def _later_checkpoints(manifest: Manifest, items: Files[LocalFile], ledger: Ledger) -> list[list[str]]:
+    """The paths of each further wave. Checkpoints leave scratch in turn, so that few are stored twice."""
+    scratch = {chain.scratch for chain in manifest.chains}
+    if not any(ledger.counts.by_repo[bucket] for bucket in scratch if bucket):
+        return []
+
+    def is_in_scratch(paths: list[str]) -> bool:
+        return any(entry.repo in scratch for entry in filter(None, map(ledger.current.get, paths)))
+
+    checkpoints = grouped(checkpoints_of(manifest, artifacts_of(items)).values(), is_in_scratch)
+    if not (moving := checkpoints.get(True)):
+        return []
+    waves = list(chunks(moving, math.ceil(len(moving) / _MOST_WAVES_FROM_SCRATCH)))[1:]
+    unsent = [
+        paths for paths in checkpoints.get(False, []) if not all(path in ledger.current for path in paths)
+    ]
+    return [list(chain(*wave)) for wave in (*waves, unsent) if wave]
 
 
 class SendOrder:
@@ -61,9 +83,13 @@ class SendOrder:
         self._text_left = 0
         self._targets, self._followers = followers, items.among(followers)
         items = items.without(followers)
-        self._waiting: deque[Collection[LocalFile]] = deque(
-            by_hashing_time(items, hasher) if ends_at is None else self._by_urgency(manifest, items)
-        )
+        self._waiting: deque[Collection[LocalFile]] = deque()
+        if ends_at is not None:
+            self._waiting += self._by_urgency(manifest, items)
+            return
+        later = [] if is_mid_run else _later_checkpoints(manifest, items, ledger)
+        self._waiting += by_hashing_time(items.without(path for paths in later for path in paths), hasher)
+        self._waiting += map(items.among, later)
 
     def __iter__(self) -> "SendOrder":
         return self

@@ -333,12 +333,12 @@ class Pass:
                 Why.HANDED_OVER, (entry for entry in fates.verified_entries() if entry.path in on_disk)
             )
 
-    def empty_scratch(self) -> None:
+    def empty_scratch(self, *, with_records: bool = False) -> None:
         """Of what has been replaced, or has gone on to its repo."""
         if self._attempt.has_begun and not self._obstacle():
-            own, say, is_last = self._attempt.attempt, self._progress.say, not self._scope.settled
+            own, say = self._attempt.attempt, self._progress.say
             commits, warnings = tidy_scratch(
-                self._remote, self._rules.manifest, own, say, with_records=is_last
+                self._remote, self._rules.manifest, own, say, with_records=with_records
             )
             self._log.commits += commits
             self._fates.report(warnings)

@@ -27,7 +27,11 @@ from uploader.hub.messages import Folder, Page
 from uploader.hub.worker.calls import api_url, check_write_access, cursor_after, json_of
 from uploader.hub.worker.machine import describe
 from uploader.hub.worker.transport import ENDPOINT, headers, post_stream, session
+from uploader.lists import grouped
+from uploader.threads import in_parallel
 
+# Xet asks for each file whether the Hub has its content, which takes longer than to send a small one.
+_WORTH_ASKING_FOR_BYTES = 2**20
 _INSTALL = "Run: pip install --upgrade hf_xet"
 
 
@@ -129,52 +133,58 @@ def _as_a_file(upload: Upload) -> Iterator[str]:
         raise HubFailure(Kind.LOCAL_WRITE, f"cannot write to the temporary folder ({error})") from error
 
 
-def transfer_to_bucket(bucket: Repo, uploads: list[Upload]) -> list[str]:
-    """Returns the Xet hash of each. That changes nothing in the bucket."""
+def transfer_to_bucket(bucket: Repo, uploads: list[Upload]) -> dict[str, str]:
+    """Returns the Xet hash of each by its SHA-256. That changes nothing in the bucket."""
+    lanes = grouped(uploads, lambda upload: upload.blob.size < _WORTH_ASKING_FOR_BYTES)
+    hashes: dict[str, str] = {}
+    for some in in_parallel(
+        lambda is_small: _transfer(bucket, lanes[is_small], _session(is_small)), [*lanes]
+    ):
+        hashes |= some
+    return hashes
+
+
+def _transfer(bucket: Repo, uploads: list[Upload], xet_session: Any) -> dict[str, str]:
     xet, with_token = _xet(), headers()
-    large = {
-        each.source.local: each for each in uploads if each.is_lfs and isinstance(each.source, WholeFile)
+    handles: dict[Blob, Any] = {}
+    # Xet reads these itself and takes their SHA-256, which is then that of the bytes that really left.
+    files = {
+        each.blob: each.source.local for each in uploads if each.is_lfs and isinstance(each.source, WholeFile)
     }
     errors: dict[str, OSError | FileChanged] = {}
-    handles = []
     try:
-        with _session().new_upload_commit(
+        with xet_session.new_upload_commit(
             token_refresh_url=f"{api_url(bucket)}/xet-write-token", token_refresh_headers=with_token
         ) as transfer:
             for upload in uploads:
-                if upload.is_lfs and isinstance(upload.source, WholeFile):
-                    # Xet takes the SHA-256 too, so that it is that of the bytes which really left.
-                    handles.append(transfer.start_upload_file(upload.source.local, sha256=xet.COMPUTE_SHA256))
-                    continue
                 try:
-                    handles.append(
-                        transfer.start_upload_bytes(checked_content(upload), sha256=xet.SKIP_SHA256)
-                    )
+                    if upload.blob in files:
+                        handle = transfer.start_upload_file(files[upload.blob], sha256=xet.COMPUTE_SHA256)
+                    else:
+                        handle = transfer.start_upload_bytes(checked_content(upload), sha256=xet.SKIP_SHA256)
+                    handles[upload.blob] = handle
                 except SourceChanged as changed:
                     errors |= changed.errors
-        sent = [handle.result().xet_info for handle in handles]
+        sent = {blob: handle.result().xet_info for blob, handle in handles.items()}
     except Exception as error:
-        if errors := errors | _unreadable(large):
+        if errors := errors | _unreadable(files):
             raise local_failure(errors) from error
         check_write_access(bucket)  # Xet loses the Hub's text, which this raises.
         raise HubFailure(Kind.XET_FAILED, f"the Xet transfer failed ({describe(error)})") from error
+    for blob, local in files.items():
+        if (sent[blob].file_size, sent[blob].sha256) != (blob.size, blob.sha256):
+            errors[local] = FileChanged(local)
     if errors:
         raise local_failure(errors)
-    for upload, info in zip(uploads, sent, strict=True):
-        is_same = (info.file_size, info.sha256) == (upload.blob.size, upload.blob.sha256)
-        if upload.is_lfs and isinstance(upload.source, WholeFile) and not is_same:
-            errors[upload.source.local] = FileChanged(upload.source.local)
-    if errors:
-        raise local_failure(errors)
-    return [XET + info.hash for info in sent]
+    return {blob.sha256: XET + info.hash for blob, info in sent.items()}
 
 
-def _unreadable(files: dict[str, Upload]) -> dict[str, OSError | FileChanged]:
+def _unreadable(files: dict[Blob, str]) -> dict[str, OSError | FileChanged]:
     errors: dict[str, OSError | FileChanged] = {}
-    for local, upload in files.items():
+    for blob, local in files.items():
         try:
             with open(local, "rb") as file:
-                if os.fstat(file.fileno()).st_size != upload.blob.size:
+                if os.fstat(file.fileno()).st_size != blob.size:
                     errors[local] = FileChanged(local)
         except OSError as error:
             errors[local] = error
@@ -187,13 +197,16 @@ def _xet() -> ModuleType:
     except ImportError as error:
         text = f"buckets need hf_xet, which cannot be loaded ({describe(error)}). {_INSTALL}"
         raise HubFailure(Kind.NO_BUCKETS, text) from error
-    if not all(hasattr(xet, name) for name in ("XetSession", "COMPUTE_SHA256", "hash_files")):
+    if not all(hasattr(xet, name) for name in ("XetSession", "XetConfig", "COMPUTE_SHA256", "hash_files")):
         raise HubFailure(Kind.NO_BUCKETS, f"this hf_xet is too old for buckets. {_INSTALL}")
     return xet
 
 
 @cache
-def _session() -> Any:
+def _session(is_for_small_files: bool) -> Any:
     if constants.HF_HUB_DISABLE_TELEMETRY:
         os.environ["HF_XET_TELEMETRY_ENABLED"] = "0"
-    return _xet().XetSession()
+    config = _xet().XetConfig()
+    if is_for_small_files:
+        config = config.with_config("deduplication.global_dedup_query_enabled", False)
+    return _xet().XetSession(config=config)
