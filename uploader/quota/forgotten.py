@@ -9,7 +9,7 @@ from uploader.formats.record import DamagedRecord, Entry, Record
 from uploader.hub.client import Hub
 from uploader.hub.destination import View
 from uploader.hub.messages import LastCommit
-from uploader.remote.records import list_records, read_record
+from uploader.remote.records import list_records, read_record, record_folders
 from uploader.threads import in_parallel
 
 
@@ -39,7 +39,9 @@ def former_records(
         earlier = repo.before(added_by) if added_by else None
         if not earlier:
             continue
-        blobs = [each for each in list_records(hub, earlier, round_name) if each.path not in seen]
+        blobs = [
+            each for each in list_records(hub, earlier, record_folders(round_name)) if each.path not in seen
+        ]
         seen.update(each.path for each in blobs)
         commits = repo.last_commits(earlier, [each.path for each in blobs])
         records = in_parallel(partial(_read, earlier, paths), blobs)

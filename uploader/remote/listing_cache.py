@@ -5,11 +5,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from uploader.formats.blobs import Blob, Repo
 from uploader.hub.client import Hub
 from uploader.hub.destination import Destination, Listed, View, latest
+from uploader.hub.failures import HubFailure
 from uploader.hub.messages import Folder
 from uploader.hub.tree_ids import git_tree_id
 from uploader.index.cache import Cache
@@ -137,4 +139,6 @@ class ListingCache(Hub):
                 own.set_result(ask())
             except BaseException as error:  # noqa: BLE001 - raised again by result()
                 own.set_exception(error)
+        if isinstance(failure := answer.exception(), HubFailure):
+            raise replace(failure)  # The one that is kept would hold on to each caller's frames.
         return answer.result()
