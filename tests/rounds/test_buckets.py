@@ -181,9 +181,9 @@ def test_a_packed_file_is_replaced_and_removed_and_its_neighbours_stay(hub, pod)
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("moment", range(3))
+@pytest.mark.parametrize("moment", range(2))
 def test_of_two_writers_of_one_path_at_most_one_passes_and_has_its_bytes_there(hub, pod, moment, overwrite):
-    """The first is held at one of its batches while the second runs from start to end."""
+    """The first is held at its intent, or at its files, while the second runs from start to end."""
     hub.create_repo("lab/b", repo_type="bucket", private=True)
     first, second = (pod({"w.bin": tensor(number)}) for number in (1, 2))
     batches, is_held, may_go_on = itertools.count(), threading.Event(), threading.Event()

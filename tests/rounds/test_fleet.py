@@ -189,7 +189,7 @@ def test_a_listing_is_remembered_only_under_a_real_tree_id(hub, lab, folder_ids)
     assert len(requests(hub, "tree")) == (10 if folder_ids == "git" else 20)
     assert len(requests(hub, "resolve")) == 10
     # The repo, four of its overflow, and one look at all the folders.
-    assert len(hub.requests) - len(requests(hub, "tree")) - 10 == 6
+    assert len(hub.requests) - len(requests(hub, "tree")) - 10 == 7
 
     (lab / "defaults.yaml").write_text("version: 1\n")
     manifest = declare(lab, "r19", extends="../defaults.yaml")

@@ -1,7 +1,6 @@
 """Scratch takes what will be replaced, so that no dead checkpoint is left in a repo's history."""
 
 import itertools
-import shutil
 import sys
 
 import pytest
@@ -176,8 +175,6 @@ def test_what_could_not_be_read_in_scratch_is_not_taken_for_absent(hub, pod, tmp
         ["scratch-unread"],
         False,
     )
-    shutil.rmtree(machine.cache)
-    machine.apply(expect=5)
     machine.run("remove", "no", yes=True, expect=5)
     assert machine.run("gc", yes=True, older_than=0, expect=5).freed == 0
 
@@ -234,14 +231,25 @@ def test_gc_spares_what_an_attempt_can_resume_from_and_frees_that_of_a_replaced_
     assert_restorable(pod, again, checkpoint(2))
 
 
-def test_gc_beside_a_pass_spares_the_files_whose_record_is_yet_to_come(hub, pod):
-    machine, laptop = pod(), pod()
-    collect = ("gc", "--yes", "--older-than", "0")
-    before(
-        hub, "bucket-batch", lambda: laptop.cli(*collect), when=lambda request: b"__uploader" in request.body
+def test_gc_spares_the_files_whose_record_is_yet_to_come(hub, pod):
+    machine, laptop, seen = pod(), pod(), []
+
+    def fail_the_record_once(operation, path):
+        if "__uploader" in path and not seen:
+            seen.append(path)
+            return "Lost"
+        return None
+
+    hub.bucket_error = fail_the_record_once
+    collections = before(
+        hub,
+        "bucket-batch",
+        lambda: laptop.cli("gc", "--yes", "--older-than", "0").check_returncode(),
+        when=lambda request: seen,
     )
     save(machine, checkpoint(1))
-    assert (in_scratch(hub), data_files(hub)) == (sorted(checkpoint(1)), [])
+    assert (len(collections), in_scratch(hub), data_files(hub)) == (1, sorted(checkpoint(1)), [])
+    assert [request.status for request in requests(hub, "bucket-batch")] == [200, 200]
 
 
 def test_a_rehearsal_uses_its_own_scratch(hub, pod, tmp_path):

@@ -17,7 +17,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, open_session
 from uploader.round.arguments import resolved_file_of
 from uploader.round.judge import judge
-from uploader.round.model import round_of
+from uploader.round.model import round_of, unread_scratch
 from uploader.round.results import RoundResult
 from uploader.round.tree import RoundTree
 from uploader.text import without_secrets
@@ -52,7 +52,7 @@ def amending(
         remote.read_also(file.load())
         remote.refresh()
         # What a damaged record holds is unknown, so nothing can be accepted or deleted on its word.
-        if damage := [*remote.damage(), *remote.scratch.failures()]:
+        if damage := [*remote.damage(), *unread_scratch(remote)]:
             raise UploaderError.of(*damage)
         if other_values := round_of(remote, rules).other_values():
             raise UploaderError.of(other_values)

@@ -6,7 +6,7 @@ from typing import Any
 from uploader.commands.amending import amending, checked_reason
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.errors import UploaderError, passed
-from uploader.formats.attempts import Closing
+from uploader.formats.attempts import Closing, ScratchUse
 from uploader.formats.record import Record
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.params import Params
@@ -56,10 +56,11 @@ def close(
             judgement = judge(round)
             if judgement.state is RoundState.EMPTY:
                 raise UploaderError.of(NO_RECORDS)
-            if not round.closing:
+            if not round.closing or (round.closing.has_scratch and round.scratch is not ScratchUse.USED):
                 accepted = [*judgement.findings(failed=ExitCode.OK, open=ExitCode.OK), *tree.missing()]
                 passes = {attempt.id: attempt.number for attempt in round.attempts}
-                record = Record(closings=[Closing(reason, passes, len(round.ledger.current))])
+                has_scratch = any(round.ledger.counts.by_repo[bucket] for bucket in remote.scratch.homes)
+                record = Record(closings=[Closing(reason, passes, len(round.ledger.current), has_scratch)])
                 commit_note(remote, loaded, record, "close", progress.say)
                 result.accepted, result.commits = accepted, 1
                 remote.refresh()

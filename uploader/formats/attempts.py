@@ -28,6 +28,14 @@ class Extent(str, Enum):
     WHOLE = "whole"
 
 
+class ScratchUse(str, Enum):
+    """What a note in a repo tells a reader who cannot see scratch."""
+
+    OPEN = ""  # A later pass may have used it, since that takes no commit.
+    USED = "used"
+    UNUSED = "unused"  # It could not be read, or all files have left it.
+
+
 class RunStage(str, Enum):
     STARTED = "started"  # It may be alive, or have been killed.
     ENDED = "ended"
@@ -100,6 +108,7 @@ class Attempt:
     replaces: tuple[str, ...] = ()
     finishes: Mapping[str, int] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
+    scratch: ScratchUse = ScratchUse.OPEN
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -127,6 +136,7 @@ class Attempt:
             replaces=tuple(map(string, fields.get("replaces", ()))),
             finishes=_numbers(fields.get("finishes", {})),
             runs=tuple(map(Run.from_json, fields.get("runs", ()))),
+            scratch=ScratchUse(fields.get("scratch", "")),
             unknown=without(fields, cls.__dataclass_fields__),
         )
 
@@ -138,10 +148,15 @@ class Closing:
     reason: str
     attempts: Mapping[str, int]
     files: int
+    has_scratch: bool = False
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.unknown, **without(vars(self), ["unknown"])}
+        return {
+            **self.unknown,
+            **without(vars(self), ["unknown", "has_scratch"]),
+            **filled({"has_scratch": self.has_scratch}),
+        }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Closing":
@@ -149,6 +164,7 @@ class Closing:
             reason=string(fields["reason"]),
             attempts=_numbers(fields["attempts"]),
             files=count(fields["files"]),
+            has_scratch=fields.get("has_scratch") is True,
             unknown=without(fields, cls.__dataclass_fields__),
         )
 

@@ -1,7 +1,7 @@
 """Makes a commit in a bucket, which has no commits: a batch may fail in part, and the last writer wins.
 
-Order stands in for atomicity. New files go first, then what replaces a file together with the record, and
-deletions only once all that is listed. Intents stand in for a parent:
+Order stands in for atomicity. The files and their record share a batch, which a crash cannot divide, and
+deletions follow once all of that is listed. Intents stand in for a parent:
 
 1. The writer adds a file that says what it will do to which paths, and lists the others' intents.
 2. If one of those wants something else of a path, it takes its own away, and tries again later.
@@ -80,7 +80,8 @@ class BucketWriter:
         self._left.add(own.path)
         self._is_in_doubt = False
         try:
-            self._batch([own], [], latest_start)
+            if failed := self._batch([own], [], latest_start):
+                raise self._failure_of(failed, may_give_up=False)
             lapsed = self._require_no_rival(own, _fates(staged.request))
             self._write(staged.request, self._require_premise(staged.request), latest_start)
         except HubFailure as failure:
@@ -141,8 +142,15 @@ class BucketWriter:
 
     def _write(self, request: CommitRequest, replaced: set[str], latest_start: float | None) -> None:
         blobs = [upload.blob for upload in request.uploads]
-        self._batch([blob for blob in blobs[:-1] if blob.path not in replaced], [], latest_start)
-        self._batch([blob for blob in blobs[:-1] if blob.path in replaced] + blobs[-1:], [], latest_start)
+        if failed := self._batch(blobs, [], latest_start):
+            # The record would claim what is not there. It has to stay if a file that it replaces is gone.
+            if (
+                blobs[-1].path not in failed
+                and RECORD_NAME.fullmatch(name_of(blobs[-1].path))
+                and replaced <= failed.keys()
+            ):
+                self._batch([], [blobs[-1].path], None)
+            raise self._failure_of(failed)
         if not request.deletes:
             return
         found = self._now.stat([blob.path for blob in blobs])
@@ -151,39 +159,39 @@ class BucketWriter:
                 raise HubFailure(
                     Kind.TRANSIENT, f"{self._bucket.repo.id} took {blob.path}, but does not list it"
                 )
-        self._batch([], request.deletes, latest_start)
+        if failed := self._batch([], request.deletes, latest_start):
+            raise self._failure_of(failed, may_give_up=False)
 
     def _withdraw(self, paths: list[str]) -> None:
         """An intent that stays only makes a rival wait until it lapses."""
         try:
-            self._batch([], paths, None)
+            self._left -= set(paths) - self._batch([], paths, None).keys()
         except HubFailure as failure:
             if failure.kind is Kind.STOPPED:
                 raise
             self._connection.say(f"{failure}; a note to other writers stays in {INTENTS_FOLDER}/")
-        else:
-            self._left.difference_update(paths)
 
-    def _batch(self, adds: list[Blob], deletes: list[str], latest_start: float | None) -> None:
+    def _batch(self, adds: list[Blob], deletes: list[str], latest_start: float | None) -> dict[str, str]:
+        """Returns the error of each path that has failed."""
         if not adds and not deletes:
-            return
+            return {}
         bucket, timeout = self._bucket.repo, BATCH_SECONDS if latest_start else None
-        doing = f"writing to {bucket.id}"
         try:
-            failed = self._connection.once(
-                doing, "bucket_batch", bucket, adds, deletes, latest_start, timeout
+            return dict(
+                self._connection.once(
+                    f"writing to {bucket.id}", "bucket_batch", bucket, adds, deletes, latest_start, timeout
+                )
             )
         except HubFailure as failure:
             self._is_in_doubt |= failure.kind in (Kind.TRANSIENT, Kind.SLOW)
             raise
-        if not failed:
-            return
+
+    def _failure_of(self, failed: dict[str, str], *, may_give_up: bool = True) -> HubFailure:
         self._failures.update(failed.keys())
-        hopeless = [path for path in failed if self._failures[path] >= _MOST_FAILURES and path not in deletes]
-        if hopeless:
-            raise HubFailure(
+        doing, first = f"writing to {self._bucket.repo.id}", min(failed)
+        if hopeless := [path for path in failed if may_give_up and self._failures[path] >= _MOST_FAILURES]:
+            return HubFailure(
                 Kind.BAD_FILE, "; ".join(f"{path}: {failed[path]}" for path in hopeless), doing=doing
             )
-        path = min(failed)
-        text = f"{counted(len(failed), 'operation')} of the batch failed, such as {path}: {failed[path]}"
-        raise HubFailure(Kind.TRANSIENT, text, doing=doing)
+        text = f"{counted(len(failed), 'operation')} of the batch failed, such as {first}: {failed[first]}"
+        return HubFailure(Kind.TRANSIENT, text, doing=doing)

@@ -37,7 +37,7 @@ from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_note
 from uploader.round.judge import describe_unseen
 from uploader.round.lacking import RootContents
-from uploader.round.model import Round, round_of
+from uploader.round.model import Round, round_of, unread_scratch
 from uploader.round.own_attempt import OwnAttempt
 from uploader.round.ownership import Ownership
 from uploader.round.starting import Start
@@ -74,14 +74,13 @@ class RunStart:
         session.progress.stage("reading the round's records")
         with lock.held():
             round = self._read()
+            if attempt.request.restores and (unread := unread_scratch(session.round(outputs.rules.manifest))):
+                raise UploaderError.of(*unread)
             # Another pod may have added a repo while the others were read.
             if attempt.request.restores and round.unseen_repos and (round := self._read()).unseen_repos:
                 raise UploaderError.of(
                     Problem("unfinished", describe_unseen(round.unseen_repos), ExitCode.HUB_MISMATCH)
                 )
-            unread = session.round(outputs.rules.manifest).scratch.failures()
-            if attempt.request.restores and unread and not all(map(round.is_finished, round.attempts)):
-                raise UploaderError.of(*unread)
             attempt.look(round, outputs, has_orphan=has_orphan)
             start = attempt.decide(round, outputs)
             if isinstance(start, Problem):

@@ -12,6 +12,7 @@ from uploader.quota.needs import needed_entries
 from uploader.remote.emptying import Contents, empty_scratch, survey_scratch
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
+from uploader.round.model import unread_scratch
 from uploader.round.tidying import drop_records
 
 _DAY_SECONDS = 24 * 3600
@@ -28,7 +29,9 @@ class BucketShare(NamedTuple):
 
 def shares_of(session: Session, manifest: Manifest, remote: RemoteRound, days: float) -> list[BucketShare]:
     """`remote` may be of a cache of listings. Scratch is looked at anew, and has to be private."""
-    if failures := remote.scratch.failures():
+    # A token that is refused all buckets may yet free the repos.
+    failing = [problem for problem in remote.scratch.failures() if problem.exit_code is ExitCode.HUB_FAILING]
+    if failures := failing or unread_scratch(remote):
         raise UploaderError.of(*failures)
     shares = []
     for bucket in sorted(repo for repo, head in remote.heads.items() if head and repo.is_bucket):

@@ -25,7 +25,7 @@ from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.round.arguments import resolved_file_of
 from uploader.round.judge import RoundState, judge
-from uploader.round.model import round_of
+from uploader.round.model import round_of, unread_scratch
 from uploader.round.results import RoundResult
 from uploader.round.rows import recorded_discard_rows, recorded_git_rows
 from uploader.round.tree import NO_RECORDS, RoundTree, among_recorded, recorded_files
@@ -131,7 +131,7 @@ def read_catalog(
     if other_values := judgement.round.other_values():
         raise UploaderError.of(other_values)
     result.state = judgement.state.value
-    result.add(*remote.scratch.failures(ExitCode.OK))
+    result.add(*unread_scratch(remote, ExitCode.OK))
     if not catalog.entries and result.state != RoundState.FAILED:
         raise UploaderError.of(NO_RECORDS, *catalog.damage)
     return catalog

@@ -100,6 +100,7 @@ def commit_to(
     *,
     on_other_bytes: Callable[[Repo, Blob], None] = lambda repo, blob: None,
     chosen_by: Ledger | None = None,
+    home: str = "",
 ) -> View:
     """One commit, or none if there is nothing left to do. It deletes only files that still have these bytes.
 
@@ -117,7 +118,8 @@ def commit_to(
         found = view.stat([blob.path for blob in deletes])
         if record or chosen_by:
             records.read(view)
-        claimed = _recorded_since(remote, repo, chosen_by) if chosen_by and deletes else set()
+        news = records.entries_since(repo, chosen_by) if chosen_by and deletes else []
+        claimed = {blob.path for entry in news for blob in entry.blobs}
         doomed = [blob for blob in deletes if found.get(blob.path) == blob and blob.path not in claimed]
         for blob in deletes:
             if found.get(blob.path, blob) != blob or blob.path in claimed:
@@ -126,9 +128,9 @@ def commit_to(
         if record:
             if record == Record(spread=record.spread) and record.spread <= recorded_spread(remote, [repo]):
                 return None  # Another writer has said it.
-            replaced[:] = records.to_merge(repo, is_tight=repo in records.tight)
+            replaced[:] = records.to_merge(repo, is_tight=repo in records.tight, home=home)
             spread = max(record.spread, spread_with(remote, repo))
-            new = records.compose(repo, replace(record, spread=spread), replaced)
+            new = records.compose(repo, replace(record, spread=spread), replaced, home)
             if new.blob.path not in records.files[repo]:
                 uploads = [Upload(new.blob, new.content)]
                 old_records = [old.blob for old in replaced]
@@ -147,19 +149,6 @@ def commit_to(
                 records.may_merge_many = False
             else:
                 raise
-
-
-def _recorded_since(remote: RemoteRound, repo: Repo, earlier: Ledger) -> set[str]:
-    """The paths in the repo of the versions that this ledger did not have yet."""
-    known = {record.number for record in earlier.indexed}
-    files = [file for file in remote.records.files[repo].values() if file.indexed.number not in known]
-    paths: set[str] = set()
-    for record in remote.records.whole(repo, [file for file in files if file.outline.entries]):
-        for entry in record.entries:
-            versions = {(each.version, each.sha256, each.origin) for each in earlier.entries_of(entry.path)}
-            if entry.repo == repo and (entry.version, entry.sha256, entry.origin) not in versions:
-                paths.update(blob.path for blob in entry.blobs)
-    return paths
 
 
 def _look(remote: RemoteRound, repo: Repo) -> View:

@@ -11,11 +11,11 @@ The records in scratch go last, once no attempt has a use for them.
 import math
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from uploader import limits
 from uploader.disk.sources import Upload
-from uploader.formats.attempts import Attempt, Attempts, last_notes
+from uploader.formats.attempts import Attempt, Attempts, ScratchUse, last_notes
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record
 from uploader.hub.destination import View
@@ -46,7 +46,7 @@ def survey_scratch(
 ) -> Contents:
     """`own` is an attempt of which the caller knows that it has no pass under way.
 
-    After `older_than` seconds the files of a replaced attempt are due, and so are those of a pass that has
+    After `older_than` seconds the files that no longer count are due, and so are those of a pass that has
     recorded nothing, which is given a day at the least.
     """
     ages, keys, now = {}, {}, time.time()
@@ -68,9 +68,7 @@ def survey_scratch(
     if bucket in remote.scratch.unread or remote.damage():
         return Contents(undecided=list(keys))
     needed = {entry.target for entry in _needed(remote.ledger, bucket)}
-    needed -= {
-        key for key in _of_replaced(remote.ledger, recorded.values()) if ages.get(key, -1) >= older_than
-    }
+    needed -= {key for key in _void(remote.ledger, recorded.values()) if ages.get(key, -1) >= older_than}
     given_up = [entry for target, entry in recorded.items() if target not in needed]
     succeeded = _with_a_safe_successor(remote, [entry for entry in given_up if entry.target in ages])
     contents = Contents()
@@ -95,12 +93,9 @@ def drop_scratch_records(remote: RemoteRound, manifest: Manifest, bucket: Repo, 
     if not files or remote.damage() or any(_needed(ledger, bucket)):
         return []
     outside = remote.outside_scratch().attempts.latest
-    notes = last_notes(note for file in files for note in file.outline.attempts).values()
-    lacking = [
-        note
-        for note in notes
-        if last_notes([outside.get(note.id, note), note])[note.id] != outside.get(note.id)
-    ]
+    in_scratch = last_notes(note for file in files for note in file.outline.attempts).values()
+    notes = [replace(note, scratch=ScratchUse.OPEN) for note in in_scratch]
+    lacking = [note for note in notes if note.id not in outside or note.number > outside[note.id].number]
     commits = (
         [commit_note(remote, manifest, Record(attempts=lacking), "carry notes over from scratch", say)]
         if lacking
@@ -109,7 +104,7 @@ def drop_scratch_records(remote: RemoteRound, manifest: Manifest, bucket: Repo, 
     paths = [file.blob.path for file in files]
     if len(files) > 1 and any(file.outline.removed for file in files):
         # A batch may fail in part, and no entry must outlast its tombstone.
-        whole = remote.records.compose(bucket, Record(), files)
+        whole = remote.records.compose(bucket, Record(), files, remote.scratch.homes[bucket][0])
         others = [path for path in paths if path != whole.blob.path]
         request = CommitRequest(bucket, "merge the records", [Upload(whole.blob, whole.content)], others)
         commit_as_it_is(remote.destination(bucket), request)
@@ -157,11 +152,16 @@ def _needed(ledger: Ledger, bucket: Repo) -> Iterator[Entry]:
         yield from (entry for entry in versions if entry and entry.repo == bucket)
 
 
-def _of_replaced(ledger: Ledger, entries: Iterable[Entry]) -> Iterator[str]:
-    """An attempt that has recorded a file can give way no more."""
+def _void(ledger: Ledger, entries: Iterable[Entry]) -> Iterator[str]:
+    """The keys of those that will never count again. An attempt with a file does not give way."""
     attempts = ledger.attempts
     replaced = {other for author in attempts.authors for other in attempts.latest[author].replaces}
-    return (entry.target for entry in entries if entry.origin.attempt in replaced)
+    continued = {other for author in attempts.authors for other in attempts.latest[author].continues}
+    for entry in entries:
+        if entry.origin.attempt in replaced or (
+            entry.origin.attempt in continued and attempts.is_late(entry.origin)
+        ):
+            yield entry.target
 
 
 def _with_a_safe_successor(remote: RemoteRound, entries: list[Entry]) -> set[str]:

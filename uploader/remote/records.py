@@ -15,6 +15,7 @@ from uploader.formats.record import (
     RECORD_NAME,
     VERSION,
     DamagedRecord,
+    Entry,
     Record,
     decode_record,
     encode_record,
@@ -102,7 +103,7 @@ class RecordStore:
     """`tight` has the repos that have refused a commit for lack of room.
 
     `may_merge_many` goes false once the Hub has refused a merged record as too large. Where a repo has
-    `homes`, those folders stand in for the round's own, and new records go to the first.
+    `homes`, those folders stand in for the round's own, and a writer names its `home` among them.
     """
 
     def __init__(self, hub: Hub, round_name: str, cache: Cache, families: Families | None = None) -> None:
@@ -161,6 +162,20 @@ class RecordStore:
         """By folder, the paths of the records that were read."""
         return dict.fromkeys(self._folders(repo), frozenset(self.files[repo]))
 
+    def entries_since(self, repo: Repo, earlier: Ledger) -> list[Entry]:
+        """The versions in this repo that have been read since that ledger was made."""
+        known = {record.number for record in earlier.indexed}
+        files = [file for file in self.files[repo].values() if file.indexed.number not in known]
+        news = []
+        for record in self.whole(repo, [file for file in files if file.outline.entries]):
+            for entry in record.entries:
+                versions = {
+                    (each.version, each.sha256, each.origin) for each in earlier.entries_of(entry.path)
+                }
+                if entry.repo == repo and (entry.version, entry.sha256, entry.origin) not in versions:
+                    news.append(entry)
+        return news
+
     def has_spare(self, repo: Repo) -> bool:
         """Whether a new record could replace an old one, and so need no free slot."""
         return any(file.blob.size <= _SPARE_RECORD_BYTES for file in self.files[repo].values())
@@ -169,10 +184,11 @@ class RecordStore:
         return [file for file in self.files[repo].values() if isinstance(file.outline, OlderRecord)]
 
     def to_merge(
-        self, repo: Repo, *, is_tight: bool, at_most: int = 2 * _MERGE_FROM_RECORDS
+        self, repo: Repo, *, is_tight: bool, at_most: int = 2 * _MERGE_FROM_RECORDS, home: str = ""
     ) -> list[RecordFile]:
         """The files that the next record replaces: many, once they pile up; or else one, in a tight repo."""
         files = [file for file in self.files[repo].values() if not isinstance(file.outline, OlderRecord)]
+        files = [file for file in files if not home or folder_of(file.blob.path) == records_folder(home)]
         files.sort(key=lambda file: file.blob.size)
         small = [file for file in files if file.blob.size <= _SMALL_RECORD_BYTES]
         if len(small) >= _MERGE_FROM_RECORDS and at_most > 1 and self.may_merge_many:
@@ -183,11 +199,11 @@ class RecordStore:
             return [file for file in files[:1] if file.blob.size <= _SPARE_RECORD_BYTES]
         return []
 
-    def compose(self, repo: Repo, record: Record, replaced: list[RecordFile]) -> NewRecord:
+    def compose(self, repo: Repo, record: Record, replaced: list[RecordFile], home: str = "") -> NewRecord:
         """The file that holds a new record together with those that it replaces."""
         if replaced:
             record = merged([*self.whole(repo, replaced), record])
-        path, content = encode_record(self._names(repo)[0], record, repo)
+        path, content = encode_record(home or self._round, record, repo)
         return NewRecord(Blob.of(path, content), content, record)
 
     def note_commit(self, landed: Landed, added: NewRecord, replaced: list[RecordFile]) -> None:
@@ -238,11 +254,10 @@ class RecordStore:
             for (repo, path), error in self.damaged.items()
         ]
 
-    def _names(self, repo: Repo) -> Sequence[str]:
-        return self.homes.get(repo) or [self._round]
-
     def _folders(self, repo: Repo) -> list[str]:
-        return [folder for name in self._names(repo) for folder in record_folders(name, repo)]
+        return [
+            folder for name in self.homes.get(repo, [self._round]) for folder in record_folders(name, repo)
+        ]
 
     def _load(self, view: View, blob: Blob) -> RecordFile | None:
         repo = view.repo

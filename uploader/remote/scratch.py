@@ -1,6 +1,6 @@
 """The scratch buckets of a round: where they are, what they record, and whether a pass may use them.
 
-A round's part of a bucket is its *home*, `<type>s/<repo id>/<round>`, named after the first repo of a chain.
+A round has a *home* in a bucket for each of its chains: `<type>s/<id of the first repo>/<round>`.
 Its records lie there as they do in a repo, and each file at `<home>/<attempt>/<pass>/<path>`. So no key is
 ever written twice, and no two writers share one.
 """
@@ -17,7 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 from uploader.formats.blobs import Blob, Repo
-from uploader.formats.record import records_folder
+from uploader.formats.record import Entry, records_folder
 from uploader.hub.bucket import BucketDestination
 from uploader.hub.client import Hub
 from uploader.hub.destination import View, latest
@@ -32,8 +32,6 @@ from uploader.threads import in_parallel
 # The repo is there to take its place, so it gets little time.
 PATIENCE_SECONDS = 8.0
 PAUSE_SECONDS = 600.0
-# It is not there, for this token and on this Hub.
-_ABSENT = (Kind.NO_REPO, Kind.NO_ROUTE, Kind.TOKEN)
 
 
 class Key(NamedTuple):
@@ -51,16 +49,16 @@ class Key(NamedTuple):
 
 
 class Scratch:
-    """`homes` are by bucket, and the first is written to. As of the last `read`, those that are `present`
+    """`homes` are by bucket. As of the last `read`, those that are `present`
     exist, and the `unread` ones have failed.
     """
 
     def __init__(self, hub: Hub, round_name: str, chains: Sequence[Chain]) -> None:
-        self._hub, self._chains = hub, chains
+        self._hub, self._round, self._chains = hub, round_name, chains
         homes: dict[Repo, set[str]] = defaultdict(set)
         for chain in chains:
             if chain.scratch:
-                homes[chain.scratch].add(f"{chain.type}s/{chain.first.id.lower()}/{round_name}")
+                homes[chain.scratch].add(self.home_of(chain))
         self.homes = {bucket: sorted(some) for bucket, some in homes.items()}
         self.present: set[Repo] = set()
         self.unread: dict[Repo, HubFailure] = {}
@@ -75,8 +73,16 @@ class Scratch:
             self._destinations[bucket] = self._hub.bucket(bucket, PATIENCE_SECONDS)
         return self._destinations[bucket]
 
-    def path_for(self, bucket: Repo, key: Key, path: str) -> str:
-        return f"{self.homes[bucket][0]}/{key.attempt}/{key.number}-{key.token}/{path}"
+    def home_of(self, chain: Chain) -> str:
+        return f"{chain.type}s/{chain.first.id.lower()}/{self._round}"
+
+    def path_for(self, chain: Chain, key: Key, path: str) -> str:
+        return f"{self.home_of(chain)}/{key.attempt}/{key.number}-{key.token}/{path}"
+
+    def chain_of(self, entry: Entry) -> Chain:
+        """For a file in scratch, the one that it is bound for."""
+        chains = [chain for chain in self._chains if chain.scratch == entry.repo]
+        return next((each for each in chains if entry.target.startswith(self.home_of(each) + "/")), chains[0])
 
     def list_records(self) -> dict[Repo, list[Blob]]:
         """Of the buckets that answer."""
@@ -97,7 +103,7 @@ class Scratch:
         views: dict[Repo, View | None] = {}
         for bucket, homes in self.homes.items():
             now = latest(self.destination(bucket))
-            key = f"scratch-records:{now.destination.address}/{homes[0]}"
+            key = f"scratch-records:{now.destination.address}/{' '.join(homes)}"
             try:
                 records.read_by(now, partial(self._list_records, bucket))
             except HubFailure as failure:
@@ -179,7 +185,7 @@ class Scratch:
             listings = in_parallel(partial(self._hub.list_scratch, bucket), list(folders))
             self.present.add(bucket.repo)
         except HubFailure as failure:
-            if failure.kind not in _ABSENT:
+            if failure.kind not in (Kind.NO_REPO, Kind.NO_ROUTE) and not failure.had_no_token:
                 raise
             listings = []
             self.present.discard(bucket.repo)

@@ -21,6 +21,7 @@ from uploader.remote.round import RemoteRound
 from uploader.round.conflicts import race
 from uploader.round.fates import Fates
 from uploader.round.judge import Judgement, RoundState
+from uploader.round.model import unread_scratch
 from uploader.round.tree import NO_RECORDS, RoundTree
 from uploader.text import counted
 
@@ -120,7 +121,7 @@ def check_round(
         yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
     elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
         yield NO_RECORDS
-    yield from (*remote.damage(), *_exposures(remote), *remote.scratch.failures(ExitCode.OK))
+    yield from (*remote.damage(), *_exposures(remote), *unread_scratch(remote, ExitCode.OK))
     yield from (*tree.aside_warnings(), *tree.departure_warnings())
     stranded = {entry.path for entry in remote.stranded().entries}
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:

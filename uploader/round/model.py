@@ -1,9 +1,9 @@
 """A round as its records tell it at one moment, read by today's manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from uploader.formats.attempts import Attempt, Closing, Run, RunStage, Stage
+from uploader.formats.attempts import Attempt, Closing, Run, RunStage, ScratchUse, Stage
 from uploader.index.ledger import Ledger, Share
 from uploader.lists import grouped
 from uploader.manifest.params import as_options
@@ -73,11 +73,18 @@ class RecordedRound:
     @cached_property
     def closing(self) -> Closing | None:
         """That of `uploader close`, if no attempt has moved since."""
-        for closing in self.ledger.closings:
+        for closing in sorted(self.ledger.closings, key=lambda closing: closing.files):
             covers = all(closing.attempts.get(each.id, -1) >= each.number for each in self.attempts)
             if self.attempts and covers and len(self.ledger.current) <= closing.files:
                 return closing
         return None
+
+    @property
+    def relies_on_scratch(self) -> bool:
+        """By the notes and closings, so that a reader who cannot see scratch knows what is missing."""
+        if self.closing:
+            return self.closing.has_scratch
+        return any(attempt.scratch is ScratchUse.USED for attempt in self.attempts)
 
     @property
     def params(self) -> dict[str, str]:
@@ -90,11 +97,13 @@ class Round(RecordedRound):
     """It never changes: `round_of` gives a new one.
 
     `damage` names the records that could not be read. Those in `unseen_repos` could not even be listed.
+    `scratch` is what a new note has to say of that.
     """
 
     rules: Rules
     damage: tuple[Problem, ...] = ()
     unseen_repos: int = 0
+    scratch: ScratchUse = ScratchUse.OPEN
 
     def other_values(self, attempts: list[Attempt] | None = None) -> Problem | None:
         """A problem if the files were made with other values of the parameters than the manifest has now."""
@@ -117,4 +126,17 @@ class Round(RecordedRound):
 
 def round_of(remote: RemoteRound, rules: Rules) -> Round:
     """As of the last refresh."""
-    return Round(remote.ledger, rules, tuple(remote.damage()), unseen_repos(remote))
+    scratch, has_records = remote.scratch, any(map(remote.heads.get, remote.scratch.homes))
+    use = ScratchUse.USED if has_records else ScratchUse.UNUSED if scratch.unread else ScratchUse.OPEN
+    round = Round(remote.ledger, rules, tuple(remote.damage()), unseen_repos(remote), use)
+    if scratch.homes and not has_records and round.relies_on_scratch:
+        return replace(round, unseen_repos=round.unseen_repos + 1)
+    return round
+
+
+def unread_scratch(remote: RemoteRound, exit_code: ExitCode | None = None) -> list[Problem]:
+    """The failures to read scratch, unless the records show that it has nothing of the round."""
+    round = RecordedRound(remote.ledger)
+    unfinished = (attempt for attempt in round.attempts if not round.is_finished(attempt))
+    may_have_some = any(attempt.scratch is not ScratchUse.UNUSED for attempt in unfinished)
+    return remote.scratch.failures(exit_code) if may_have_some or round.relies_on_scratch else []

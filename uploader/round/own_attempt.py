@@ -8,7 +8,7 @@ from dataclasses import replace
 from uploader.disk.identity_files import IdentityFiles
 from uploader.disk.older_identity import older_identity
 from uploader.disk.outputs import Outputs
-from uploader.formats.attempts import Attempt, Extent, Run, RunStage, Stage
+from uploader.formats.attempts import Attempt, Extent, Run, RunStage, ScratchUse, Stage
 from uploader.formats.identity import Identity, Mark, Why
 from uploader.formats.record import Entry
 from uploader.problems import ExitCode, Problem
@@ -179,6 +179,7 @@ class OwnAttempt:
             failure="" if round.is_accepted(known) else known.failure,
             finishes={**known.finishes, **attempt.finishes},
             runs=_caught_up(round, attempt, known),
+            scratch=round.scratch,
             unknown=known.unknown,
         )
 
@@ -189,9 +190,12 @@ class OwnAttempt:
             known = round.ledger.attempts.latest.get(identity.attempt.id) or Attempt(identity.attempt.id)
             number, token = max(identity.attempt.number, known.number) + 1, uuid.uuid4().hex[:12]
             oldest = known.number - _OLD_TOKENS_KEPT
-            identity.tokens = {each: n for each, n in identity.tokens.items() if n >= oldest} | {
-                token: number
+            # With scratch out of sight, a much older note is the last.
+            recorded = {note.token for record in round.ledger.records for note in record.attempts}
+            identity.tokens = {
+                each: n for each, n in identity.tokens.items() if n >= oldest or each in recorded
             }
+            identity.tokens[token] = number
             runs = _caught_up(round, identity.attempt, known)
             identity.attempt = replace(identity.attempt, number=number, token=token, runs=runs)
 
@@ -201,6 +205,22 @@ class OwnAttempt:
 
     def save(self) -> None:
         self._update(lambda identity: None)
+
+    def note_use_of_scratch(self) -> None:
+        """For good, and ahead of the first write there."""
+
+        def change(identity: Identity) -> None:
+            identity.attempt = replace(identity.attempt, scratch=ScratchUse.USED)
+
+        if self.attempt.scratch is not ScratchUse.USED:
+            self._update(change)
+
+    def unseen_versions(self, round: Round) -> int:
+        """How many a file may have in scratch, if that is out of sight. A pass makes two at the most."""
+        attempt = self.attempt
+        if attempt.scratch is not ScratchUse.USED or round.scratch is ScratchUse.USED:
+            return 0
+        return 2 * (attempt.number + sum(attempt.continues.values()))
 
     def mark(self, why: Why, entries: Iterable[Entry]) -> None:
         marks = {entry.path: Mark.of(why, entry.sha256) for entry in entries}
@@ -383,6 +403,7 @@ def _continuing(round: Round, attempt: Attempt, earlier: Attempt) -> Attempt:
         replaces=tuple(sorted({*attempt.replaces, *earlier.replaces})),
         finishes={**attempt.finishes, **earlier.finishes},
         extent=_widest(attempt.extent, earlier.extent),
+        scratch=ScratchUse.USED if round.scratch is ScratchUse.USED else attempt.scratch,
         runs=(*attempt.runs, *(run for run in runs if run.id not in known)),
     )
 

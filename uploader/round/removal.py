@@ -35,8 +35,8 @@ REPLACED = "its attempt was replaced"
 class Removal:
     """`deletes` has, for each path, the files on the Hub that go with it. `warnings` name what stays.
 
-    `lines` are those of packed files in shards that stay. `witnesses` are the versions in scratch of a path
-    that a repo has too: scratch forgets them, and their tombstones would then fit nothing.
+    `lines` are those of packed files in shards that stay. `witnesses` stand for the versions in scratch of a
+    path that a repo has too: scratch forgets them, and their tombstones would then fit nothing.
     """
 
     tombstones: dict[str, list[Tombstone]] = field(default_factory=dict)
@@ -111,11 +111,12 @@ def _planned(
         leaving, key=lambda entry: (entry.repo not in remote.scratch, entry.version, entry.sha256)
     )
     removal.entries = {entry.path: entry for entry in in_order}
-    for entry in in_order:
-        if entry.repo in remote.scratch and not all(
-            each.repo in remote.scratch for each in ledger.entries_of(entry.path)
-        ):
-            removal.witnesses.setdefault(entry.path, []).append(entry)
+    for entry in (each for each in in_order if each.repo in remote.scratch):
+        if in_a_repo := [each for each in ledger.entries_of(entry.path) if each.repo not in remote.scratch]:
+            last = max(in_a_repo, key=attrgetter("version"))
+            blob = entry.blobs[0]._replace(path=last.target)
+            witness = entry._replace(target=last.target).stored(last.repo, "", (blob,))
+            removal.witnesses.setdefault(entry.path, []).append(witness)
     shared = (claim for path in removal.tombstones for claim in ledger.claims(path))
     staying = [entry for entry in (*ledger.standing_entries(), *shared) if entry not in leaving]
     # What lies in scratch only gets its tombstone: remote/emptying.py deletes it.
@@ -135,7 +136,10 @@ def carry_out(remote: RemoteRound, removal: Removal, notes: Record, say: Say) ->
     removal.commits += drop_lines(remote, lambda: in_history)
     by_holder: dict[Repo, list[str]] = defaultdict(list)
     for path in _left_after_scratch(remote, removal, notes, say):
-        by_holder[removal.entries[path].repo].append(path)
+        entry = removal.entries[path]
+        by_holder[
+            remote.scratch.chain_of(entry).first if entry.repo in remote.scratch else entry.repo
+        ].append(path)
     for holder, paths in by_holder.items():
         for some in _portions(paths, removal):
             deletes: dict[Repo, list[Blob]] = defaultdict(list)
@@ -174,12 +178,15 @@ def _left_after_scratch(remote: RemoteRound, removal: Removal, notes: Record, sa
         and path not in removal.witnesses
         and not any(each.bars for each in tombstones)
     )
-    for bucket, paths in grouped(own, lambda path: removal.entries[path].repo).items():
+    for bound_for, paths in grouped(own, lambda path: remote.scratch.chain_of(removal.entries[path])).items():
+        bucket, home = removal.entries[paths[0]].repo, remote.scratch.home_of(bound_for)
         if notes.ended or not remote.scratch.open(bucket, say):
             continue
         record = replace(notes, removed=[each for path in paths for each in removal.tombstones[path]])
         with remote.scratch.pausing(bucket, say):
-            commit_to(remote, bucket, record, [], "remove files", remote.destination(bucket).new_budget())
+            commit_to(
+                remote, bucket, record, [], "remove files", remote.destination(bucket).new_budget(), home=home
+            )
             removal.done += paths
     done = set(removal.done)
     return [path for path in removal.tombstones if path not in done]
@@ -201,14 +208,16 @@ def _record_alone(remote: RemoteRound, holder: Repo, record: Record, entries: li
     homes = [
         member
         for member in homes_for_records(remote, remote.chains)
-        if member.is_private or holder in remote.scratch or not remote.is_private(holder)
+        if member.is_private or member.repo == holder or not remote.is_private(holder)
     ]
     homes.sort(key=lambda member: member.repo != holder)
 
     def record_for(member: ChainRepo) -> Record:
-        if member.repo == holder or holder in remote.scratch:
+        if member.repo == holder:
             return record
-        return replace(record, entries=[*record.entries, *entries])
+        return replace(
+            record, entries=[*record.entries, *(each for each in entries if each.repo not in remote.scratch)]
+        )
 
     return commit_record(remote, homes, record_for, f"remove {counted(len(entries), 'file')}", say)
 

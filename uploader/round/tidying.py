@@ -45,4 +45,6 @@ def drop_records(
 
     if contents.needed or contents.undecided or not all(map(is_idle, round.attempts)):
         return []
+    if RecordedRound(remote.outside_scratch()).relies_on_scratch:
+        return []
     return drop_scratch_records(remote, manifest, bucket, say)

@@ -1,6 +1,7 @@
 """Settles on what terms a pass may write to a round, before it sends anything."""
 
 from enum import Enum
+from itertools import chain
 from typing import NamedTuple
 
 from uploader.disk.classify import ClassifiedTree, LocalFile
@@ -49,7 +50,8 @@ def begin_attempt(
     if start.continues and attempt.request.take_over:
         taken_over = Ownership(round.ledger, attempt.attempt, attempt.identity.marks)
         absent = taken_over.claims(RootContents(outputs).absent(round.ledger.current))
-        attempt.mark_when_saved(Why.LEFT_OUT, absent)
+        undeclared = (claim for claim in taken_over.claims() if not round.rules.declaring(claim.path))
+        attempt.mark_when_saved(Why.LEFT_OUT, chain(absent, undeclared))
     return None
 
 

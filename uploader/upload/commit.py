@@ -9,9 +9,11 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 from uploader.disk.sources import HubFile, Source, Upload, WholeFile
+from uploader.formats.attempts import last_notes
 from uploader.formats.blobs import Blob
 from uploader.formats.merge import merged
 from uploader.formats.record import Entry, Record
@@ -22,6 +24,7 @@ from uploader.hub.lookup import Lookup
 from uploader.hub.messages import CommitRequest, Premise
 from uploader.hub.publishing import Landed, Lost, Refused, find_landed, land, not_held
 from uploader.hub.retry import RetryBudget
+from uploader.lists import grouped
 from uploader.paths import from_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -126,6 +129,8 @@ class CommitAttempt:
         taken += [
             each for each, blob in self._relied_on.items() if not comparer.same(found.get(blob.path), blob)
         ]
+        if not self._has_history:
+            taken += self._overtaken(now)
         return taken, [path for path in self.deletes if not isinstance(found.get(path), Blob)]
 
     def land(self, budget: RetryBudget, say: Say) -> Landed | Lost | Refused:
@@ -158,6 +163,29 @@ class CommitAttempt:
         if self._record:
             receiver.take(Verified(list(chain(*proven))))
         return proven
+
+    def _overtaken(self, now: View) -> list[Change]:
+        """The changes that may no longer replace a file, which with no history would be gone for good.
+
+        Another attempt has recorded it since the plan, or has taken this one's place.
+        """
+        replacing = [change for change in self.batch.changes if change.replaced and change.entries]
+        if not replacing:
+            return []
+        records, staged = self._remote.records, self.staged.result()
+        records.read(now)
+        staged.request = staged.request._replace(
+            premise=staged.request.premise._replace(folders=records.listed(self.repo))
+        )
+        notes = [note for file in records.files[self.repo].values() for note in file.outline.attempts]
+        ousted = {other for note in last_notes(notes).values() for other in (*note.continues, *note.replaces)}
+        news = grouped(records.entries_since(self.repo, self._remote.ledger), attrgetter("target"))
+
+        def is_overtaken(entry: Entry) -> bool:
+            has_a_rival = any(other.origin != entry.origin for other in news.get(entry.target, ()))
+            return has_a_rival or entry.origin.attempt in ousted
+
+        return [change for change in replacing if is_overtaken(change.entries[0])]
 
     def _unproven(self, commit: View) -> dict[Change, str]:
         """The changes that the commit does not hold, each with the path that is not as it should be."""
@@ -225,7 +253,7 @@ class CommitAttempt:
         return Premise(files | {path: [blob] for path, blob in found.items() if isinstance(blob, Blob)})
 
     def _add_record(self, record: Record) -> None:
-        self._record = self._remote.records.compose(self.repo, record, self.absorbed)
+        self._record = self._remote.records.compose(self.repo, record, self.absorbed, self.batch.state.home)
         blob = self._record.blob
         self.uploads.append(Upload(blob, self._record.content))
         self.deletes += [file.blob.path for file in self.absorbed if file.blob.path != blob.path]

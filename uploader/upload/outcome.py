@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from uploader.errors import UploaderError
-from uploader.formats.attempts import Attempt, Extent, Origin, RunStage, Stage
+from uploader.formats.attempts import Attempt, Extent, Origin, RunStage, ScratchUse, Stage
 from uploader.formats.record import Record
 from uploader.hub.failures import HubFailure
 from uploader.index.rows import Resolved
@@ -57,6 +57,8 @@ class Outcome:
         self._before = round_of(remote, rules)
         self._recorded_before = remote.last_note(attempt.attempt.id)
         self._covers_the_disk = not (scope.is_narrow or scope.settled)
+        if self._covers_the_disk and self._before.scratch is ScratchUse.USED:
+            self._before = replace(self._before, scratch=ScratchUse.UNUSED)
         self._files = 0
         self.notes = Record()
         self.is_finishing = False
@@ -318,4 +320,13 @@ def _takes(note: Attempt) -> tuple[object, ...]:
 def _gist(note: Attempt) -> tuple[object, ...]:
     """What a note says, apart from which pass says it."""
     runs = sorted((run.id, run.stage.value, run.failure) for run in note.runs)
-    return note.job, note.stage, note.extent, note.failure, dict(note.finishes), _takes(note), runs
+    return (
+        note.scratch is ScratchUse.USED,
+        note.job,
+        note.stage,
+        note.extent,
+        note.failure,
+        dict(note.finishes),
+        _takes(note),
+        runs,
+    )

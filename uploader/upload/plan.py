@@ -79,14 +79,14 @@ def decide(
 
 @dataclass
 class Plan:
-    """`work` is by the key of its chain, and `for_scratch` by bucket. `needs` says which files it sends, and
-    which it only records.
+    """`work` is by the key of its chain, and `for_scratch` by bucket and home. `needs` says which files it
+    sends, and which it only records.
     """
 
     work: dict[str, Work] = field(default_factory=dict)
     needs: Table[Need] = field(default_factory=Table)
     problems: list[Problem] = field(default_factory=list)
-    for_scratch: dict[View, Work] = field(default_factory=dict)
+    for_scratch: dict[tuple[View, str], Work] = field(default_factory=dict)
 
     @property
     def has_work(self) -> bool:
@@ -198,7 +198,9 @@ class _ChainPlanner:
                     self._plan.problems.append(replace(problem, path=item.path))
         for view, folders in grouped(self._diverted, itemgetter(0)).items():
             loose = [ChangeGroup(self._diverted[folder]) for folder in folders]
-            self._plan.for_scratch.setdefault(view, Work()).groups += self._join_units(loose, wave.items)
+            self._plan.for_scratch.setdefault(
+                (view, self._remote.scratch.home_of(self._chain)), Work()
+            ).groups += self._join_units(loose, wave.items)
         homes = self._homes()
         groups = [
             ChangeGroup(changes, home=holder or homes.get(folder), insists=holder is not None)
@@ -270,7 +272,11 @@ class _ChainPlanner:
         if isinstance(rights, Problem):
             return rights
 
-        version = 1 + max(self._ledger.version_of(path), newest.version if newest else 0)
+        version = (
+            1
+            + self._writer.unseen_versions
+            + max(self._ledger.version_of(path), newest.version if newest else 0)
+        )
         origin = self._writer.origin_for(path, self._ledger, self._ownership)
         entry = new_entry(item, digest, version, self._first, origin, traits_of(item, self._disk))
         source, overwrite = WholeFile(self._hasher.local_path(path)), self._writer.overwrite
@@ -296,7 +302,7 @@ class _ChainPlanner:
         if obstacle := self._obstacle(item):
             return obstacle
         if self._writer.diversion and (scratch := self._writer.diversion.scratch_for(item)):
-            key = self._remote.scratch.path_for(scratch.repo, self._writer.diversion.key, path)
+            key = self._remote.scratch.path_for(self._chain, self._writer.diversion.key, path)
             blob = entry.blobs[0]._replace(path=key)
             diverted = entry._replace(target=key, repo=scratch.repo, blobs=(blob,))
             self._diverted[scratch, folder_of(path)].append(

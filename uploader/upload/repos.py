@@ -53,11 +53,13 @@ class ChainRepos:
         self.router = Router(self.states, f"{records_folder(remote.name)}/new record")
 
     @classmethod
-    def of_scratch(cls, remote: RemoteRound, scratch: View, say: Say) -> "ChainRepos":
+    def of_scratch(cls, remote: RemoteRound, scratch: View, home: str, say: Say) -> "ChainRepos":
         """A chain of one bucket. What is written there is no commit, and stays out of the pass's log."""
         spec = RepoSpec(scratch.repo.id, True, DEFAULT_MAX_FILES["bucket"], Position(""))
         member = ChainRepo(scratch.repo, spec, None, scratch)
-        return cls(remote, Chain("scratch", "bucket", (spec,)), PassLog(), say, [member])
+        repos = cls(remote, Chain("scratch", "bucket", (spec,)), PassLog(), say, [member])
+        repos.states[0].home = home
+        return repos
 
     def create(self, state: RepoState) -> None:
         """Afterwards the repo exists, or is barred."""
@@ -145,7 +147,7 @@ class ChainRepos:
             return []
         spare_operations = FULL_SIZE.operations - batch.size.operations
         return self.remote.records.to_merge(
-            batch.state.repo, is_tight=batch.state.is_tight, at_most=spare_operations
+            batch.state.repo, is_tight=batch.state.is_tight, at_most=spare_operations, home=batch.state.home
         )
 
     def bloating(self, state: RepoState, lfs_paths: list[str]) -> list[str]:

@@ -24,7 +24,10 @@ class WideDirectory:
 
 @dataclass(eq=False)
 class RepoState:
-    """One repo of a chain. `number` is what `{n}` stands for, and `barred` why the repo cannot be used."""
+    """One repo of a chain. `number` is what `{n}` stands for, and `barred` why the repo cannot be used.
+
+    In a scratch bucket, the records go to a `home`.
+    """
 
     repo: Repo
     spec: RepoSpec
@@ -38,6 +41,7 @@ class RepoState:
     room: int | None = None
     cap_refusals: int = 0
     wide: dict[str, WideDirectory] = field(default_factory=dict)
+    home: str = ""
 
     @property
     def is_tight(self) -> bool:

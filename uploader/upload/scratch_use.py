@@ -14,7 +14,7 @@ from uploader.formats.record import Entry
 from uploader.hub.destination import View
 from uploader.index.files import Files
 from uploader.lists import grouped
-from uploader.manifest.model import Artifact, Manifest
+from uploader.manifest.model import Chain, Manifest
 from uploader.paths import ancestors, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
@@ -91,10 +91,13 @@ def promotion(
     if not attempt or not any(map(remote.heads.get, remote.scratch.homes)):
         return
     for claim in Ownership(ledger, attempt).claims(tree.elsewhere):
+        if claim.repo not in remote.scratch or claim.path in ledger.ties:
+            continue
         artifact = tree.rules.declaring(claim.path)
-        if artifact and claim.repo in remote.scratch and claim.path not in ledger.ties:
-            confirmed = claim if origin.is_provisional else claim._replace(origin=origin)
-            changes[artifact.chain].append(_from_scratch(remote, artifact, confirmed))
+        chain = artifact.chain if artifact else remote.scratch.chain_of(claim)
+        target = artifact.path_in_repo(claim.path) if artifact else f"{remote.name}/{claim.path}"
+        confirmed = claim if origin.is_provisional else claim._replace(origin=origin)
+        changes[chain].append(_from_scratch(remote, chain, target, confirmed))
     for chain, some in changes.items():
         groups = list(
             map(ChangeGroup, grouped(some, lambda change: folder_of(change.entries[0].target)).values())
@@ -105,14 +108,14 @@ def promotion(
         )
 
 
-def _from_scratch(remote: RemoteRound, artifact: Artifact, entry: Entry) -> Change:
+def _from_scratch(remote: RemoteRound, chain: Chain, target: str, entry: Entry) -> Change:
     """It replaces only earlier versions of itself, and what has left the round."""
-    ledger, target = remote.ledger, artifact.path_in_repo(entry.path)
+    ledger = remote.ledger
     earlier = [each for each in ledger.entries_at(target) if each.path == entry.path or ledger.is_past(each)]
     version = 1 + max([ledger.version_of(entry.path), *(each.version for each in earlier)])
     holders = {each.repo for each, held in remote.check(earlier) if held}
-    replaced = files_at((each for each in remote.snapshots(artifact.chain) if each.repo in holders), target)
+    replaced = files_at((each for each in remote.snapshots(chain) if each.repo in holders), target)
     blob = entry.blobs[0]._replace(path=target)
-    moved = entry._replace(target=target, version=version, repo=artifact.chain.first, blobs=(blob,))
+    moved = entry._replace(target=target, version=version, repo=chain.first, blobs=(blob,))
     is_lfs = entry.size >= limits.LFS_FROM_BYTES or has_binary_name(target)
     return Change([moved], Upload(blob, HubFile(entry), is_lfs), replaced=replaced)

@@ -6,7 +6,6 @@ from pathlib import Path
 from uploader.disk.classify import LocalFile
 from uploader.disk.turns import Turn
 from uploader.formats.record import Record
-from uploader.hub.destination import View
 from uploader.hub.failures import HubFailure
 from uploader.index.files import Files
 from uploader.lists import grouped
@@ -77,7 +76,8 @@ class Sending:
         # Chains that share a repo go one after the other, since they share its room.
         families = grouped(due, lambda repos: self._remote.families.of_chain(repos.chain))
         sending = [spawn(self._send_in_turn, family, plan, notes) for family in families.values()]
-        sending += (spawn(self._send_to_scratch, *each, notes) for each in plan.for_scratch.items())
+        if plan.for_scratch:
+            sending.append(spawn(self._send_to_scratch, plan, notes))
         wait(sending)
         failures = [error for outcome in sending if (error := outcome.exception())]
         for failure in failures[1:]:
@@ -93,15 +93,19 @@ class Sending:
                 repos.notes = notes
                 self._send(repos, plan.work[repos.chain.key], self._receiver)
 
-    def _send_to_scratch(self, scratch: View, work: Work, notes: Record) -> None:
+    def _send_to_scratch(self, plan: Plan, notes: Record) -> None:
         """If it fails, the files that have not arrived keep their fates, and scratch is paused."""
-        say, receiver = self._progress.say, ScratchReceiver(self._receiver)
-        repos = ChainRepos.of_scratch(self._remote, scratch, say)
-        repos.notes, self._log.has_used_scratch = notes, True
-        with self._lock.working(), self._remote.scratch.pausing(scratch.repo, say):
-            self._send(repos, work, receiver)
-        if receiver.refusals:
-            self._remote.scratch.pause(scratch.repo, str(receiver.refusals[0]), say)
+        say, self._log.has_used_scratch = self._progress.say, True
+        for (scratch, home), work in plan.for_scratch.items():
+            repos, receiver = (
+                ChainRepos.of_scratch(self._remote, scratch, home, say),
+                ScratchReceiver(self._receiver),
+            )
+            repos.notes = notes
+            with self._lock.working(), self._remote.scratch.pausing(scratch.repo, say):
+                self._send(repos, work, receiver)
+            if receiver.refusals:
+                self._remote.scratch.pause(scratch.repo, str(receiver.refusals[0]), say)
 
     def _send(self, repos: ChainRepos, work: Work, receiver: Receiver) -> None:
         backlog = Backlog(repos, work, self._watchdog, receiver, self._progress.say)

@@ -12,7 +12,6 @@ from uploader.disk.outputs import Outputs
 from uploader.disk.resolved_file import ResolvedFile
 from uploader.disk.temporary import temporary_folder
 from uploader.disk.writers import Writers, lagging_logs, writers_of
-from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Origin
 from uploader.formats.identity import Why
 from uploader.formats.record import Record
@@ -204,7 +203,8 @@ class Pass:
             origin = self._outcome.begin(is_provisional=is_provisional)
             unmarked = (entry for entry in tree.vanished.values() if entry.path not in attempt.identity.marks)
             attempt.mark(Why.SEEN_TO_GO, unmarked)
-            self._writer = Writer(attempt.attempt, origin, overwrite, frozenset(self._writers.problems))
+            still_open, unseen = frozenset(self._writers.problems), attempt.unseen_versions(self._round())
+            self._writer = Writer(attempt.attempt, origin, overwrite, still_open, unseen_versions=unseen)
             if self._scope.settled:
                 manifest, say = self._rules.manifest, self._progress.say
                 diversion = Diversion(self._remote, manifest, self._hasher, attempt.attempt, say)
@@ -265,6 +265,8 @@ class Pass:
     def send(self, plan: Plan, tree: RoundTree) -> None:
         self._outcome.foresee(tree, plan, is_all=self.is_last_wave)
         diverted = [entry.path for work in plan.for_scratch.values() for entry in work.entries()]
+        if diverted:
+            self._attempt.note_use_of_scratch()
         self._sending.send(plan, self._outcome.notes)
         if diverted and (left := self._fates.files_in(State.TO_SEND, State.COMMITTED).among(diverted)):
             self._remote.refresh()
@@ -383,13 +385,8 @@ class Pass:
         )
 
     def _read_records(self) -> None:
-        remote, resolved = self._remote, self._resolved_file.load()
-        remote.read_also(resolved)
-        remote.refresh()
-        # Without their records, new versions might not outnumber those in scratch.
-        unknown = {bucket for bucket in remote.scratch.unread if not remote.records.files[bucket]}
-        if unknown and resolved and not unknown.isdisjoint(resolved.repos()):
-            raise UploaderError.of(*remote.scratch.failures())
+        self._remote.read_also(self._resolved_file.load())
+        self._remote.refresh()
         self._log.judgement = judge(self._round())
 
     def _admit(self, assumptions: ExitStack) -> tuple[Admission, RoundTree]:

@@ -13,7 +13,7 @@ class Writer(NamedTuple):
     confirms a file that is `still_open`.
 
     With no `attempt` it is a guest: it has only bytes that are recorded, and sends those that the Hub has
-    lost. Only a pass in mid-run has a `diversion` to scratch.
+    lost. Only a pass in mid-run has a `diversion` to scratch. A new version outnumbers any `unseen_versions`.
     """
 
     attempt: Attempt | None
@@ -21,6 +21,7 @@ class Writer(NamedTuple):
     overwrite: bool = False
     still_open: frozenset[str] = frozenset()
     diversion: Diversion | None = None
+    unseen_versions: int = 0
 
     def origin_of(self, path: str) -> Origin:
         return self.origin._replace(is_provisional=True) if path in self.still_open else self.origin
