@@ -71,6 +71,7 @@ bench-scale: $(VENV)/.installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/status.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/inputs.py
 	$(BIN)/python benchmarks/collecting.py
 
 bench-job: $(VENV)/.installed

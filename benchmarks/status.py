@@ -1,6 +1,6 @@
 """Measures `status` of many rounds in one repo, on a model of a pod's link. Each figure is one run.
 
-The rounds are listed by a manifest each, and then by one manifest with a parameter.
+The rounds are listed by a manifest each, by one manifest with a parameter, and by their repo.
 
 Usage: python benchmarks/status.py [--rounds 500]
 """
@@ -56,8 +56,8 @@ def write_manifest(folder: Path, text: str) -> None:
     (folder / "artifacts.yaml").write_text(text)
 
 
-def measure(what: str, hub: Sandbox, machine: Path, manifests: Path, rounds: int) -> None:
-    run = run_uploader(hub, machine, "status", str(manifests), "--strict", "--json")
+def measure(what: str, hub: Sandbox, machine: Path, source: str, rounds: int) -> None:
+    run = run_uploader(hub, machine, "status", source, "--strict", "--json")
     [output] = (line for line in (machine / "log").read_text().splitlines() if line.startswith("{"))
     if (states := [row["state"] for row in json.loads(output)["rounds"]]) != ["complete"] * rounds:
         sys.exit(f"{what}: {states.count('complete')} of {len(states)} rows are complete, not {rounds}")
@@ -90,9 +90,14 @@ def main() -> None:
         for number in range(rounds):
             write_manifest(folder / f"each/sweep_{number}", MANIFEST.format(round=f"sweep_{number}"))
         write_manifest(folder / "one", MANIFEST.format(round="sweep_{number}") + "params: {number: }\n")
-        for name, label in (("each", f"{rounds:,} manifests"), ("one", f"One manifest, {rounds:,} rounds")):
+        sources = {
+            f"{rounds:,} manifests": str(folder / "each"),
+            f"One manifest, {rounds:,} rounds": str(folder / "one"),
+            "--repo": f"--repo={REPO.id}",
+        }
+        for number, (label, source) in enumerate(sources.items()):
             for run in ("cold", "again"):
-                measure(f"{label}, {run}", hub, folder / f"laptop-{name}", folder / name, rounds)
+                measure(f"{label}, {run}", hub, folder / f"laptop-{number}", source, rounds)
 
 
 if __name__ == "__main__":

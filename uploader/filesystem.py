@@ -7,11 +7,14 @@ those of a process that have the same options share a `_Link`, with one connecti
 import atexit
 import errno
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
@@ -19,10 +22,14 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.state import state_folder
 from uploader.errors import Result, UploaderError, usage_error
+from uploader.formats.blobs import REPO_TYPES
 from uploader.formats.record import Entry
 from uploader.hub.failures import HubFailure
 from uploader.manifest.load import load_round
+from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params, as_text
+from uploader.manifest.readable import load_readable
+from uploader.manifest.search import search_folders
 from uploader.paths import StrPath, join
 from uploader.progress import Progress
 from uploader.reading.cached import CachedReader, OpenRound
@@ -56,6 +63,10 @@ _ERRORS: dict[str, type[OSError]] = {
     "hub-failing": ConnectionError,
     "offline": ConnectionError,
 }
+_FOLDERS_OF_TYPES = [f"{kind}s" for kind in REPO_TYPES]
+# The type, the namespace, the repo and the round.
+_SEGMENTS_OF_AN_ADDRESS = 4
+_RESOLVED = re.compile(r"\.resolved\.json(/|\Z)")
 _ERROR_NUMBERS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 Info = dict[str, Any]
@@ -93,10 +104,9 @@ class _Link:
                 return known
             # The client loads in its own process while the manifest is looked for.
             reader, read_at = self.reader(), time.monotonic()
-            manifest = load_round(name, dict(self.options.params))
-            opened = reader.open(
-                manifest, resolved_path(manifest, None, self.options.hub.sandbox_folder), known
-            )
+            manifest = _manifest_of(name, dict(self.options.params))
+            resolved = resolved_path(manifest, None, self.options.hub.sandbox_folder)
+            opened = replace(reader.open(manifest, resolved, known), name=name)
             self.rounds[name] = opened, read_at
             return opened
 
@@ -187,8 +197,12 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
-        names = super()._strip_protocol(path).split("/")
-        return "/".join(name for name in names if name not in ("", "."))
+        text = super()._strip_protocol(path)
+        if text.startswith("hf://"):
+            is_typed = text.removeprefix("hf://").partition("/")[0] in _FOLDERS_OF_TYPES
+            text = text.replace("hf://", "" if is_typed else "models/", 1)
+        plain = "/".join(name for name in text.split("/") if name not in ("", "."))
+        return f"/{plain}" if text.startswith("/") and _RESOLVED.search(plain) else plain
 
     def info(self, path: str, **options: Any) -> Info:
         with _as_os_errors():
@@ -201,7 +215,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with _as_os_errors():
             round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
             if round.index.findings and inner not in round.index.files and not self._accepts_unfinished:
-                _link(self._options).round(round.manifest.round, _MAX_AGE_OF_ABSENCE_SECONDS)
+                _link(self._options).round(round.name, _MAX_AGE_OF_ABSENCE_SECONDS)
                 round, inner = self._find(path, _MAX_AGE_OF_ABSENCE_SECONDS)
                 round.require_whole()
             for refused, problem in round.index.refused.items():
@@ -252,7 +266,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def invalidate_cache(self, path: str | None = None) -> None:
         """Have the next call ask the Hub about this round, or about any."""
-        name, rounds = self._strip_protocol(path or "").partition("/")[0], _link(self._options).rounds
+        (name, _), rounds = _split(self._strip_protocol(path or "")), _link(self._options).rounds
         for each in [name] if name else list(rounds):
             rounds.pop(each, None)
 
@@ -270,7 +284,7 @@ class RoundFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _find(self, path: str, max_age_of_absence: float) -> tuple[OpenRound, str]:
         """The round, and the path of a file or folder that it has."""
-        name, _, inner = self._strip_protocol(path).partition("/")
+        name, inner = _split(self._strip_protocol(path))
         if not name:
             raise usage_error("name one round, as in uploader://ROUND/path. `uploader status` lists them.")
         link = _link(self._options)
@@ -329,12 +343,44 @@ def _reopen(fs: RoundFileSystem, path: str, sha256: str, position: int) -> Round
     return file
 
 
+def _split(path: str) -> tuple[str, str]:
+    """What names the round, and the path in it. That is a name, an address or a resolved manifest."""
+    if resolved := _RESOLVED.search(path):
+        name = path[: resolved.end()].rstrip("/")
+        if os.path.isfile(name):
+            return name, path[resolved.end() :]
+    segments = path.lstrip("/").split("/")
+    length = (
+        _SEGMENTS_OF_AN_ADDRESS if segments[0] in _FOLDERS_OF_TYPES and not _is_a_round(segments[0]) else 1
+    )
+    return "/".join(segments[:length]), "/".join(segments[length:])
+
+
+def _is_a_round(name: str) -> bool:
+    """One may be called `models`."""
+    return _has_a_manifest(name, tuple(search_folders()))
+
+
+@cache
+def _has_a_manifest(name: str, folders: tuple[str, ...]) -> bool:
+    try:
+        return load_round(name).round_template == name
+    except UploaderError:
+        return False
+
+
+def _manifest_of(name: str, params: Params) -> Manifest:
+    if _RESOLVED.search(name) and os.path.isfile(name):
+        return load_readable(name)
+    return load_readable(f"hf://{name}") if "/" in name else load_round(name, params)
+
+
 def _has(round: OpenRound, path: str) -> bool:
     return not path or path in round.index.files or round.index.has_folder(path)
 
 
 def _info(round: OpenRound, path: str, entry: Entry | None) -> Info:
-    name = join(round.manifest.round, path).rstrip("/")
+    name = join(round.name, path).rstrip("/")
     if entry is None:
         return {"name": name, "size": 0, "type": "directory"}
     # By the ETag, `datasets` knows when its own cache is out of date.

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.hub, pytest.mark.sweep]
 
 FILES = texts(2, "fits") | texts(3, "spills") | {"spills/w.safetensors": tensor(1)}
 # What a clean run of FILES takes on any client; the last test keeps this honest.
-REQUESTS = 46
+REQUESTS = 49
 
 
 def kill(process, proceed):

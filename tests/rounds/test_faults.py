@@ -93,9 +93,9 @@ def test_a_lasting_refusal_stops_at_once_with_the_hubs_text(hub, pod, reply):
 
 
 def test_a_body_limit_halves_the_batch_and_names_a_file_that_fails_alone(hub, pod):
-    hub.max_body = 1024
-    files = {name: name.encode() * 400 for name in "abc"}
-    machine = pod(files | {"huge": b"x" * 2000})
+    hub.max_body = 2048
+    files = {name: name.encode() * 800 for name in "abc"}
+    machine = pod(files | {"huge": b"x" * 4000})
     assert named(machine.apply(expect=6), "refused") == ["huge"]
     assert_true_record(hub, machine, files)
     assert pod().fetched(unfinished=True) == files

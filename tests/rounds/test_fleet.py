@@ -119,12 +119,19 @@ def test_status_tells_each_state_and_offline_agrees(hub, lab, tmp_path):
         "params": {},
         "error": None,
         "dead_size": 0,
+        "last_upload": result.rounds[0].last_upload,
+        "cause": None,
+        "stale": False,
+        "uses": [],
     }
     assert all("_uploader" in r.path for r in (*requests(hub, "resolve"), *requests(hub, "tree")))
 
     hub.requests.clear()
     offline = outcome(uploader.status, lab, sort="size", offline=True, strict=True)
-    assert (offline.rounds, hub.requests) == ([replace(row, dead_size=None) for row in result.rounds], [])
+    assert (offline.rounds, hub.requests) == (
+        [replace(row, dead_size=None, last_upload=None, cause=None, stale=None) for row in result.rounds],
+        [],
+    )
     assert (offline.exit_code, kinds(offline.problems), kinds(offline.warnings)) == (
         7,
         ["unfinished"] * 2,
@@ -223,7 +230,8 @@ def test_parameters_stand_for_each_round_on_the_hub_that_fits(hub, lab):
     assert kinds(result.warnings) == ["ambiguous-round", "no-records"]
     advised = uploader.status(manifest, params={"condition": "cut_two", "tag": "ways"})
     assert states(advised) == {"cut_two_ways": "open"}
-    assert uploader.status(lab / "sweep", offline=True).rounds == [replace(result.rounds[0], dead_size=None)]
+    unknown = dict.fromkeys(["dead_size", "last_upload", "stale"])
+    assert uploader.status(lab / "sweep", offline=True).rounds == [replace(result.rounds[0], **unknown)]
     assert states(uploader.status(manifest, params={"tag": "z"}, strict=True)) == {"x_y_z": "complete"}
 
     hub.put("lab/data", delete=["a_b_c/", "no_params/", "cut_two_ways/"])

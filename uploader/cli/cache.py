@@ -15,7 +15,8 @@ from uploader.text import counted, human_size
 def command(as_json: bool, clear: bool) -> None:
     """Show where the cache of read files lies, and its size.
 
-    fetch_dir, fetch_file, read_file and uploader:// share it. It lies under XDG_CACHE_HOME.
+    fetch_dir, fetch_file, read_file and uploader:// share it. So do inputs. It lies under XDG_CACHE_HOME,
+    and UPLOADER_CACHE_SIZE limits it.
     """
     show_and_exit([lambda: cache(clear=clear)], _show, as_json)
 
@@ -24,4 +25,5 @@ def _show(result: CacheResult) -> None:
     say_problems(result.problems)
     if not result.problems:
         held = f"{human_size(result.size)} in {counted(result.files, 'file')}"
-        say(f"{result.folder}: {'cleared ' if result.cleared else ''}{held}")
+        limit = f"its limit is {human_size(result.limit)}"
+        say(f"{result.folder}: {'cleared ' if result.cleared else ''}{held}; {limit}")

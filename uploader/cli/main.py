@@ -50,6 +50,8 @@ _PRINTING_COMMANDS = ("init", "check", "plan", "status", "locate", "report")
 _PRINTING_PATIENCE_SECONDS = 3600.0
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# Click turns one that arrives while it ends a command into exit 1.
+_interrupts: list[ExitCode] = []
 
 _NAMING_A_MANIFEST = (
     "MANIFEST is a file, a folder with an artifacts.yaml, or a round's name. A name is looked up under the "
@@ -161,7 +163,8 @@ def _ignore_signals() -> None:
 def _interrupt(number: int, frame: FrameType | None) -> None:
     # A second signal must not cut short the recording of progress.
     _ignore_signals()
-    raise Interrupted(ExitCode(128 + number))
+    _interrupts.append(ExitCode(128 + number))
+    raise Interrupted(_interrupts[0])
 
 
 def main() -> None:
@@ -175,7 +178,7 @@ def main() -> None:
             # Whoever ignores a signal for us, as nohup does, means us to outlive it.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, _interrupt)
-        code = _run_command(name)
+        code = max([_run_command(name), *_interrupts])
         loss = streams.drain_stdout(patience if code < 128 else streams.STDERR_PATIENCE_SECONDS)
         _ignore_signals()
     except Interrupted as interrupt:

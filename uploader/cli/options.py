@@ -128,10 +128,13 @@ attempts = _together(
     click.option("--take-over", is_flag=True, help="Continue an earlier attempt that would be refused."),
     click.option("--fresh", is_flag=True, help="Replace the files of earlier attempts."),
 )
-destination = _together(
-    click.option("--to", required=True, type=FILE, metavar="DIR", help="Where to restore the files."),
+restoring = _together(
     click.option("--overwrite", is_flag=True, help="Replace local files that have other bytes."),
     click.option("--unfinished", is_flag=True, help="Accept a round that is not whole."),
+)
+destination = _together(
+    click.option("--to", required=True, type=FILE, metavar="DIR", help="Where to restore the files."),
+    restoring,
 )
 reason = click.option(
     "--reason", type=NAME, required=True, metavar="TEXT", help="Why. It goes into the records on the Hub."

@@ -9,7 +9,7 @@ from uploader.cli import options
 from uploader.cli.output import say, say_problems, say_rehearsal, say_table
 from uploader.cli.results import show_and_exit
 from uploader.commands.status import ORDERS, RoundStatus, StatusResult, status
-from uploader.text import counted, human_size
+from uploader.text import counted, human_size, one_line
 
 _UNREADABLE = "unreadable"
 
@@ -17,6 +17,8 @@ _UNREADABLE = "unreadable"
 @click.command("status", epilog=options.example("uploader status experiments/ --sort size"))
 @click.argument("paths", nargs=-1, type=options.MANIFEST, metavar="[PATH]...")
 @options.params
+@click.option("--repo", metavar="ID", help="List this repo's rounds, with no manifest.")
+@click.option("--uses", metavar="ROUND", help="Keep the rounds that used this one.")
 @click.option(
     "--sort",
     type=click.Choice(ORDERS),
@@ -40,7 +42,7 @@ def command(as_json: bool, **given: Any) -> None:
 def _show(result: StatusResult) -> None:
     rows = result.rounds
     say_table(
-        [("round", "state", "files", "size", "in LFS", "dead", "repos"), *map(_cells, rows)],
+        [("round", "state", "files", "size", "in LFS", "dead", "last upload", "repos"), *map(_cells, rows)],
         right=(2, 3, 4, 5),
     )
     if rows:
@@ -51,6 +53,9 @@ def _show(result: StatusResult) -> None:
             f"{', '.join(f'{n:,} {state}' for state, n in states.most_common())}; "
             f"{human_size(size)}, of which {human_size(lfs_size)} in LFS"
         )
+    for row in rows:
+        if row.cause:
+            say(f"{one_line(row.round or '')} has failed: {one_line(row.cause)}")
     if dead_size := sum(row.dead_size or 0 for row in rows):
         say(f"{human_size(dead_size)} more have left their rounds and are still stored: see `uploader gc`")
     say_problems([*result.warnings, *result.problems], err=True)
@@ -61,7 +66,8 @@ def _show(result: StatusResult) -> None:
 def _cells(row: RoundStatus) -> tuple[str, ...]:
     name = row.round or row.manifest
     if row.state is None:
-        return name, _UNREADABLE, "-", "-", "-", "-", "-"
+        return name, _UNREADABLE, "-", "-", "-", "-", "-", "-"
     dead = "-" if row.dead_size is None else human_size(row.dead_size)
     sizes = human_size(row.size), human_size(row.lfs_size), dead
-    return name, row.state, f"{row.files:,}", *sizes, ", ".join(row.repos) or "-"
+    state = f"{row.state}, stale" if row.stale else row.state
+    return name, state, f"{row.files:,}", *sizes, row.last_upload or "-", ", ".join(row.repos) or "-"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uploader.authoring.clashes import find_clashes
+from uploader.authoring.input_lints import input_problems
 from uploader.authoring.lint import lint
 from uploader.authoring.resolved_check import check_resolved
 from uploader.errors import Result, UploaderError, passed, usage_error
@@ -68,6 +69,7 @@ def check(
         declared = sorted({parameter.name for manifest in loaded for parameter in manifest.parameters})
         findings += [unknown_parameter(name, declared) for name in given if name not in declared]
     findings += find_clashes([manifest for manifest in loaded if manifest.round])
+    findings += input_problems([manifest for manifest in loaded if manifest.round])
     # What is wrong in a file that many manifests extend is said once.
     for finding in dict.fromkeys(findings):
         result.add(replace(finding, exit_code=ExitCode.INVALID) if strict and finding.is_warning else finding)

@@ -14,7 +14,6 @@ from uploader.diagnosis.checks import (
     Check,
     checked,
     findings_of,
-    problems_of,
     skipped,
 )
 from uploader.diagnosis.experiments import Guess, outcomes
@@ -24,7 +23,7 @@ from uploader.disk.roots import Roots
 from uploader.errors import Result, UploaderError, passed, usage_error
 from uploader.formats.blobs import Repo
 from uploader.hub.client import Hub
-from uploader.hub.failures import HubFailure, Kind
+from uploader.hub.failures import HubFailure, Kind, problems_of
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params

@@ -10,11 +10,18 @@ from typing import Any
 
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
 from uploader.disk.state import state_folder
-from uploader.errors import passed, usage_error
+from uploader.errors import UploaderError, passed, usage_error
 from uploader.formats.record import Entry
-from uploader.manifest.load import ManifestSource, load_manifest, source_name
-from uploader.manifest.params import Params
-from uploader.manifest.scope import Names, Scope
+from uploader.inputs.pinning import pinned
+from uploader.inputs.resolving import resolve
+from uploader.inputs.staging import Staging
+from uploader.manifest.inputs import folder_of_input
+from uploader.manifest.load import ManifestSource, source_name
+from uploader.manifest.model import Manifest
+from uploader.manifest.params import Params, value_fault
+from uploader.manifest.readable import load_readable
+from uploader.manifest.scope import Names, Scope, listed
+from uploader.manifest.spelling import quoted
 from uploader.paths import StrPath, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
@@ -23,11 +30,14 @@ from uploader.reading.catalog import Catalog, local_resolved, read_catalog
 from uploader.reading.index import git_note
 from uploader.reading.reader import Reader, Restored
 from uploader.reading.target import TargetFolder
+from uploader.remote.locating import located
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.arguments import folder_argument, resolved_path
+from uploader.round.arguments import folder_argument, resolved_path, root_if_known
 from uploader.round.audit import loss_of_content
+from uploader.round.fleet import refuse_for
+from uploader.round.history import used_inputs
 from uploader.round.judge import judge
-from uploader.round.model import round_of
+from uploader.round.model import RecordedRound, round_of
 from uploader.round.results import HubResult, RoundResult, collecting
 from uploader.text import one_line
 
@@ -79,8 +89,9 @@ def of_a_part(findings: Iterable[Problem], *, is_accepted: bool) -> Iterator[Pro
 
 def fetch(
     manifest: ManifestSource,
-    to: StrPath,
+    to: StrPath | None = None,
     *,
+    inputs: bool = False,
     params: Params | None = None,
     only: Names = (),
     artifact: Names = (),
@@ -95,21 +106,38 @@ def fetch(
     """Restore a round's layout under `to`, from the commits that its records name.
 
     Of a round that is not whole it restores what there is, and then fails, unless `unfinished` accepts that.
+    With `inputs` it stages what the round used, or else would use: each in its own folder, or in `to`/NAME.
     """
     result = FetchResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result):
-        destination = destination_at(to, overwrite)
-        result.to = destination.folder
+        if inputs:
+            refuse_for(
+                "--inputs", only=listed(only) or None, artifact=listed(artifact) or None, resolved=resolved
+            )
+        elif to is None:
+            raise usage_error("--to is needed: the folder in which to restore the round.")
+        destination = None if to is None else destination_at(to, overwrite)
+        result.to = destination.folder if destination else None
         options = HubOptions(sandbox, retry_budget, stall_timeout)
-        loaded = load_manifest(manifest, params)
+        loaded = load_readable(manifest, params)
         scope = Scope.of(loaded, only, artifact)
         result.round = loaded.round
         with (
             Progress(say) as progress,
             open_session(options, progress, result, loaded, state_folder()) as session,
         ):
-            catalog = read_catalog(result, session, loaded, local_resolved(result, loaded, resolved, options))
-            _restore(result, session, catalog, scope, destination, unfinished)
+            if inputs:
+                _stage_inputs(result, session, loaded, result.to)
+            elif destination:
+                local = local_resolved(result, loaded, resolved, options)
+                _restore(
+                    result,
+                    session,
+                    read_catalog(result, session, loaded, local),
+                    scope,
+                    destination,
+                    unfinished,
+                )
     return passed(result)
 
 
@@ -184,7 +212,7 @@ def _reading(
     """A failure inside is raised as that of a command. A wrong option is one, so they are made in here."""
     result = FetchResult(manifest=source_name(source))
     with collecting(result), Progress(say) as progress:
-        hub_options, manifest = options(), load_manifest(source, params)
+        hub_options, manifest = options(), load_readable(source, params)
         result.round, result.rehearsal = manifest.round, hub_options.sandbox is not None
         with open_session(hub_options, progress, result, manifest, state_folder()) as session:
             reader = CachedReader(session)
@@ -241,6 +269,47 @@ def _restore(
         result.note(reader.restored)
         problems, result.problems = tree.excused(result.problems), []
         result.add(*problems)
+
+
+def _stage_inputs(result: FetchResult, session: Session, manifest: Manifest, to: Path | None) -> None:
+    """The result's paths start with the input's name."""
+    if manifest.frozen_by or not (manifest.is_written or to):
+        raise usage_error("--inputs takes the round's manifest; or its address, together with --to.")
+    manifest = located(session, manifest)
+    remote = session.round(manifest)
+    remote.refresh()
+    if damage := remote.damage():
+        raise UploaderError.of(*damage)
+    used = {each.name: each for each in used_inputs(RecordedRound(remote.ledger))}
+    declared = {wanted.name: wanted for wanted in manifest.inputs}
+    if not used and not declared:
+        raise usage_error("the round has no inputs. Declare them under `inputs`, or drop --inputs.")
+    roots, _ = root_if_known(manifest, None)
+    for name in declared | used:
+        if not to and name not in declared:
+            message = f"the round used the input {quoted(name)}, which is declared no more. Pass --to."
+            result.add(Problem("no-longer-declared", message, ExitCode.OK))
+            continue
+        if value_fault(name):
+            raise UploaderError.of(
+                Problem("unsafe-name", "a record gives an input this name.", ExitCode.HUB_MISMATCH, name)
+            )
+        folder = (
+            to / to_os(name)
+            if to
+            else folder_of_input(manifest, declared[name], roots.folders.values() if roots else ())
+        )
+        files = (
+            pinned(session, remote, manifest, used[name])
+            if name in used
+            else resolve(session, manifest, declared[name])
+        )
+        staging = Staging(session, files, folder)
+        restored = staging.run()
+        staging.fill_the_cache()
+        result.written += sorted(f"{name}/{entry.path}" for entry in restored.written)
+        result.present += sorted(f"{name}/{entry.path}" for entry in restored.present)
+        result.written_bytes += sum(entry.size for entry in restored.written)
 
 
 def _not_at_head(entry: Entry) -> Problem:

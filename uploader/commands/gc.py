@@ -87,6 +87,8 @@ def gc(
         if not 0 <= older_than < math.inf:
             raise usage_error("--older-than takes a number of days, from 0 up.")
         fleet = fleet_of(paths, params)
+        if not all(manifest.is_written for _, manifest in fleet.manifests):
+            raise usage_error("gc frees only what it has a manifest of. Name that, and no address.")
         if not fleet.manifests and not fleet.unreadable:
             raise usage_error("no manifest was found. Name one, or a folder that has some below it.")
         with open_session(options, progress, result, None, state_folder()) as session:

@@ -10,9 +10,10 @@ from uploader.disk.state import state_folder
 from uploader.errors import passed
 from uploader.formats.record import Entry
 from uploader.formats.resolved import UPLOADED, FileRow
-from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
+from uploader.manifest.readable import load_readable
 from uploader.manifest.rules import Rules
 from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
@@ -21,7 +22,7 @@ from uploader.progress import Progress, Say
 from uploader.reading.catalog import Catalog, with_catalog
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.fleet import Fleet, manifests_below, refuse_for_a_folder
+from uploader.round.fleet import Fleet, manifests_below, refuse_for
 from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import is_among
 
@@ -74,11 +75,11 @@ def locate(
     with collecting(result), Progress(say) as progress:
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         if found := manifests_below(manifest):
-            refuse_for_a_folder(resolved=resolved)
+            refuse_for("a folder of manifests", resolved=resolved)
             with open_session(options, progress, result, None, state_folder()) as session:
                 _locate_in_each(result, session, Fleet(found, params), glob)
         else:
-            _locate_in_one(result, load_manifest(manifest, params), glob, resolved, options, progress)
+            _locate_in_one(result, load_readable(manifest, params), glob, resolved, options, progress)
         if not result.files:
             message = (
                 f"no recorded file matches {glob}. A glob is relative to the root or to the repo, "

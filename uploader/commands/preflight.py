@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from uploader.commands.defaults import COUNT_TIME_LIMIT, RETRY_BUDGET, STALL_TIMEOUT
@@ -21,6 +22,7 @@ from uploader.formats.census import Tally
 from uploader.hub.client import Hub
 from uploader.hub.counting import FileCounter
 from uploader.hub.failures import HubFailure, Kind
+from uploader.inputs.providing import input_findings
 from uploader.manifest.load import ManifestSource, load_manifest, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
@@ -61,6 +63,15 @@ class PreflightResult(RoundResult):
         }
 
 
+@dataclass(frozen=True)
+class _Wishes:
+    count: bool = False
+    probe: bool = False
+    census: Path | None = None
+    time_limit: float = COUNT_TIME_LIMIT
+    with_inputs: bool = False
+
+
 def preflight(
     manifest: ManifestSource,
     *,
@@ -86,28 +97,55 @@ def preflight(
         result.round, result.needed = loaded.round, _needs(loaded, files, listed(repo))
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         census_path = None if census is None else path_argument("--census", census)
-        result.add(*_local_findings(loaded, root, stall_timeout))
-        with open_session(options, progress, result, loaded, state_folder()) as session:
-            hub = session.hub
-            store = CensusStore(session.cache, census_path)
-            progress.stage("checking the token and the repos")
-            identity = hub.identity()
-            result.user = identity.name
-            row, chains = check_repos(hub, loaded, None if result.rehearsal else identity)
-            result.add(*row.findings)
-            to_count = []
-            for chain in chains:
-                if count or not (result.problems or chain.can_grow_by(result.needed[chain.key])):
-                    to_count += chain.members
-            tallies = _count(hub, to_count, store, time_limit, progress)
-            result.repos = [room for chain in chains for room in chain.rooms(tallies)]
-            if not result.problems:
-                for chain in chains:
-                    result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
-            if probe and not result.problems:
-                for chain in chains:
-                    result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
+        wishes = _Wishes(count, probe, census_path, time_limit, with_inputs=True)
+        _check(result, loaded, root, options, progress, wishes)
     return passed(result)
+
+
+def check_ahead(
+    manifest: ManifestSource, params: Params | None, root: RootOverride, options: HubOptions, say: Say
+) -> PreflightResult:
+    """For `run`, which finds out about the inputs as it stages them."""
+    result = PreflightResult(manifest=source_name(manifest), rehearsal=options.sandbox is not None)
+    with collecting(result), Progress(say) as progress:
+        loaded = load_manifest(manifest, params)
+        result.round, result.needed = loaded.round, _needs(loaded, None, [])
+        _check(result, loaded, root, options, progress, _Wishes())
+    return passed(result)
+
+
+def _check(
+    result: PreflightResult,
+    loaded: Manifest,
+    root: RootOverride,
+    options: HubOptions,
+    progress: Progress,
+    wishes: _Wishes,
+) -> None:
+    result.add(*_local_findings(loaded, root, options.stall_timeout))
+    with open_session(options, progress, result, loaded, state_folder()) as session:
+        hub = session.hub
+        store = CensusStore(session.cache, wishes.census)
+        progress.stage("checking the token and the repos")
+        identity = hub.identity()
+        result.user = identity.name
+        row, chains = check_repos(hub, loaded, None if result.rehearsal else identity)
+        result.add(*row.findings)
+        to_count = []
+        for chain in chains:
+            if wishes.count or not (result.problems or chain.can_grow_by(result.needed[chain.key])):
+                to_count += chain.members
+        tallies = _count(hub, to_count, store, wishes.time_limit, progress)
+        result.repos = [room for chain in chains for room in chain.rooms(tallies)]
+        if not result.problems:
+            for chain in chains:
+                result.add(*chain.lack_of_room(result.needed[chain.key], tallies))
+        if wishes.with_inputs and loaded.inputs:
+            roots, _ = root_if_known(loaded, root)
+            result.add(*input_findings(session, loaded, roots))
+        if wishes.probe and not result.problems:
+            for chain in chains:
+                result.probed.append(probe_chain(hub, loaded.round, chain.usable, progress.say).id)
 
 
 def _local_findings(manifest: Manifest, root: RootOverride, stall_timeout: float) -> list[Problem]:

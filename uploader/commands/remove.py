@@ -17,6 +17,7 @@ from uploader.progress import Progress, Say
 from uploader.remote.bookkeeping import commit_note, tell_of_division
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions
+from uploader.remote.users import users_of
 from uploader.round.removal import carry_out, lingering, plan_removal
 from uploader.round.results import RoundResult, collecting
 from uploader.round.tidying import tidy_scratch
@@ -63,6 +64,7 @@ def remove(
         amendment = amending(result, loaded, resolved, options, progress, is_dry_run=not yes)
         with amendment as (remote, tree):
             removal = plan_removal(remote, _chosen(tree, remote, scope), reason)
+            result.add(*users_of(remote, removal.entries.values()))
             attempts = remote.ledger.attempts
             # A round that goes whole takes its attempts along.
             notes = Record(

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from uploader.commands.defaults import RETRY_BUDGET, STALL_TIMEOUT
@@ -12,8 +12,9 @@ from uploader.formats.blobs import Repo
 from uploader.formats.record import Entry
 from uploader.formats.resolved import DISCARDED, IN_GIT, UNDECLARED, UPLOADED, FileRow
 from uploader.lists import grouped
-from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.params import Params
+from uploader.manifest.readable import load_readable
 from uploader.paths import StrPath, common_path, folder_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
@@ -23,6 +24,7 @@ from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions
 from uploader.round import vanished
 from uploader.round.audit import check_claims, check_round
 from uploader.round.fates import Fates
+from uploader.round.history import REPLACED, AttemptRow, attempt_rows
 from uploader.round.judge import Judgement, RoundState, in_words
 from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import RoundTree
@@ -38,12 +40,18 @@ class ReportResult(RoundResult):
 
     markdown: str = ""
     complete: bool = False
+    attempts: list[AttemptRow] = field(default_factory=list)
 
     def _is_a_proof(self) -> bool:
         return True
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"complete": self.complete, "markdown": self.markdown}
+        attempts = list(map(asdict, self.attempts))
+        return super().to_json() | {
+            "complete": self.complete,
+            "markdown": self.markdown,
+            "attempts": attempts,
+        }
 
 
 def report(
@@ -59,7 +67,7 @@ def report(
     """Summarize a round from its records. It fails where `verify` would, with them alone."""
     result = ReportResult(manifest=source_name(manifest), rehearsal=sandbox is not None)
     with collecting(result), Progress(say) as progress:
-        loaded = load_manifest(manifest, params)
+        loaded = load_readable(manifest, params)
         result.round = loaded.round
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         with_catalog(
@@ -78,6 +86,8 @@ def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandb
     tree = catalog.tree()
     errors = _errors(catalog, tree)
     result.add(*errors)
+    if catalog.judgement and not catalog.rules.manifest.frozen_by:
+        result.attempts = attempt_rows(catalog.judgement.round)
     is_rehearsal = catalog.endpoint == SANDBOX_ENDPOINT
     sections = [
         f"## Artifacts of {_text(catalog.rules.manifest.round)}",
@@ -91,6 +101,11 @@ def _write(result: ReportResult, catalog: Catalog, source: ManifestSource, sandb
             (map(_text, (r.source, r.destination, r.reason)) for r in catalog.reroutes()),
         ),
         _table(("Stored aside after a conflict", "Where"), _aside(catalog)),
+        _table(
+            ("Attempt", "State", "Started", "Ended", "Commit", "Command", "Machine"),
+            map(_attempt, result.attempts),
+        ),
+        _table(("Input", "From", "Files", "Size", "Digest"), _inputs(result.attempts)),
         _loading(tree, source, sandbox),
         _state(catalog.judgement) if catalog.judgement else "",
         _verdict(catalog, list(_in_brief(errors, result.state))),
@@ -110,7 +125,10 @@ def _table(head: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _artifacts(catalog: Catalog, tree: RoundTree) -> Iterator[tuple[str, ...]]:
-    by_artifact: dict[str, list[Entry]] = {artifact.name: [] for artifact in catalog.rules.manifest.artifacts}
+    manifest = catalog.rules.manifest
+    by_artifact: dict[str, list[Entry]] = {
+        each.name: [] for each in manifest.artifacts if manifest.is_written
+    }
     for entry in catalog.at_living_commits(list(tree.recorded.values())):
         name = "(no longer declared)" if entry.path in tree.undeclared else entry.artifact
         by_artifact.setdefault(name, []).append(entry)
@@ -131,6 +149,28 @@ def _place(catalog: Catalog, repo: Repo, entries: list[Entry]) -> str:
     if len(folders) > len(links):
         links.append(f"and {counted(len(folders) - len(links), 'more commit')}")
     return f"{_text(repo.id)} ({counted(len(entries), 'file')}): {', '.join(links)}"
+
+
+def _attempt(row: AttemptRow) -> Iterator[str]:
+    gpus = [f"{number} x {name}" for name, number in Counter(row.gpus).items()]
+    versions = [f"{name} {version}" for name, version in row.versions.items()]
+    cells = (
+        f"{row.id} ({row.job})" if row.job and row.job != row.id else row.id,
+        row.state,
+        row.started,
+        row.ended,
+        row.commit and row.commit[:12] + (", dirty" if row.dirty else ""),
+        row.command,
+        ", ".join(filter(None, [row.host, *gpus, *versions])),
+    )
+    return (_text(cell or "-") for cell in cells)
+
+
+def _inputs(attempts: list[AttemptRow]) -> Iterator[tuple[str, ...]]:
+    counting = (each for row in attempts if row.state != REPLACED for each in row.inputs)
+    for each in {(each.name, each.digest): each for each in counting}.values():
+        sizes = (f"{each.files:,}", human_size(each.size)) if each.files else ("-", "-")
+        yield _text(each.name), _text(each.source or "-"), *sizes, _text(each.digest[:12])
 
 
 def _loading(tree: RoundTree, source: ManifestSource, sandbox: StrPath | None) -> str:

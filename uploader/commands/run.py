@@ -10,13 +10,14 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from uploader import streams
 from uploader.commands.defaults import EVERY, GRACE, RETRY_BUDGET, SETTLE, STALL_TIMEOUT
-from uploader.commands.preflight import preflight
+from uploader.commands.preflight import check_ahead
 from uploader.credentials.known import in_assignments
 from uploader.disk.open_files import OpenFiles
 from uploader.disk.outputs import Outputs
@@ -52,6 +53,8 @@ from uploader.upload.options import ApplyOptions
 logger = logging.getLogger(__name__)
 
 _RELEASE_SECONDS = 120.0
+# After a short job, the cache may still be taking in its inputs.
+_CACHE_SECONDS = 3.0
 _OF_ALL_PASSES = ("sent_files", "sent_bytes", "commits", "created", "removed", "slots_freed")
 _OF_THE_LATEST_PASS = (
     *("round", "state", "scope", "disk", "matched", "suggested_rule"),
@@ -162,7 +165,7 @@ def run(
             run=Run(uuid.uuid4().hex[:8], digest_of(argv), code, job or ""),
         )
         passes = Passes(
-            loaded, manifest, params, root, resolved, options, progress, result, request, voice.say
+            loaded, manifest, params, root, resolved, options, progress, result, request, voice.say, argv
         )
         stack.callback(passes.close)
         passes.job_credentials |= in_assignments([" ".join(argv)])
@@ -179,6 +182,8 @@ def run(
         stack.enter_context(showing_life(passes.attempt, voice.say))
         beginning = RunStart(passes, outputs, resume_only, voice.say).begin(has_orphan=orphan is not None)
         result.resumed = beginning.resumed
+        if beginning.filling:
+            stack.callback(wait, [beginning.filling], _CACHE_SECONDS)
         result.note_attempt(passes.attempt)
         _warn(result, beginning.warnings, voice)
         if orphan:
@@ -204,9 +209,7 @@ def run(
 
 
 def _check_ahead(result: RunResult, passes: Passes, outputs: Outputs, voice: _Voice) -> None:
-    checked = preflight(
-        passes.source, params=passes.params, root=passes.root, say=voice.show_progress, **vars(passes.options)
-    )
+    checked = check_ahead(passes.source, passes.params, passes.root, passes.options, voice.show_progress)
     _warn(result, checked.warnings, voice)
     if blind_spot := OpenFiles.look().blind_spot:
         voice.say(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")

@@ -14,28 +14,48 @@ from uploader.disk.state import state_folder
 from uploader.errors import UploaderError, passed, usage_error
 from uploader.filetypes import has_binary_name
 from uploader.formats.blobs import Blob, Repo
+from uploader.formats.provenance import UsedInput
 from uploader.formats.record import Entry
 from uploader.formats.resolved import FAILED, PENDING, UNDECLARED
 from uploader.hub.client import Hub
+from uploader.hub.failures import HubFailure, problems_of
 from uploader.index.cache import Cache
 from uploader.index.files import Files
 from uploader.index.rows import Resolved
 from uploader.index.table import Table
+from uploader.inputs.resolving import digest_now, find_producer
+from uploader.manifest.addresses import is_address, parse_address
 from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
+from uploader.manifest.readable import address_of, load_readable
 from uploader.manifest.rules import Rules
+from uploader.manifest.search import is_round_name
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.quota.needs import dead_blobs
+from uploader.remote.listing_cache import ListingCache
+from uploader.remote.locating import with_all_repos
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
-from uploader.round.fleet import Candidate, Fleet, Memory, Visit, fleet_of, resolved_rounds, stands_for_many
+from uploader.round.fleet import (
+    Candidate,
+    Fleet,
+    Memory,
+    Visit,
+    fleet_in,
+    fleet_of,
+    resolved_rounds,
+    stands_for_many,
+)
+from uploader.round.history import used_inputs
 from uploader.round.judge import RoundState, in_words, judge
 from uploader.round.model import round_of
 from uploader.round.results import HubResult, collecting
 from uploader.round.tree import recorded_files
+from uploader.text import one_line
+from uploader.threads import in_parallel
 
 ORDERS = ("round", "size")
 
@@ -45,6 +65,7 @@ class RoundStatus:
     """One row. `lfs_size` is judged by names and sizes, since the records do not say how a file is stored.
 
     `dead_size` is of the LFS files that have left the round and are still stored; None if that is not known.
+    `cause` is that of a failure. It is `stale` if an input has changed since; that too may not be known.
     For what could not be read, `state` is None and `error` says why; for a manifest, `round` is None too.
     """
 
@@ -58,6 +79,10 @@ class RoundStatus:
     params: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     dead_size: int | None = None
+    last_upload: str | None = None
+    cause: str | None = None
+    stale: bool | None = None
+    uses: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -77,11 +102,16 @@ class _Reading(NamedTuple):
     row: RoundStatus
     findings: list[Problem]
     dead: Sequence[tuple[Repo, Blob]] = ()
+    inputs: Sequence[UsedInput] = ()
+    # Its records alone do not tell whether it has changed.
+    has_more_repos: bool = False
 
 
 def status(
     paths: ManifestSource | Iterable[ManifestSource] = (),
     *,
+    repo: str | None = None,
+    uses: str | None = None,
     sort: str = "round",
     strict: bool = False,
     offline: bool = False,
@@ -93,6 +123,7 @@ def status(
 ) -> StatusResult:
     """List the rounds of the manifests named or below the folders; with none, of those that names look in.
 
+    `repo` gives that repo's rounds instead, with no manifest. `uses` keeps those that used that round.
     With `strict`, a round that is open, failed or unreadable fails it. Otherwise one readable round will do.
     """
     result = StatusResult(rehearsal=sandbox is not None, offline=offline)
@@ -102,15 +133,26 @@ def status(
             raise usage_error(f"--sort takes {' or '.join(ORDERS)}.")
         if offline and sandbox is not None:
             raise usage_error("--offline asks no Hub, and so no sandbox. Drop one of the two.")
+        if offline and (repo or uses):
+            raise usage_error("--repo and --uses ask the Hub. Drop --offline.")
+        if repo is not None and (paths or params):
+            raise usage_error(
+                "--repo lists a repo's rounds with no manifest. Drop the paths and --set, or drop it."
+            )
         if offline:
             visits = _from_resolved(fleet_of(paths, params), result, stall_timeout)
         else:
             # The session comes first, so that its worker starts while the manifests load.
             with open_session(options, progress, result, None, state_folder()) as session:
-                visits = fleet_of(paths, params).visit(
-                    session, result, _from_records, memory=_memory(session.cache)
+                listings = ListingCache(session.hub, session.cache)
+                fleet = fleet_of(paths, params) if repo is None else fleet_in(listings, repo)
+                visits = fleet.visit(
+                    session, result, _from_records, memory=_memory(session.cache), listings=listings
                 )
+                if uses:
+                    visits = [visit for visit in visits if not visit.value or _has_used(visit.value, uses)]
                 _add_dead_sizes(session.hub, visits)
+                _add_staleness(result, session, listings, visits)
         _tabulate(result, visits, strict=strict)
         result.rounds.sort(key=lambda row: (row.round or "", row.manifest))
         if sort == "size":
@@ -139,29 +181,94 @@ def _tabulate(result: StatusResult, visits: list[Visit[_Reading]], *, strict: bo
 
 def _memory(cache: Cache) -> Memory[_Reading]:
     """Most rounds of a fleet are finished for good, and a large one takes seconds to judge."""
-    prefix = f"round-status:{version('uploader')}:"
+    prefix = f"round-row:{version('uploader')}:"
 
     def recall(fingerprint: str) -> _Reading | None:
         if not (stored := cache.get(prefix + fingerprint)):
             return None
-        row, dead = json.loads(stored)
-        return _Reading(RoundStatus(**row), [], [(Repo(*repo), Blob(*blob)) for repo, blob in dead])
+        row, dead, inputs = json.loads(stored)
+        blobs = [(Repo(*repo), Blob(*blob)) for repo, blob in dead]
+        return _Reading(RoundStatus(**row), [], blobs, list(map(UsedInput.from_json, inputs)))
 
     def keep(fingerprint: str, reading: _Reading) -> None:
-        if not reading.findings:
-            cache.put({prefix + fingerprint: json.dumps([asdict(reading.row), reading.dead]).encode()})
+        if not reading.findings and not reading.has_more_repos:
+            facts = [asdict(reading.row), reading.dead, [each._asdict() for each in reading.inputs]]
+            cache.put({prefix + fingerprint: json.dumps(facts).encode()})
 
     return Memory(recall, keep)
 
 
 def _from_records(session: Session, manifest: Manifest, remote: RemoteRound) -> _Reading:
-    judgement = judge(round_of(remote, Rules(manifest)))
+    whole = with_all_repos(manifest, remote)
+    if whole is not manifest:
+        remote = session.round(whole)
+        remote.refresh()
+    round = round_of(remote, Rules(whole))
+    judgement = judge(round)
     findings = judgement.findings(failed=ExitCode.HUB_MISMATCH, open=ExitCode.HUB_MISMATCH)
     row, damage = _row(manifest, judgement.state, remote.ledger.current), remote.damage()
     if damage:
         row = replace(row, error=str(damage[0]))
+    inputs = [_with_its_source(manifest, each) for each in used_inputs(round)]
+    row = replace(
+        row,
+        params=row.params if manifest.is_written else round.params,
+        last_upload=max((note.provenance.noted for note in round.ledger.attempts.latest.values()), default="")
+        or None,
+        cause="; ".join(dict.fromkeys(cause for each in round.attempts for cause in round.failures(each)))
+        or None,
+        uses=sorted({each.round for each in inputs if each.round}),
+    )
     errors = (finding for finding in findings if not finding.is_warning)
-    return _Reading(row, [*damage, *errors], dead_blobs(remote.ledger))
+    return _Reading(row, [*damage, *errors], dead_blobs(remote.ledger), inputs, whole is not manifest)
+
+
+def _with_its_source(manifest: Manifest, used: UsedInput) -> UsedInput:
+    """A public repo does not record that, and the manifest may tell."""
+    wanted = next((each for each in manifest.inputs if each.declared == used.declared), None)
+    if used.source or not wanted:
+        return used
+    if wanted.url:
+        return used._replace(source=wanted.url, only=wanted.only)
+    address = address_of(find_producer(manifest, wanted))
+    return used._replace(source=str(address), round=address.path, only=wanted.only)
+
+
+def _has_used(reading: _Reading, producer: str) -> bool:
+    """`producer` is a round's name, its address or its manifest."""
+    if is_address(producer):
+        return any(
+            each.source.lower() == str(address_of(load_readable(producer))).lower() for each in reading.inputs
+        )
+    name = producer if is_round_name(producer) else load_readable(producer).round
+    tops = (parse_address(each.source).path.partition("/")[0] for each in reading.inputs if each.source)
+    return name in tops
+
+
+def _add_staleness(
+    result: StatusResult, session: Session, listings: ListingCache, visits: list[Visit[_Reading]]
+) -> None:
+    """Each source is looked at once, however many rounds have used it."""
+
+    def look(used: UsedInput) -> str | None:
+        try:
+            return digest_now(Session(listings, session.cache, session.options, Progress()), used)
+        except (HubFailure, UploaderError) as error:
+            message = f"cannot tell whether {one_line(used.source)} has changed: {problems_of(error)[0]}"
+            result.add(Problem("input-unread", message, ExitCode.OK))
+            return None
+
+    inputs = (each for visit in visits if visit.value for each in visit.value.inputs if each.source)
+    sources = {(each.source, each.only): each for each in inputs}
+    digests = dict(zip(sources, in_parallel(look, list(sources.values())), strict=True))
+    for visit in visits:
+        if visit.value:
+            pairs = [(digests.get((each.source, each.only)), each.digest) for each in visit.value.inputs]
+            is_stale = any(now not in (None, then) for now, then in pairs)
+            is_known = is_stale or all(now is not None for now, _ in pairs)
+            visit.value = visit.value._replace(
+                row=replace(visit.value.row, stale=is_stale if is_known else None)
+            )
 
 
 def _add_dead_sizes(hub: Hub, visits: list[Visit[_Reading]]) -> None:

@@ -17,21 +17,23 @@ from uploader.disk.walk import Tree
 from uploader.errors import UploaderError, passed
 from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.blobs import Blob
-from uploader.manifest.load import ManifestSource, load_manifest, source_name
+from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params
+from uploader.manifest.readable import load_readable
 from uploader.manifest.scope import Names, Scope, listed
 from uploader.manifest.variables import RootOverride
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress, Say
 from uploader.reading.reader import Reader
+from uploader.remote.locating import located
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import HubOptions, Session, open_session
 from uploader.round.arguments import resolved_file_of, root_if_known, root_spellings, take_literally
 from uploader.round.audit import check_claims, check_disk, check_git, check_round
 from uploader.round.fates import Fates
-from uploader.round.fleet import Fleet, manifests_below, refuse_for_a_folder, resolved_rounds
+from uploader.round.fleet import Fleet, manifests_below, refuse_for, resolved_rounds
 from uploader.round.judge import Judgement, judge
 from uploader.round.model import round_of
 from uploader.round.own_attempt import OwnAttempt
@@ -105,11 +107,17 @@ def verify(
     with collecting(result), Progress(say) as progress:
         options = HubOptions(sandbox, retry_budget, stall_timeout)
         if found := manifests_below(manifest):
-            refuse_for_a_folder(root=root, resolved=resolved, outroot_listing=outroot_listing)
+            refuse_for("a folder of manifests", root=root, resolved=resolved, outroot_listing=outroot_listing)
             with open_session(options, progress, result) as session:
                 _verify_each(result, session, Fleet(found, params), scope_of, deep=deep)
         else:
-            loaded = load_manifest(manifest, params)
+            loaded = load_readable(manifest, params)
+            if not loaded.is_written:
+                refuse_for(
+                    "a round with no manifest", root=root, resolved=resolved, outroot_listing=outroot_listing
+                )
+                with open_session(options, progress, result) as session:
+                    loaded = located(session, loaded)
             local = _gather(
                 result, loaded, scope_of(loaded), options, progress, root, resolved, outroot_listing
             )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from uploader.diagnosis import machine
 from uploader.diagnosis.checks import Check, checked, warning
 from uploader.diagnosis.git_remotes import check_git
-from uploader.diagnosis.headroom import Headroom, used_chains
+from uploader.diagnosis.headroom import Headroom
 from uploader.diagnosis.quota import quota_findings
 from uploader.disk.roots import Roots
 from uploader.disk.state import state_folder
@@ -85,7 +85,7 @@ class MachineChecks:
 
 def check_repos(hub: Hub, manifest: Manifest, identity: Identity | None) -> tuple[Check, list[Headroom]]:
     """The row, and what the token may do along each chain."""
-    chains = in_parallel(lambda chain: Headroom(hub, chain, identity), used_chains(manifest))
+    chains = in_parallel(lambda chain: Headroom(hub, chain, identity), manifest.used_chains)
     states, findings = [], []
     for chain in chains:
         findings += chain.findings

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from uploader.errors import UploaderError
-from uploader.hub.failures import HubFailure
 from uploader.problems import ExitCode, Problem
 from uploader.text import without_secrets
 
@@ -42,10 +40,6 @@ def skipped(name: str, why: str) -> Check:
 
 def warning(kind: str, message: str) -> Problem:
     return Problem(kind, message, ExitCode.OK)
-
-
-def problems_of(error: UploaderError | HubFailure) -> list[Problem]:
-    return [error.problem()] if isinstance(error, HubFailure) else error.problems
 
 
 def findings_of(checks: Iterable[Check]) -> list[Problem]:

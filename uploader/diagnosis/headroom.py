@@ -10,7 +10,7 @@ from uploader.hub.client import Hub
 from uploader.hub.failures import HubFailure, Kind
 from uploader.hub.messages import Identity
 from uploader.manifest.globs import expand_braces
-from uploader.manifest.model import Artifact, Chain, Manifest
+from uploader.manifest.model import Artifact, Chain
 from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover, exposure
 from uploader.text import counted
@@ -117,12 +117,6 @@ class Headroom:
                 "token", message, ExitCode.HUB_REFUSES if member is self.members[0] else ExitCode.OK
             )
         return None
-
-
-def used_chains(manifest: Manifest) -> list[Chain]:
-    """Defaults that a manifest extends may name repos to which it sends nothing."""
-    used = {artifact.chain.key for artifact in manifest.artifacts}
-    return [chain for chain in manifest.chains if chain.key in used]
 
 
 # A guess: sizes are not known yet.

@@ -11,6 +11,7 @@ from uploader.disk.classify import LocalFile, way_to_ignore
 from uploader.formats.condemned import CONDEMNED_FOLDER
 from uploader.formats.intent import INTENTS_FOLDER
 from uploader.formats.older_records import older_conflicts_folder, older_records_folder
+from uploader.formats.pins import PINS_FOLDER
 from uploader.formats.record import records_folder
 from uploader.index.files import Files
 from uploader.index.table import MOST_ROWS_IN_A_PAGE, Table
@@ -34,6 +35,7 @@ def layout_problems(
     reserved = (
         *(folder(manifest.round) + "/" for folder in folders),
         INTENTS_FOLDER + "/",
+        PINS_FOLDER + "/",
         CONDEMNED_FOLDER + "/",
     )
     families = Families(manifest)

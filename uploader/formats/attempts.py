@@ -10,6 +10,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from uploader.formats.fields import count, filled, string, strings_by_name, without
+from uploader.formats.provenance import Provenance
 
 
 class Stage(str, Enum):
@@ -89,7 +90,7 @@ class Attempt:
 
     `job` names its share of the round, and is empty if it set out to make all of it. A note may say
     `FINISHED` ahead of time: that counts only once `files` files of its pass are recorded. `failure` says
-    why a pass left files behind.
+    why a pass left files behind. `saw_all` marks a share at whose end the round lacked nothing.
 
     `continues` has all attempts whose files it took over, and `finishes` those that need not finish by
     themselves, each with the last of its passes that was seen then.
@@ -102,6 +103,7 @@ class Attempt:
     stage: Stage = Stage.OPEN
     files: int = 0
     extent: Extent = Extent.NONE
+    saw_all: bool = False
     failure: str = ""
     params: Mapping[str, str] = field(default_factory=dict)
     continues: Mapping[str, int] = field(default_factory=dict)
@@ -109,6 +111,7 @@ class Attempt:
     finishes: Mapping[str, int] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
     scratch: ScratchUse = ScratchUse.OPEN
+    provenance: Provenance = field(default_factory=Provenance)
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -118,6 +121,7 @@ class Attempt:
 
     def to_json(self) -> dict[str, Any]:
         fields = without(vars(self), ["unknown"]) | {"runs": [run.to_json() for run in self.runs]}
+        fields["provenance"] = self.provenance.to_json()
         return {**self.unknown, **filled(fields)}
 
     @classmethod
@@ -130,6 +134,7 @@ class Attempt:
             stage=Stage(fields["stage"]),
             files=count(fields.get("files", 0)),
             extent=Extent(fields.get("extent", "")),
+            saw_all=fields.get("saw_all") is True,
             failure=string(fields.get("failure", "")),
             params=strings_by_name(fields.get("params", {})),
             continues=_numbers(fields.get("continues", {})),
@@ -137,6 +142,7 @@ class Attempt:
             finishes=_numbers(fields.get("finishes", {})),
             runs=tuple(map(Run.from_json, fields.get("runs", ()))),
             scratch=ScratchUse(fields.get("scratch", "")),
+            provenance=Provenance.from_json(fields.get("provenance", {})),
             unknown=without(fields, cls.__dataclass_fields__),
         )
 
@@ -232,8 +238,12 @@ class Attempts:
 
 
 def last_notes(notes: Iterable[Attempt]) -> dict[str, Attempt]:
-    """A pass that sends in several waves may say `FINISHED` only with the last."""
-    in_order = sorted(notes, key=lambda note: (note.number, note.token, note.stage is Stage.FINISHED))
+    """A pass that sends in several waves may say `FINISHED` only with the last. A private note tells more."""
+
+    def order(note: Attempt) -> tuple[int, str, bool, bool]:
+        return note.number, note.token, note.stage is Stage.FINISHED, bool(note.provenance.host)
+
+    in_order = sorted(notes, key=order)
     return {note.id: note for note in in_order}
 
 

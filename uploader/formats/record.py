@@ -8,7 +8,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -196,6 +196,13 @@ class Record:
     spread: Spread = field(default_factory=Spread)
     unknown: dict[str, Any] = field(default_factory=dict)
 
+    def for_a_repo(self, *, is_private: bool) -> "Record":
+        if is_private:
+            return self
+        return replace(
+            self, attempts=[replace(note, provenance=note.provenance.public()) for note in self.attempts]
+        )
+
 
 VERSION = 3
 RECORD_NAME = re.compile(r"(?:failed-)?v(?P<version>[0-9]{1,18})-(?P<hash>[0-9a-f]{20})\.json")
@@ -375,7 +382,7 @@ def git_file(row: list[Any]) -> GitFile:
     )
 
 
-def _blob(fields: list[Any]) -> Blob:
+def blob_of(fields: list[Any]) -> Blob:
     path, size, sha256, git = fields
     return Blob(name_on_the_hub(path), count(size), string(sha256), string(git))
 
@@ -392,7 +399,7 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         is_provisional=group.get("provisional") is True,
     )
     unknown_fields = without(group, (*_GroupHead._fields, "files"))
-    shard = (_blob(group["shard"]),) if "shard" in group else None
+    shard = (blob_of(group["shard"]),) if "shard" in group else None
     for name, version, size, sha256, place, modified_at_ns, *more in group["files"]:
         traits, unknown_columns = more[: len(PLAIN)], more[len(PLAIN) :]
         target, span, unknown = name_on_the_hub(prefix + name), None, None
@@ -403,7 +410,7 @@ def entries_of(group: dict[str, Any], holder: Repo) -> Iterator[Entry]:
         elif isinstance(place, str):
             blobs = (Blob(target, count(size), sha256, place),)
         else:
-            listing, first, *others = map(_blob, place)
+            listing, first, *others = map(blob_of, place)
             blobs = (listing, first, *others)
         if len(string(sha256)) != 64:
             raise ValueError("a hash is misspelt")

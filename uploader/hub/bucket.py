@@ -160,6 +160,18 @@ class BucketDestination(Hosted):
             raise
         return View(self, self.repo, uuid.uuid4().hex)
 
+    def copy(self, blobs: Sequence[Blob]) -> None:
+        """Give new paths to content that the bucket has, with no transfer."""
+        budget = self.new_budget()
+        for some in chunks(blobs, limits.COMMIT_OPERATIONS):
+            request = CommitRequest(self.repo, "copy", [Upload(blob, b"") for blob in some], [])
+            while True:
+                try:
+                    self._writer.write(StagedWrite(request, None, frozenset()))
+                    break
+                except HubFailure as failure:
+                    budget.wait_out(failure)
+
     def _pages(
         self, folder: str, *, recursive: bool = True, limit: int = _PATHS_PER_REQUEST
     ) -> Iterator[Page]:

@@ -8,6 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 
 from uploader.disk.digest import FileChanged
+from uploader.errors import UploaderError
 from uploader.hub.messages import Window
 from uploader.problems import ExitCode, Problem
 
@@ -263,3 +264,7 @@ def _retry_after(value: str) -> float | None:
 def _number(pattern: str, text: str) -> int | None:
     found = re.search(pattern, text)
     return int(found[1].replace(",", "")) if found else None
+
+
+def problems_of(error: UploaderError | HubFailure) -> list[Problem]:
+    return [error.problem()] if isinstance(error, HubFailure) else error.problems

@@ -48,7 +48,7 @@ class Lookup:
     def folders_among(self, paths: Iterable[str]) -> set[str]:
         """Of those that `look` covers. Where folders are only a part of the files' names, it asks now."""
         wanted = set(paths)
-        if not self._has_folders and (unknown := wanted - self._folders_asked):
+        if not self._has_folders and (unknown := wanted - self._folders_asked - {""}):
             self.found.put_all((path, Folder(path, "")) for path in self._view.folders_among(unknown))
             self._folders_asked |= unknown
         return set(filter(self.has_folder, wanted))

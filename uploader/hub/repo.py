@@ -14,7 +14,7 @@ from uploader.hub.connection import Connection
 from uploader.hub.destination import LATEST, Listed, Staged, StorageTraits, View
 from uploader.hub.failures import HubFailure, Kind, local_failure
 from uploader.hub.hosted import Hosted
-from uploader.hub.messages import CommitRequest, Folder, LastCommit, Page
+from uploader.hub.messages import CommitRequest, Folder, Head, LastCommit, Page
 from uploader.hub.process import Worker
 from uploader.hub.retry import commit_seconds
 from uploader.hub.storage import Storage
@@ -158,6 +158,11 @@ class RepoDestination(Hosted):
         doing = f"reading the history of {self.repo.id}"
         earlier: str | None = self._connection.call(doing, "commit_before", self.repo, commit.id)
         return View(self, self.repo, earlier) if earlier else None
+
+    def at(self, revision: str) -> View:
+        """A branch, a tag or a commit."""
+        head: Head = self._call(f"looking for {revision} in {self.repo.id}", "head", self.repo, revision)
+        return View(self, self.repo, head.commit, head.private, head.id)
 
     def other_heads(self) -> set[View]:
         """Those of its tags, its pull requests, and its branches but `main`."""

@@ -15,7 +15,7 @@ from uploader.lists import chunks
 V = TypeVar("V")
 
 # Raised whenever a saved value changes its fields or its meaning. A test holds it to the fields.
-_FORMAT = 3
+_FORMAT = 4
 _HEAD = "head"
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -50,6 +50,7 @@ class Passes:
     result: ApplyResult
     request: Request
     say: Say
+    argv: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.manifest_problems: list[Problem] = []
@@ -57,7 +58,7 @@ class Passes:
         self._stack = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
-        self.attempt = attempt_in(self.outputs(Scope())[0], self.request, self.options, self.say)
+        self.attempt = attempt_in(self.outputs(Scope())[0], self.request, self.options, self.say, self.argv)
 
     def outputs(self, scope: Scope) -> tuple[Outputs, ResolvedFile]:
         outputs, file = outputs_of(self.manifest, self.root, scope, self.resolved, self.options)

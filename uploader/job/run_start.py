@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +15,10 @@ from uploader.disk.walk import DiskFile, file_at
 from uploader.errors import UploaderError
 from uploader.formats.attempts import Attempt, Stage
 from uploader.formats.identity import Why
+from uploader.formats.provenance import UsedInput
 from uploader.formats.record import Entry, Record
 from uploader.hub.failures import HubFailure
+from uploader.inputs.providing import provide
 from uploader.job.links import plan_links
 from uploader.job.pass_series import Passes
 from uploader.job.restoring import (
@@ -35,6 +37,7 @@ from uploader.paths import to_os
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Say
 from uploader.remote.bookkeeping import commit_note
+from uploader.remote.users import users_of
 from uploader.round.judge import describe_unseen
 from uploader.round.lacking import RootContents
 from uploader.round.model import Round, round_of, unread_scratch
@@ -57,6 +60,8 @@ class Beginning:
 
     resumed: list[str] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    inputs: tuple[UsedInput, ...] = ()
+    filling: Future[list[None]] | None = None
     is_done: bool = False
     is_finished: bool = False
 
@@ -88,9 +93,17 @@ class RunStart:
             if start.replaces and not start.goes_on:
                 self._require_no_old_files(round, start)
             beginning = Beginning(is_done=start.done_in is not None)
+            if start.replaces:
+                taken = (
+                    entry for entry in round.ledger.current.values() if entry.origin.attempt in start.replaces
+                )
+                beginning.warnings += users_of(session.round(outputs.rules.manifest), taken)
             beginning.is_finished = start.done_in is not None and round.is_finished(start.done_in)
             if start.goes_on or not start.done_in:
                 attempt.begin(round, start)
+            if outputs.rules.manifest.inputs and not start.done_in:
+                with lock.yielded():
+                    self._provide_inputs(beginning)
             if attempt.request.restores and not has_orphan:
                 self._resume(round, start, beginning, lock)
             if start.done_in:
@@ -106,6 +119,13 @@ class RunStart:
                 ).problems
             )
         return beginning
+
+    def _provide_inputs(self, beginning: Beginning) -> None:
+        outputs, earlier = self._outputs, self._attempt.attempt.provenance.inputs
+        session, manifest = self._passes.session(outputs), outputs.rules.manifest
+        provided = provide(session, manifest, outputs.roots, earlier, self._say)
+        beginning.inputs, beginning.filling = provided.used, provided.filling
+        beginning.warnings += provided.warnings
 
     def _may_have_lost_files(self) -> bool:
         """A pod that was thought dead has made a pass during the restore, which does not count.
@@ -241,10 +261,10 @@ class RunStart:
         attempt, outputs = self._attempt, self._outputs
         session = self._passes.session(outputs)
         remote = session.round(outputs.rules.manifest)
-        if beginning.resumed:
+        if beginning.resumed or beginning.inputs:
             self._require_no_obstacle(self._read())
         assert attempt.request.run
-        attempt.start_run(attempt.request.run, restored=beginning.resumed)
+        attempt.start_run(attempt.request.run, restored=beginning.resumed, inputs=beginning.inputs)
         if attempt.request.is_partial and not attempt.request.job and not attempt.living:
             self._say(
                 f"this share of the round is the job {attempt.attempt.job}; name it with --job to go on "

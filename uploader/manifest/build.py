@@ -115,18 +115,23 @@ def with_scratch(chains: dict[str, Chain], owner: Node | None, problems: list[Pr
     }
     result = dict(chains)
     for key, chain in chains.items():
-        if not chain.repos or chain.first.is_bucket:
+        if not (scratch := scratch_of(chain, named)):
             continue
-        scratch = named or f"{chain.first.id.partition('/')[0]}/{DEFAULT_SCRATCH_NAME}"
-        if taken := buckets.pop(scratch.lower(), None):
+        if taken := buckets.pop(scratch.id.lower(), None):
             message = (
-                f"{scratch} is the scratch bucket, which gets emptied; name another here, or as `scratch`"
+                f"{scratch.id} is the scratch bucket, which gets emptied; name another here, or as `scratch`"
             )
             problems.append(
                 Problem("duplicate-repo", message, ExitCode.INVALID, position=taken.repos[0].position)
             )
-        result[key] = replace(chain, scratch=Repo(scratch, "bucket"))
+        result[key] = replace(chain, scratch=scratch)
     return result
+
+
+def scratch_of(chain: Chain, named: str | None) -> Repo | None:
+    if not chain.repos or chain.first.is_bucket:
+        return None
+    return Repo(named or f"{chain.first.id.partition('/')[0]}/{DEFAULT_SCRATCH_NAME}", "bucket")
 
 
 def _named_scratch(node: Node, problems: list[Problem]) -> str | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from uploader.errors import UploaderError, usage_error
+from uploader.manifest.addresses import is_address
 from uploader.manifest.build import (
     RuleBuilder,
     build_chain,
@@ -20,6 +21,7 @@ from uploader.manifest.build import (
     with_scratch,
 )
 from uploader.manifest.hub_paths import parse_round
+from uploader.manifest.inputs import build_inputs
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import Params, as_text, bind, names_in, stand_ins
 from uploader.manifest.schema import check_shape
@@ -96,7 +98,9 @@ class Loader:
         given = as_text(params)
         if isinstance(source, Mapping):
             first = _mapping_document(source)
-        elif is_round_name(name := os.fspath(source)):
+        elif is_address(name := os.fspath(source)):
+            raise usage_error("an address will do only for a command that reads. Name the round's manifest.")
+        elif is_round_name(name):
             return self.load_round(name, given, allow_unset=allow_unset)
         else:
             first = _read(os.path.join(name, MANIFEST_NAME) if os.path.isdir(name) else name)
@@ -111,8 +115,13 @@ class Loader:
             return self.load(source, own, allow_unset=True, allow_defaults=allow_defaults)
         return manifest
 
-    def load_round(self, name: str, given: Mapping[str, str], *, allow_unset: bool = False) -> Manifest:
-        path, values = find_round(name, given, lambda path: self._load(_read(path), {}, allow_unset=True))
+    def load_round(
+        self, name: str, given: Mapping[str, str], *, allow_unset: bool = False, near: Path | None = None
+    ) -> Manifest:
+        """`near` is the folder of a manifest that names it."""
+        path, values = find_round(
+            name, given, lambda path: self._load(_read(path), {}, allow_unset=True), near
+        )
         return self._load(_read(path), values, allow_unset=allow_unset)
 
     def parse(self, text: str, path: Path) -> Manifest:
@@ -221,6 +230,7 @@ def _build(documents: list[Document], params: Mapping[str, str], problems: list[
         in_git=tuple(map(builder.in_git, in_git)),
         always_upload=always_upload,
         always_upload_exempt=exempt,
+        inputs=build_inputs([(each.tree, each.folder) for each in documents], values, problems),
     )
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import ClassVar
 
@@ -189,6 +190,33 @@ class Root:
     folder: Path
 
 
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """Files of a `round`, or at a `url`, that a job reads from `to`. That is as written, like a root."""
+
+    name: str
+    round: str
+    url: str
+    only: tuple[str, ...]
+    to: str
+    folder: Path
+    position: Position
+    to_position: Position
+
+    @property
+    def declared(self) -> str:
+        """Changes with the files that it asks for."""
+        return hashlib.sha256(ascii((self.round, self.url, self.only)).encode()).hexdigest()[:16]
+
+
+class ManifestKind(Enum):
+    """All but a written manifest are made up for a reader who has none."""
+
+    WRITTEN = auto()
+    ADDRESS = auto()
+    RESOLVED = auto()
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Manifest:
     """A round's declaration, with the values of its parameters, `params`, filled in.
@@ -215,6 +243,20 @@ class Manifest:
     in_git: tuple[InGit, ...]
     always_upload: GlobSet
     always_upload_exempt: GlobSet
+    inputs: tuple[Input, ...] = ()
+    kind: ManifestKind = ManifestKind.WRITTEN
+    # The resolved manifest that it stands for.
+    frozen_by: Path | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return self.kind is ManifestKind.WRITTEN
+
+    @property
+    def used_chains(self) -> list[Chain]:
+        """Defaults that a manifest extends may name repos to which it sends nothing."""
+        used = {artifact.chain.key for artifact in self.artifacts}
+        return [chain for chain in self.chains if chain.key in used]
 
     @property
     def root_names(self) -> tuple[str, ...]:

@@ -94,14 +94,14 @@ def is_round_name(text: str) -> bool:
 
 
 def find_round(
-    name: str, given: Mapping[str, str], load: Callable[[str], Manifest]
+    name: str, given: Mapping[str, str], load: Callable[[str], Manifest], near: Path | None = None
 ) -> tuple[str, dict[str, str]]:
     """The file of the one manifest that can name a round, and the values with which it does.
 
     A manifest that does not load is passed over, unless it plainly names this round.
     """
     folders = search_folders()
-    found = find_manifests(folders)
+    found = find_manifests([*folders, *_around(near)])
     unread = [problem for problem in found.problems if problem.kind != "no-manifest"]
     manifests: dict[str, Manifest] = {}
     written = {file: _round_at_a_glance(file) for file in found.manifests}
@@ -134,6 +134,14 @@ def find_round(
         places = [problem.position.file if problem.position else problem.path or "" for problem in unread]
         message += f". These could not be read, and may hold it: {quoted_list(places)}"
     raise UploaderError.of(Problem("no-manifest", message, ExitCode.INVALID, path=name), *warnings)
+
+
+def _around(folder: Path | None) -> list[str]:
+    """Its git work tree; or with none, the manifests of the folders beside it."""
+    if folder is None:
+        return []
+    top = git_root(folder)
+    return [str(top)] if top else sorted(map(str, folder.parent.glob(f"*/{MANIFEST_NAME}")))
 
 
 def _round_at_a_glance(file: str) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob
 from uploader.formats.condemned import is_a_list
+from uploader.formats.pins import DamagedPin, decode_pin, is_a_pin
 from uploader.hub.client import Hub
 from uploader.hub.destination import View
 from uploader.hub.whole_listing import files_below, new_files
@@ -34,6 +35,7 @@ class Inventory:
         self.records: dict[str, list[Blob]] = defaultdict(list)
         self.rounds: set[str] = set()
         self.has_condemned_lists = False
+        self.pins: list[Blob] = []
         self._hub, self._cache = hub, cache
         self._looked_at, self._other_heads = head, set[View]()
         # What has come into use since, each with the path or the round that uses it.
@@ -55,6 +57,8 @@ class Inventory:
         for blob in new_files(self.destination, self._looked_at, head):
             self._note_use(blob)
             changed_rounds.add(round_of_record(blob))
+            if is_a_pin(blob.path):
+                self.used_since |= dict.fromkeys(self.pinned_by(blob, head), blob.path)
         self._looked_at = head
         for blob in self._new_at_other_heads():
             self._note_use(blob)
@@ -65,6 +69,16 @@ class Inventory:
             for sha256 in self.loose.keys() & hashes_of(needed_entries(ledger.merged)):
                 self.used_since.setdefault(sha256, f"{name}/")
         return set(self.used_since)
+
+    def pinned_by(self, pin: Blob, at: View) -> set[str]:
+        """Of the content that no head points to."""
+        try:
+            return self.loose.keys() & hashes_of(decode_pin(at.read_checked(pin)).entries)
+        except DamagedPin as error:
+            message = f"this pin in {self.repo.id} is damaged ({error}). Restore it from the history."
+            raise UploaderError.of(
+                Problem("damaged-pin", message, ExitCode.HUB_MISMATCH, pin.path)
+            ) from error
 
     def _note_use(self, blob: Blob) -> None:
         if blob.sha256 in self.loose:
@@ -85,6 +99,8 @@ class Inventory:
                 self.records[folder_of(blob.path)].append(blob)
             elif is_a_list(blob.path):
                 self.has_condemned_lists = True
+            elif is_a_pin(blob.path):
+                self.pins.append(blob)
         return hashes
 
     def _new_at_other_heads(self) -> Iterator[Blob]:

@@ -4,16 +4,20 @@ Content goes by its hash alone, whichever repo a record says that it is in: a re
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from uploader.errors import UploaderError
 from uploader.formats.blobs import Blob, Repo
 from uploader.formats.merge import merge_of
+from uploader.formats.pins import pin_name
 from uploader.formats.record import Entry, Record
 from uploader.hub.destination import View
 from uploader.index.ledger import Ledger
 from uploader.manifest.model import Manifest
+from uploader.manifest.readable import address_of
+from uploader.paths import name_of
 from uploader.problems import ExitCode, Problem
 from uploader.quota.ages import Ages
 from uploader.quota.buckets import BucketShare, shares_of
@@ -72,12 +76,14 @@ class Survey:
             for sha256, path in inventory.loose.items():
                 self._loose_by_path[path].append(sha256)
             self._listings.note_all_records(inventory.head, inventory.records)
+        self._lapsed_pins: set[str] = set()
         self.holdings = self._of_chosen_rounds(fleet)
         self.holdings += self._of_other_rounds()
+        self._pinned = self._read_pins()
 
     def needed(self) -> set[str]:
-        """The content that some round needs, although no head points to it."""
-        return set().union(*(holding.loose for holding in self.holdings))
+        """The content that some round needs or has pinned, although no head points to it."""
+        return self._pinned.union(*(holding.loose for holding in self.holdings))
 
     def freeable(self) -> dict[Repo, set[str]]:
         """Nothing at all, if anything could not be read: that might name any content."""
@@ -111,7 +117,25 @@ class Survey:
             self._result.add(Problem("unfinished", message, ExitCode.OK))
         else:
             self._find_given_up(holding, remote)
+            self._lapsed_pins.update(_lapsed_pins(manifest, remote.ledger))
         return holding
+
+    def _read_pins(self) -> set[str]:
+        pins = [
+            (inventory, pin)
+            for inventory in self.inventories.values()
+            for pin in inventory.pins
+            if inventory.loose and name_of(pin.path) not in self._lapsed_pins
+        ]
+
+        def read(inventory: Inventory, pin: Blob) -> set[str]:
+            try:
+                return inventory.pinned_by(pin, inventory.head)
+            except UploaderError as error:
+                self._result.add(*error.problems)
+                return set()
+
+        return set().union(*in_parallel(lambda each: read(*each), pins))
 
     def _of_other_rounds(self) -> list[Holding]:
         """They keep all that they name. With no manifest, nothing shows that all their records were read."""
@@ -174,6 +198,14 @@ class Survey:
         needed_then = set(hashes_of(needed_entries(merge_of(old, remote.families.of_repo))))
         holding.dead = (holding.dead | in_old | in_young) - holding.loose
         holding.given_up = in_old - holding.loose - needed_then - in_young
+
+
+def _lapsed_pins(manifest: Manifest, ledger: Ledger) -> Iterator[str]:
+    """The names of those that only attempts which were replaced, or removed, have used."""
+    digests: dict[bool, set[str]] = {True: set(), False: set()}
+    for note in ledger.attempts.latest.values():
+        digests[note.id in ledger.attempts.replaced].update(each.digest for each in note.provenance.inputs)
+    return (pin_name(str(address_of(manifest)), digest) for digest in digests[True] - digests[False])
 
 
 def _entries_by_record(ledger: Ledger, paths: set[str]) -> dict[int, list[Entry]]:

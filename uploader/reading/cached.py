@@ -34,6 +34,7 @@ from uploader.reading.reader import Reader
 from uploader.reading.store import Store
 from uploader.reading.target import Refusal, TargetFolder
 from uploader.remote.chains import discover
+from uploader.remote.locating import located
 from uploader.remote.records import list_records, record_folders
 from uploader.remote.round import RemoteRound
 from uploader.remote.scratch import Scratch
@@ -51,11 +52,15 @@ _warned: dict[tuple[object, ...], object] = {}
 
 @dataclass(frozen=True)
 class OpenRound:
-    """A round as it was at one moment. With `is_offline`, that is when this machine last read it."""
+    """A round as it was at one moment. With `is_offline`, that is when this machine last read it.
+
+    `name` is how the paths of `uploader://` spell it.
+    """
 
     manifest: Manifest
     index: Index
     is_offline: bool
+    name: str = ""
 
     def file(self, path: str, *, warns: bool = True) -> Entry:
         if path not in self.index.files or path in self.index.refused:
@@ -131,9 +136,10 @@ class CachedReader:
         """The round as the Hub has it now. `resolved` is where its resolved manifest may lie."""
         options = self._session.options
         repos = [(chain.type, spec.id) for chain in manifest.chains for spec in chain.repos]
-        key = _digest(options.hub_name, manifest.round, repos)
+        key = _digest(options.hub_name, manifest.round, repos, manifest.frozen_by)
         last = known.index if known else self._cached_index(key)
         try:
+            manifest = located(self._session, manifest)
             opened = OpenRound(manifest, self._index(manifest, resolved, key, last), is_offline=False)
         except HubFailure as failure:
             if failure.kind is not Kind.OFFLINE:
@@ -186,6 +192,7 @@ class CachedReader:
         with (
             _writing_to(self.store.folder, "Make room, or set XDG_CACHE_HOME"),
             self.store.lock(key) as is_alone,
+            self.store.leased([key, *hashes.values()]),
         ):
             distinct = list({entry.sha256: entry for entry in entries}.values())
             present = in_parallel(self._is_kept, distinct, threads=4)
@@ -231,7 +238,7 @@ class CachedReader:
         self._session.progress.stage("reading the round's records")
         texts = [tree.source.text for tree in manifest.trees]
         local = (manifest.sha256, texts, dict(manifest.params), _stamp(resolved))
-        if last:
+        if last and not manifest.frozen_by:
             basis = _digest(local, self._listed_records(manifest))
             # Another process may have merged them already.
             if (index := last if last.basis == basis else self._cached_index(key)) and index.basis == basis:

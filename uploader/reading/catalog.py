@@ -21,6 +21,7 @@ from uploader.manifest.scope import Scope
 from uploader.paths import StrPath
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
+from uploader.remote.locating import located
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import SANDBOX_ENDPOINT, HubOptions, Session, open_session
 from uploader.round.arguments import resolved_file_of
@@ -122,6 +123,7 @@ def read_catalog(
     result: RoundResult, session: Session, manifest: Manifest, local: Resolved | None
 ) -> Catalog:
     session.progress.stage("reading the round's records")
+    manifest = located(session, manifest)
     remote = session.round(manifest)
     ours = local if local and local.endpoint == session.hub.endpoint else None
     remote.read_also(ours)

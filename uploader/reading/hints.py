@@ -10,6 +10,7 @@ from typing import NamedTuple
 from uploader.errors import UploaderError
 from uploader.manifest.load import ManifestSource, load_round
 from uploader.manifest.model import MANIFEST_NAME, Manifest
+from uploader.manifest.readable import address_of
 from uploader.manifest.search import SEARCH_PATH_VARIABLE
 from uploader.paths import StrPath, common_path, folder_of, join, name_of
 from uploader.round.tree import RoundTree
@@ -61,10 +62,11 @@ def loading_code(tree: RoundTree, source: ManifestSource, sandbox: StrPath | Non
     for path, entry in sorted(tree.recorded.items()):
         if path not in tree.undeclared:
             paths[entry.artifact].append(path)
+    names = dict.fromkeys([*(artifact.name for artifact in tree.rules.manifest.artifacts), *paths])
     blocks = [
-        "\n".join([f"# {one_line(artifact.name)}", *_lines(naming, paths[artifact.name], tree)])
-        for artifact in tree.rules.manifest.artifacts
-        if paths[artifact.name]
+        "\n".join([f"# {one_line(name)}", *_lines(naming, paths[name], tree)])
+        for name in names
+        if paths[name]
     ]
     if not blocks:
         return ""
@@ -75,6 +77,11 @@ def loading_code(tree: RoundTree, source: ManifestSource, sandbox: StrPath | Non
 
 def _naming(manifest: Manifest, source: ManifestSource, sandbox: StrPath | None) -> _Naming:
     rehearsal = f", sandbox={python_string(os.fspath(sandbox))}" if sandbox else ""
+    if manifest.frozen_by:
+        return _Naming(python_string(str(manifest.frozen_by)), rehearsal)
+    if not manifest.is_written:
+        address = str(address_of(manifest))
+        return _Naming(python_string(address), rehearsal, "" if sandbox else address.removeprefix("hf://"))
     by_name = _Naming(python_string(manifest.round), rehearsal, "" if sandbox else manifest.round)
     try:
         found = load_round(manifest.round)

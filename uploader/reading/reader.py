@@ -25,7 +25,7 @@ from uploader.hub.client import Hub
 from uploader.hub.failures import NOT_FOUND, HubFailure, Kind
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
-from uploader.reading.download import CONNECTIONS, SMALL_FILE_BYTES, download
+from uploader.reading.download import CONNECTIONS, SMALL_FILE_BYTES, download, is_as_listed
 from uploader.reading.target import Refusal, TargetBatch, TargetFolder
 from uploader.threads import in_parallel
 
@@ -79,6 +79,7 @@ class Reader:
         self._unpackers = threading.Semaphore(_UNPACKERS)
 
     def restore(self, entries: list[Entry], destination: TargetFolder) -> None:
+        destination.is_as_listed = self.is_as_listed
         self._progress.stage("downloading", len(entries), sum(entry.size for entry in entries))
         lacking = in_parallel(partial(self._lacking, destination), list(_batches(entries)))
         written_before = len(self.restored.written)
@@ -94,6 +95,9 @@ class Reader:
             self._progress.say(
                 f"cannot set the times or executable bits of restored files ({destination.unset})"
             )
+
+    def is_as_listed(self, entry: Entry, local: Path) -> bool:
+        return is_as_listed(self._hub.destination(entry.repo), entry, local)
 
     def check(self, entries: list[Entry]) -> list[Problem]:
         """Download and hash, keeping nothing."""

@@ -4,7 +4,8 @@
     folders/KEY/PATH      what `fetch_dir` and `fetch_file` hand out. KEY stands for paths and hashes.
     downloads/KEY/        unfinished downloads, which the next call resumes
     blocks/SHA256         the pieces of a file that was read only in part
-    set-aside/            what someone else had put into one of the folders
+    set-aside/            what someone else had put into one of the folders, or in an input's place
+    leases/               what each process is using, which eviction.py spares
 
 Anyone may have changed a file here, so each is checked again before it is served. Only `folders` is built
 from the paths that records give.
@@ -12,6 +13,7 @@ from the paths that records give.
 
 import hashlib
 import os
+import random
 import shutil
 import stat
 import time
@@ -19,6 +21,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +30,7 @@ from uploader.disk.lock import FrozenHolder, lock_file
 from uploader.disk.state import state_folder
 from uploader.paths import ancestors, from_os, to_os
 from uploader.progress import Say
+from uploader.reading.eviction import BOOKKEEPING, disk_of, evict, lease, note_layout, size_limit
 
 BLOCK_BYTES = 2**14
 _CHECKSUM_BYTES = 4
@@ -36,6 +40,7 @@ _ALWAYS_HASHED_BYTES = 2**24
 # Some file systems keep times in steps of two seconds.
 _TIME_STEP_NS = 3 * 10**9
 _LOCK_DIGITS = 3
+_STEPS_TO_THE_LIMIT, _STEPS_BETWEEN_EVICTIONS = 10_000, 200
 
 
 def cache_folder() -> Path:
@@ -45,7 +50,9 @@ def cache_folder() -> Path:
 def usage() -> tuple[int, int]:
     """How many files the cache has, and the bytes that they take. Links to one file count once."""
     sizes = {}
-    for folder, _, names in os.walk(cache_folder(), onerror=_raise_unless_gone):
+    for folder, subfolders, names in os.walk(cache_folder(), onerror=_raise_unless_gone):
+        if folder == str(cache_folder()):
+            subfolders[:], names = [name for name in subfolders if name not in BOOKKEEPING], []
         for name in names:
             with suppress(FileNotFoundError):  # Another process has just renamed it.
                 status = os.lstat(os.path.join(folder, name))
@@ -81,6 +88,25 @@ class Store:
 
     def __init__(self, say: Say) -> None:
         self.folder, self._say = cache_folder(), say
+        self._limit = size_limit(self.folder)
+
+    def has_room_for(self, size: int) -> bool:
+        """The job that reads it may write to the same disk."""
+        return size <= self._limit and 4 * size < disk_of(self.folder).free
+
+    @contextmanager
+    def leased(self, keys: Iterable[str]) -> Iterator[None]:
+        """These objects and folders are not evicted within the block."""
+        with ExitStack() as stack:
+            # Where no lease can be written, nothing can be evicted either.
+            with suppress(OSError):
+                stack.enter_context(lease(self.make("leases"), keys))
+            yield
+
+    def set_aside(self, stray: Path, why: str) -> None:
+        aside = self.make("set-aside", uuid.uuid4().hex[:8]) / stray.name
+        shutil.move(stray, aside)
+        self._say(f"{stray} {why}, and was moved to {aside}")
 
     def make(self, *names: str) -> Path:
         """A folder of the cache. The whole is closed to other users, since rounds are mostly private."""
@@ -130,6 +156,10 @@ class Store:
             file.close()
         return file is not None
 
+    def may_have(self, sha256: str) -> bool:
+        """Unchecked."""
+        return self._object(sha256).exists()
+
     def peek(self, sha256: str, offset: int, length: int) -> bytes | None:
         """A piece of a file, unchecked: for a line of a shard, which has a hash of its own."""
         try:
@@ -161,6 +191,7 @@ class Store:
         replace(checked, self._object(sha256))
         self._stamp(sha256, before)
         self.drop_blocks(sha256)
+        self._note_growth(before.st_size, sha256)
 
     def lay_out(self, key: str, hashes: Mapping[str, str]) -> Path:
         """A folder with just these files, by their paths. The caller has checked them, and holds `key`."""
@@ -181,6 +212,7 @@ class Store:
                     shutil.copy(source, temporary)
                 replace(temporary, final)
             self._stamp(sha256, before)
+        note_layout(top, hashes)
         return top
 
     def put_blocks(self, sha256: str, offset: int, content: bytes) -> None:
@@ -192,6 +224,7 @@ class Store:
             for number, block in enumerate(blocks, first):
                 file.write(_checksum(number, block))
                 file.write(block)
+        self._note_growth(len(content), sha256)
 
     def blocks(self, sha256: str, start: int, end: int) -> bytes | None:
         """What `put_blocks` kept, from the start of one block to the end of another."""
@@ -210,6 +243,21 @@ class Store:
 
     def drop_blocks(self, sha256: str) -> None:
         (self.folder / "blocks" / sha256).unlink(missing_ok=True)
+
+    def _note_growth(self, size: int, newest: str) -> None:
+        """A walk through the whole cache is due only after it has grown by a share of its limit."""
+        with open(self.folder / "growth", "ab") as tally:
+            steps = size * _STEPS_TO_THE_LIMIT / max(self._limit, 1)
+            tally.write(bytes(min(int(steps + random.random()), _STEPS_BETWEEN_EVICTIONS)))
+            if tally.tell() < _STEPS_BETWEEN_EVICTIONS:
+                return
+            tally.truncate(0)
+        try:
+            evict(self.folder, self._limit, newest, partial(self.set_aside, why="is no file of the round"))
+        except (OSError, ValueError) as error:
+            self._say(
+                f"cannot keep the cache within its limit ({error}); `uploader cache --clear` empties it"
+            )
 
     def _object(self, sha256: str) -> Path:
         return self.folder / "objects" / sha256[:2] / sha256
@@ -250,9 +298,7 @@ class Store:
                 path, mode = from_os(str(stray.relative_to(top))), stray.lstat().st_mode
                 if (stat.S_ISREG(mode) and path in files) or (stat.S_ISDIR(mode) and path in folders):
                     continue
-                aside = self.make("set-aside", uuid.uuid4().hex[:8]) / stray.name
-                stray.rename(aside)
-                self._say(f"{stray} is no file of the round, and was moved to {aside}")
+                self.set_aside(stray, "is no file of the round")
 
 
 def read_at(file: BinaryIO, offset: int, length: int) -> bytes:

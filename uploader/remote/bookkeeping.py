@@ -130,7 +130,9 @@ def commit_to(
                 return None  # Another writer has said it.
             replaced[:] = records.to_merge(repo, is_tight=repo in records.tight, home=home)
             spread = max(record.spread, spread_with(remote, repo))
-            new = records.compose(repo, replace(record, spread=spread), replaced, home)
+            new = records.compose(
+                repo, replace(record.for_a_repo(is_private=view.private), spread=spread), replaced, home
+            )
             if new.blob.path not in records.files[repo]:
                 uploads = [Upload(new.blob, new.content)]
                 old_records = [old.blob for old in replaced]

@@ -1,4 +1,4 @@
-"""A prefix of a repo, named on the command line: what `consolidate` and `unpack` work on."""
+"""A prefix of a repo: what `consolidate` and `unpack` work on, and what the `url` of an input names."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from uploader.hub.client import Hub
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
 from uploader.manifest.repo_ids import normalize_repo_id
-from uploader.paths import folder_of, name_of
+from uploader.paths import folder_of, join, name_of
 from uploader.problems import ExitCode, Problem
 from uploader.progress import Progress
 from uploader.remote.other_rounds import (
@@ -21,8 +21,11 @@ from uploader.remote.snapshot import RepoSnapshot
 
 
 class Prefix(NamedTuple):
+    """A folder, a file or the whole of a repo. With no `revision`, it is of the head."""
+
     repo: Repo
     path: str
+    revision: str = ""
 
     @classmethod
     def of(cls, repo: str, kind: str, prefix: str) -> "Prefix":
@@ -43,11 +46,15 @@ class Prefix(NamedTuple):
                 "Check the id, --type and the token."
             )
             raise UploaderError.of(Problem("no-repo", message, ExitCode.HUB_REFUSES))
+        if self.revision:
+            head = hub.repo(self.repo).at(self.revision)
         progress.stage(f"listing {self.path}/")
         snapshot = RepoSnapshot(head, Cache.forgetful())
-        snapshot.look([f"{self.path}/{PACK_FOLDER}/any"])
-        listed = head.list(self.path, recursive=True) if snapshot.lookup.folders_among([self.path]) else ()
-        files = [entry for entry in listed if isinstance(entry, Blob)]
+        snapshot.look([*filter(None, [self.path]), join(self.path, f"{PACK_FOLDER}/any")])
+        files = list(filter(None, [snapshot.lookup.file(self.path)]))
+        if snapshot.lookup.folders_among([self.path]):
+            listed = (each for each in head.list(self.path, recursive=True) if isinstance(each, Blob))
+            files = [blob for blob in listed if blob.path != ".gitattributes"]
         snapshot.packs.open(
             {folder for blob in files if name_of(folder := folder_of(blob.path)) == PACK_FOLDER}
         )
@@ -67,6 +74,9 @@ class Prefix(NamedTuple):
         """
 
         views, top, cache = [snapshot.view], self.path.partition("/")[0], Cache.forgetful()
+        if not top:
+            readings = read_other_rounds(hub, views, cache, beside="", needs_all=bool(packed))
+            return {name: reading.ledger for name, reading in readings.items()}
         readings = {top: read_round(hub, top, views, cache)}
         recorded = readings[top].ledger.versions.by_target
         is_accounted_for = all(target in recorded for target in packed)
@@ -82,7 +92,7 @@ class Prefix(NamedTuple):
         return {name: reading.ledger for name, reading in readings.items()}
 
     def holds(self, path: str) -> bool:
-        return path.startswith(self.path + "/")
+        return path == self.path or path.startswith(join(self.path, ""))
 
     def below(self, path: str) -> str:
-        return path[len(self.path) + 1 :]
+        return name_of(path) if path == self.path else path.removeprefix(join(self.path, ""))

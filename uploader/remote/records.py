@@ -28,7 +28,7 @@ from uploader.hub.publishing import Landed
 from uploader.index.cache import Cache
 from uploader.index.ledger import Ledger
 from uploader.index.records import RecordIndex
-from uploader.index.versions import IndexedRecord
+from uploader.index.versions import IndexedRecord, Versions
 from uploader.manifest.families import Families
 from uploader.paths import folder_of, name_of
 from uploader.problems import ExitCode, Problem
@@ -122,6 +122,11 @@ class RecordStore:
             (repo, file.blob): file.indexed for repo in repos for file in list(self.files[repo].values())
         }
         return self._index.ledger(files, assumed)
+
+    def standing_in(self, record: Record) -> Ledger:
+        """The ledger of one record that no repo has."""
+        versions = Versions()
+        return Ledger.empty(str).with_records([versions.add(1, record)], versions)
 
     def forget(self, repo: Repo) -> None:
         self._keep(repo, {})

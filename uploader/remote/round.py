@@ -22,6 +22,7 @@ from uploader.manifest.families import Families, spec_of
 from uploader.manifest.model import Chain, Manifest
 from uploader.problems import ExitCode, Problem
 from uploader.remote.chains import ChainRepo, discover
+from uploader.remote.frozen import held_as_recorded, record_of
 from uploader.remote.records import RecordStore
 from uploader.remote.scratch import Scratch
 from uploader.remote.snapshot import RepoSnapshot
@@ -33,7 +34,8 @@ class RemoteRound:
     """`members` lists the repos of each chain, and `ledger` is the merge of their records.
 
     `former` repos are read too: the manifest no longer names them, but this machine knows that it once did.
-    `heads` has those, and the `scratch` buckets.
+    `heads` has those, and the `scratch` buckets. A resolved manifest that it is `frozen_by` stands in for
+    the records.
     """
 
     def __init__(self, hub: Hub, manifest: Manifest, cache: Cache) -> None:
@@ -46,6 +48,7 @@ class RemoteRound:
         self.heads: dict[Repo, View | None] = {}
         self.ledger = Ledger.empty(self.families.of_repo)
         self.former: set[Repo] = set()
+        self.frozen_by = manifest.frozen_by
         self.cache = self._listings = cache
         self._snapshots: dict[Repo, RepoSnapshot] = {}
         self._refreshed_at = 0.0
@@ -73,6 +76,10 @@ class RemoteRound:
         views = {repo: head for repo, head in self.heads.items() if head}
         for gone in self.records.files.keys() & self.heads.keys() - views.keys():
             self.records.forget(gone)
+        if self.frozen_by:
+            self._read_at = views
+            self.ledger = self.records.standing_in(record_of(self.frozen_by))
+            return
         in_parallel(self.records.read, changed)
         if views != self._read_at:
             self._read_at = views
@@ -193,6 +200,8 @@ class RemoteRound:
 
     def pin(self) -> None:
         """Give every entry of the ledger its commit, which takes a slow call that uploads can spare."""
+        if self.frozen_by:
+            return
         in_parallel(
             lambda repo: self.records.pin(repo, self.records.files[repo].values()), list(self._read_at)
         )
@@ -209,11 +218,14 @@ class RemoteRound:
         return [snapshot for member in self.members[chain.key] if (snapshot := self.snapshot(member.repo))]
 
     def check(self, claims: Iterable[Entry]) -> Iterator[tuple[Entry, Entry | None]]:
-        """Each claim, and where its bytes are at the head, if they are there."""
+        """Each claim, and where its bytes are if they are there: at the head, unless it is frozen."""
         for batch in chunks(claims, BATCH_FILES):
             for repo, entries in grouped(batch, attrgetter("repo")).items():
                 if snapshot := self.snapshot(repo):
-                    yield from zip(entries, snapshot.find(entries), strict=True)
+                    held = held_as_recorded(self.hub, entries) if self.frozen_by else set()
+                    yield from ((entry, entry) for entry in entries if entry in held)
+                    others = [entry for entry in entries if entry not in held] if held else entries
+                    yield from zip(others, snapshot.find(others), strict=True)
                 else:
                     self.hub.require_sight(repo)
                     yield from ((entry, None) for entry in entries)

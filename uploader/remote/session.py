@@ -67,7 +67,7 @@ class Session:
     def round(self, manifest: Manifest) -> RemoteRound:
         """What was read of a round is kept for as long as its manifest names the same repos."""
         known = self._rounds.get(manifest.round)
-        if not known or known.chains != manifest.chains:
+        if not known or (known.chains, known.frozen_by) != (manifest.chains, manifest.frozen_by):
             known = self._rounds[manifest.round] = RemoteRound(self.hub, manifest, self.cache)
         return known
 

@@ -121,7 +121,9 @@ def check_round(
         yield from judgement.faults_with(tree, fates.sha256_of, fates.verified_entries())
     elif not tree.scope.is_narrow and judgement.state is not RoundState.FAILED:
         yield NO_RECORDS
-    yield from (*remote.damage(), *_exposures(remote), *unread_scratch(remote, ExitCode.OK))
+    if tree.rules.manifest.is_written:
+        yield from _exposures(remote)
+    yield from (*remote.damage(), *unread_scratch(remote, ExitCode.OK))
     yield from (*tree.aside_warnings(), *tree.departure_warnings())
     stranded = {entry.path for entry in remote.stranded().entries}
     if unrecorded := [path for path in tree.recorded if not remote.ledger.knows(path) or path in stranded]:

@@ -14,14 +14,18 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from uploader.errors import Result, UploaderError, usage_error
-from uploader.formats.blobs import Repo
+from uploader.formats.blobs import REPO_TYPES, Blob, Repo
 from uploader.hub.failures import HubFailure
+from uploader.manifest.addresses import Address
 from uploader.manifest.load import Loader, ManifestSource, source_name
 from uploader.manifest.model import MANIFEST_NAME, Manifest
 from uploader.manifest.params import Params, as_options, as_text, names_in, unknown_parameter
+from uploader.manifest.readable import of_address, stand_in_for
+from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
 from uploader.manifest.search import SEARCH_PATH_VARIABLE, Found, find_manifests, search_folders
 from uploader.problems import ExitCode, Problem
 from uploader.remote.listing_cache import ListingCache
+from uploader.remote.records import round_of_record
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.round.tree import NO_RECORDS
@@ -89,9 +93,9 @@ def manifests_below(source: ManifestSource) -> Found | None:
     return found if found.manifests else None
 
 
-def refuse_for_a_folder(**given: object) -> None:
+def refuse_for(subject: str, **given: object) -> None:
     if flags := [f"--{name.replace('_', '-')}" for name, value in given.items() if value not in (None, ())]:
-        raise usage_error(f"a folder of manifests takes no {' or '.join(flags)}. Name one manifest.")
+        raise usage_error(f"{subject} takes no {' or '.join(flags)}. Name one manifest.")
 
 
 class Fleet:
@@ -106,7 +110,9 @@ class Fleet:
         self.unreadable = [(problem.path or "", [problem]) for problem in found.problems]
         for source in (*found.manifests, *mappings):
             try:
-                self.manifests.append((source, self._loader.load_one_of_many(source, given)))
+                self.manifests.append(
+                    (source, stand_in_for(source) or self._loader.load_one_of_many(source, given))
+                )
             except UploaderError as error:
                 self.unreadable.append((source_name(source), error.problems))
         declared = sorted({name for _, manifest in self.manifests for name in manifest.choices})
@@ -231,6 +237,27 @@ def fleet_of(paths: ManifestSource | Iterable[ManifestSource], params: Params | 
         )
     found = find_manifests(os.fspath(source) for source in sources if not isinstance(source, Mapping))
     return Fleet(found, params, [source for source in sources if isinstance(source, Mapping)])
+
+
+def fleet_in(listings: ListingCache, named: str) -> Fleet:
+    """The rounds that have records in a repo, each under its address. Only its top level is listed."""
+    try:
+        repo_id, implied = parse_repo_id(named)
+    except RepoIdError as error:
+        raise usage_error(f"--repo: {error}") from None
+    repos = (Repo(repo_id, kind) for kind in REPO_TYPES if implied in (None, kind))
+    if not (view := next(filter(None, map(listings.look, repos)), None)):
+        message = f"there is no repo or bucket {repo_id} that this token can see. Check the id and the token."
+        raise UploaderError.of(Problem("no-repo", message, ExitCode.HUB_REFUSES))
+    fleet, template = Fleet(Found(), None), of_address(Address(view.repo, ""))
+    names = sorted(listings.top_folders(template.chains[0]))
+    for name in names:
+        listings.expect(name, template.chains)
+    records = in_parallel(lambda name: listings.record_files(name, template.chains), names, threads=16)
+    for name, by_repo in zip(names, records, strict=True):
+        if any(isinstance(each, Blob) and round_of_record(each) for each in by_repo[view.repo]):
+            fleet.manifests.append((str(Address(view.repo, name)), replace(template, round=name)))
+    return fleet
 
 
 @contextmanager

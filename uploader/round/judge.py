@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cached_property
 
 from uploader.disk.classify import ClassifiedTree
-from uploader.formats.attempts import Attempt, Stage
+from uploader.formats.attempts import Attempt, Extent, Stage
 from uploader.formats.record import Entry
 from uploader.manifest.scope import Scope
 from uploader.problems import ExitCode, Problem
@@ -75,7 +75,14 @@ class Judgement:
             return RoundState.UNKNOWN
         if self.unfinished or round.rivals or self.faults:
             return RoundState.OPEN
+        if self.may_lack_shares and not round.rules.manifest.is_written:
+            return RoundState.OPEN
         return RoundState.COMPLETE
+
+    @property
+    def may_lack_shares(self) -> bool:
+        """Whether only the manifest can tell that every pod has come."""
+        return all(each.extent is Extent.PARTIAL and not each.saw_all for each in self.round.attempts)
 
     @property
     def passes(self) -> bool:
@@ -143,6 +150,11 @@ class Judgement:
             )
         if self.unfinished:
             return self.describe(self.unfinished[0])
+        if not self.faults:
+            return (
+                "the round is not known to be whole: none of its pods has seen all that is promised. "
+                f"Name the manifest, which can tell; or {_CLOSE}."
+            )
         if self.faults[0].kind == "missing":
             cause = "files that the manifest promises are missing"
         else:

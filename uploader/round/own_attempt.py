@@ -10,8 +10,11 @@ from uploader.disk.older_identity import older_identity
 from uploader.disk.outputs import Outputs
 from uploader.formats.attempts import Attempt, Extent, Run, RunStage, ScratchUse, Stage
 from uploader.formats.identity import Identity, Mark, Why
+from uploader.formats.provenance import UsedInput
 from uploader.formats.record import Entry
+from uploader.manifest.readable import recorded_chains
 from uploader.problems import ExitCode, Problem
+from uploader.round.history import provenance_of
 from uploader.round.lacking import RootContents
 from uploader.round.model import Round
 from uploader.round.ownership import Ownership
@@ -26,10 +29,13 @@ from uploader.round.starting import (
     rival_of,
     succeeds,
 )
+from uploader.round.surroundings import Surroundings, now
 from uploader.text import counted, one_line
 
 # Tokens before the recorded one are kept for a while, since a commit that was given up may yet land.
 _OLD_TOKENS_KEPT = 20
+# For what is still being looked up, once no job waits.
+_PROVENANCE_SECONDS = 0.5
 
 
 class OwnAttempt:
@@ -40,8 +46,10 @@ class OwnAttempt:
     the runs that were alive in it.
     """
 
-    def __init__(self, files: IdentityFiles, request: Request) -> None:
-        self.request, self.files = request, files
+    def __init__(
+        self, files: IdentityFiles, request: Request, surroundings: Surroundings | None = None
+    ) -> None:
+        self.request, self.files, self._surroundings = request, files, surroundings
         self.found: Identity | None = None
         self.is_current = self.has_begun = self.has_failed_run = False
         self.living: set[str] = set()
@@ -159,7 +167,9 @@ class OwnAttempt:
             attempt = replace(attempt, finishes=_ended_with_nothing(round))
         for earlier in start.continues:
             attempt = _continuing(round, attempt, earlier)
-        self.identity.attempt = replace(attempt, params=dict(round.rules.manifest.params))
+        manifest, started = round.rules.manifest, attempt.provenance.started or now()
+        provenance = replace(attempt.provenance, started=started, chains=recorded_chains(manifest))
+        self.identity.attempt = replace(attempt, params=dict(manifest.params), provenance=provenance)
 
     def obstacle(self, round: Round, recorded: Attempt | None) -> Problem | None:
         """Why the attempt may change the round no more. `recorded` is its last note on the Hub."""
@@ -197,7 +207,12 @@ class OwnAttempt:
             }
             identity.tokens[token] = number
             runs = _caught_up(round, identity.attempt, known)
-            identity.attempt = replace(identity.attempt, number=number, token=token, runs=runs)
+            provenance = replace(identity.attempt.provenance, noted=now())
+            if self._surroundings:
+                provenance = self._surroundings.add_to(provenance, 0 if self._run else _PROVENANCE_SECONDS)
+            identity.attempt = replace(
+                identity.attempt, number=number, token=token, runs=runs, provenance=provenance
+            )
 
         with self._mutex:
             self._update(change)
@@ -238,7 +253,9 @@ class OwnAttempt:
             if found and found.attempt.id == self.attempt.id and found.attempt.number >= self.attempt.number:
                 self.identity = found
 
-    def start_run(self, run: Run, *, restored: Iterable[str] = ()) -> None:
+    def start_run(
+        self, run: Run, *, restored: Iterable[str] = (), inputs: tuple[UsedInput, ...] = ()
+    ) -> None:
         """It takes the place of the dead runs that it succeeds, and bears their failure meanwhile."""
         if self.request.is_partial and not run.job and not self.attempt.number:
             run = replace(run, job=self.attempt.job)
@@ -252,7 +269,8 @@ class OwnAttempt:
                 else:
                     staying.append(earlier)
             self._run = replace(run, failure=failure, number=identity.attempt.number + 1)
-            identity.attempt = replace(identity.attempt, runs=(*staying, self._run))
+            provenance = identity.attempt.provenance.using(inputs)
+            identity.attempt = replace(identity.attempt, runs=(*staying, self._run), provenance=provenance)
             identity.holders = {each: identity.holders[each] for each in living} | {
                 run.id: self.files.holder()
             }
@@ -403,6 +421,7 @@ def _continuing(round: Round, attempt: Attempt, earlier: Attempt) -> Attempt:
         replaces=tuple(sorted({*attempt.replaces, *earlier.replaces})),
         finishes={**attempt.finishes, **earlier.finishes},
         extent=_widest(attempt.extent, earlier.extent),
+        provenance=attempt.provenance.using(provenance_of(round, earlier).inputs),
         scratch=ScratchUse.USED if round.scratch is ScratchUse.USED else attempt.scratch,
         runs=(*attempt.runs, *(run for run in runs if run.id not in known)),
     )
@@ -421,6 +440,11 @@ def _joined(found: Identity, ours: Identity) -> Identity:
         replaces=tuple(sorted({*theirs.replaces, *own.replaces})),
         finishes={**own.finishes, **theirs.finishes},
         extent=_widest(theirs.extent, own.extent),
+        provenance=replace(
+            theirs.provenance.using(own.provenance.inputs),
+            started=theirs.provenance.started or own.provenance.started,
+            chains=own.provenance.chains,
+        ),
         runs=(*theirs.runs, *(run for run in own.runs if run.id not in known)),
     )
     return replace(

@@ -90,7 +90,7 @@ class RoundTree:
         recorded.put_all(self._renamed.items())
         return recorded
 
-    def missing(self, *, is_closed: bool = False) -> list[Problem]:
+    def missing(self, *, is_closed: bool = False, scope: Scope | None = None) -> list[Problem]:
         """Nothing is missing from a closed round, unless this disk has something to add to it."""
         known = ((item, self._everything.get(item.file.path)) for item in self.disk.declared)
         if is_closed and all(entry and item.file.size in (0, entry.size) for item, entry in known):
@@ -101,7 +101,7 @@ class RoundTree:
         def is_given_up(folder: str) -> bool:
             return any(above in self._retired or above in emptied for above in ancestors(f"{folder}/"))
 
-        return missing_problems(self.rules, self.scope, self.disk, declared, is_given_up)
+        return missing_problems(self.rules, scope or self.scope, self.disk, declared, is_given_up)
 
     def is_retired(self, path: str) -> bool:
         """Whether `keep_last` has no use for a file at this path."""
@@ -151,7 +151,8 @@ class RoundTree:
 
         `found` are files on the Hub that may have no record.
         """
-        if all(chain.type != "model" for chain in self.rules.manifest.chains):
+        manifest = self.rules.manifest
+        if not manifest.is_written or all(chain.type != "model" for chain in manifest.chains):
             return {}
         folders: dict[tuple[Chain, str], list[Entry]] = defaultdict(list)
         entries = self._everything.copy()
@@ -207,7 +208,7 @@ class RoundTree:
             return False
         if not artifact:
             self.undeclared.add(path)
-        elif artifact.name != entry.artifact:
+        elif artifact.name != entry.artifact and self.rules.manifest.is_written:
             self._renamed[path] = entry._replace(artifact=artifact.name)
         return True
 

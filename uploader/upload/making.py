@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,7 @@ from uploader.round.own_attempt import OwnAttempt
 from uploader.round.results import Verdict, collecting
 from uploader.round.rows import PassLog, RowKeeper, resolved_after
 from uploader.round.starting import Request
+from uploader.round.surroundings import Surroundings
 from uploader.round.tree import recorded_files
 from uploader.text import counted
 from uploader.threads import spawn, until
@@ -132,10 +134,12 @@ def _refuse_credentials(manifest: Manifest) -> None:
             )
 
 
-def attempt_in(outputs: Outputs, request: Request, options: HubOptions, say: Say) -> OwnAttempt:
+def attempt_in(
+    outputs: Outputs, request: Request, options: HubOptions, say: Say, argv: Sequence[str] = ()
+) -> OwnAttempt:
     round_name = outputs.rules.manifest.round
     files = IdentityFiles(outputs.roots, options.hub_name, round_name, options.stall_timeout, say)
-    return OwnAttempt(files, request)
+    return OwnAttempt(files, request, Surroundings(outputs.rules.manifest, outputs.roots, argv))
 
 
 def make_pass(

@@ -61,7 +61,7 @@ class Outcome:
             self._before = replace(self._before, scratch=ScratchUse.UNUSED)
         self._files = 0
         self.notes = Record()
-        self.is_finishing = False
+        self.is_finishing = self._sees_all = False
 
     def begin(self, *, is_provisional: bool) -> Origin:
         """Number the pass."""
@@ -77,6 +77,7 @@ class Outcome:
         if not self.is_finishing:
             return
         [note] = self.notes.attempts
+        self._sees_all = is_all and self._scope.partial and not tree.missing(scope=Scope())
         origins = (entry.origin for entry in plan.entries())
         self._files += sum(origin == Origin(note.id, note.number) for origin in origins)
         leaving = (tree.removable(path) for each in tree.departures for path in each.paths)
@@ -202,7 +203,13 @@ class Outcome:
                 runs.append(run)
         extent = Extent.WHOLE if is_whole or note.extent is Extent.WHOLE else Extent.PARTIAL
         return replace(
-            note, stage=Stage.FINISHED, extent=extent, failure="", finishes=finishes, runs=tuple(runs)
+            note,
+            stage=Stage.FINISHED,
+            extent=extent,
+            saw_all=self._sees_all,
+            failure="",
+            finishes=finishes,
+            runs=tuple(runs),
         )
 
     def _record_finish(self) -> None:
@@ -216,6 +223,8 @@ class Outcome:
             wanted = self._finished(note)
             if any(each.extent is Extent.WHOLE and round.is_finished(each) for each in round.attempts):
                 wanted = replace(wanted, extent=recorded.extent)
+            if not judge(round).may_lack_shares:
+                wanted = replace(wanted, saw_all=recorded.saw_all)
             if is_left_as_accepted or _gist(recorded) == _gist(wanted):
                 return
         finished = self._finished(self._attempt.next_note(self._before))
@@ -325,6 +334,7 @@ def _gist(note: Attempt) -> tuple[object, ...]:
         note.job,
         note.stage,
         note.extent,
+        note.saw_all,
         note.failure,
         dict(note.finishes),
         _takes(note),

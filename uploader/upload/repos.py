@@ -132,7 +132,8 @@ class ChainRepos:
         """A public repo's records name no private repo."""
         hidden = set() if batch.state.private else {state.repo.id for state in self.states if state.private}
         reroutes = [reroute for reroute in self._new_reroutes(batch) if reroute.source not in hidden]
-        return replace(self.notes, reroutes=reroutes, spread=spread_with(self.remote, batch.state.repo))
+        notes = self.notes.for_a_repo(is_private=batch.state.private)
+        return replace(notes, reroutes=reroutes, spread=spread_with(self.remote, batch.state.repo))
 
     def reread_records(self, state: RepoState) -> None:
         if head := self._look(state):

@@ -19,6 +19,7 @@ from uploader.index.files import Files
 from uploader.index.rows import Resolved
 from uploader.problems import Problem
 from uploader.remote.session import Session
+from uploader.remote.users import users_of
 from uploader.round.audit import check_again, check_git
 from uploader.round.fates import Fates, State
 from uploader.round.judge import judge
@@ -211,6 +212,8 @@ class Pass:
                 self._writer = self._writer._replace(diversion=diversion)
         self._while_writing.enter_context(self._outcome.recording_errors())
         self._sending = self._new_sending()
+        if attempt.request.fresh and not attempt.request.run and attempt.attempt.replaces:
+            self._fates.report(users_of(self._remote, self._remote.ledger.dropped()))
 
     def clear_the_way(self, tree: RoundTree) -> None:
         if self._writer.attempt:
@@ -239,6 +242,9 @@ class Pass:
             for path, need in plan.needs.items()
         )
         fates.report(plan.problems)
+        if self._options.overwrite and plan.needs:
+            sent = (path for path, need in plan.needs.items() if need is Need.SEND)
+            fates.report(users_of(remote, filter(None, map(remote.ledger.current.get, sent))))
         return plan
 
     @property

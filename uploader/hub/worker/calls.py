@@ -26,10 +26,11 @@ from uploader.hub.worker.transport import CLIENT_VERSION, ENDPOINT, headers, ses
 _RANGE_BYTES = 2**32
 
 
-def head(repo: Repo) -> Head:
+def head(repo: Repo, revision: str = "") -> Head:
     """A bucket has no commits, and may differ at each look."""
     wanted = {} if repo.is_bucket else {"expand": ["sha", "private"]}
-    info = json_of(session().get(api_url(repo), params=wanted, headers=headers()), dict)
+    url = f"{api_url(repo)}/revision/{quote(revision, safe='')}" if revision else api_url(repo)
+    info = json_of(session().get(url, params=wanted, headers=headers()), dict)
     commit = uuid.uuid4().hex if repo.is_bucket else info.get("sha")
     if not commit or info.get("private") is None:
         raise _not_a_hub("names no commit or no visibility")

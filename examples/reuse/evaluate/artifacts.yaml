@@ -1,0 +1,13 @@
+version: 1
+round: reuse_evaluate
+root: out
+repos:
+  data: {id: lab/data}
+
+inputs:
+  - {name: adapters, round: reuse_train, only: "*/adapter/**", to: in/adapters}
+
+artifacts:
+  - name: scores
+    files: "*.json"
+    expect: ["{hero,villain}.json"]
