@@ -2,7 +2,7 @@ version: 1
 round: reuse_evaluate
 root: out
 repos:
-  data: {id: lab/data}
+  data: {id: lab/data, overflow: ["lab/data-{n}"]}
 
 inputs:
   - {name: adapters, round: reuse_train, only: "*/adapter/**", to: in/adapters}

@@ -2,7 +2,7 @@ version: 1
 round: reuse_train
 root: out
 repos:
-  models: {id: lab/models, type: model}
+  models: {id: lab/models, type: model, overflow: ["lab/models-{n}"]}
 
 artifacts:
   - name: adapters
