@@ -17,7 +17,7 @@ from tests.support import (
 )
 from uploader.sandbox import Reply, refusals
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 UNTOUCHABLE = {
     "m/adapter_config.json": b"{}",

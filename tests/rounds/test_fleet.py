@@ -30,7 +30,7 @@ from uploader.formats.blobs import Blob, Repo
 from uploader.formats.record import Entry, Record, encode_record
 from uploader.sandbox import Access, Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 SEEDS = {"params": {"condition": None, "tag": None}, "round": "{condition}_{tag}"}
 

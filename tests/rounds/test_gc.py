@@ -27,7 +27,7 @@ from uploader.cli.main import cli
 from uploader.sandbox import Access, Reply, refusals
 from uploader.threads import spawn
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 SIZE = len(tensor(0))
 MUTABLE = everything(mutable=True)
 

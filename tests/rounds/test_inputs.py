@@ -266,11 +266,12 @@ def test_what_is_cached_is_not_downloaded_and_a_job_cannot_spoil_it(hub, pod):
 def test_a_narrower_input_leaves_no_earlier_file_and_takes_none_of_the_user_s(hub, pod):
     source = producer(pod)
     user = consumer(pod, source)
+    (user.folder / "in/a").mkdir(parents=True)
+    (user.folder / "in/a/config.json").write_bytes(FILES["a/config.json"])
     user.run("fetch", inputs=True)
-    (user.folder / "in/notes.txt").write_bytes(b"mine")
     user.declare(inputs=[{"name": "x", "to": "in", "round": str(source.manifest), "only": "b"}])
-    user.run("fetch", inputs=True)
-    assert staged(user) == {"b/w.bin": tensor(2), "notes.txt": b"mine"}
+    assert kinds(user.run("fetch", inputs=True).warnings) == ["not-of-the-input"]
+    assert staged(user) == {"b/w.bin": tensor(2), "a/config.json": b"{}"}
 
 
 def test_a_link_in_the_folder_leads_no_file_out_of_it(hub, pod, tmp_path):
@@ -292,3 +293,48 @@ def test_uses_keeps_the_rounds_that_used_that_one(hub, pod):
             ("user", ["made"])
         ]
     assert uploader.status(repo="lab/data", uses="bystander").rounds == []
+
+
+def test_two_inputs_do_not_share_a_folder(hub, pod):
+    sources = {"x": producer(pod), "y": producer(pod, {"c.bin": tensor(9)}, round="other")}
+    user = pod(inputs=[{"name": n, "round": str(each.manifest), "to": "in"} for n, each in sources.items()])
+    assert kinds(work(user, expect=4).problems) == ["input-in-use"]
+
+
+def test_a_running_job_shares_its_folder_only_with_the_same_files(hub, pod, tmp_path):
+    source, other = producer(pod), producer(pod, {"a/w.bin": tensor(9)}, round="other")
+    user, twin, rival = (
+        consumer(pod, each, keys={"round": f"user{number}"}, to=str(tmp_path / "in"))
+        for number, each in enumerate([source, source, other])
+    )
+    with user.start("run", "--", "sh", "-c", "echo started; read line") as job:
+        assert job.stdout.readline() == "started\n"
+        twin.run("fetch", inputs=True)
+        assert kinds(rival.run("fetch", inputs=True, expect=4).problems) == ["input-in-use"]
+        job.communicate("\n")
+    assert tree(tmp_path / "in") == FILES
+
+
+def test_fetch_to_a_folder_replaces_no_file_unasked_and_none_in_the_root(hub, pod, tmp_path):
+    user = consumer(pod, producer(pod), name="out")
+    user.run("fetch", user.folder, inputs=True, overwrite=True, expect=2)
+    (tmp_path / "to/out/a").mkdir(parents=True)
+    (tmp_path / "to/out/a/w.bin").write_bytes(b"mine")
+    assert kinds(user.run("fetch", tmp_path / "to", inputs=True, expect=4).problems) == ["exists"]
+    user.run("fetch", tmp_path / "to", inputs=True, overwrite=True)
+    assert tree(tmp_path / "to/out") == FILES
+
+
+def test_a_round_has_used_what_its_last_run_staged(hub, pod, tmp_path):
+    source = producer(pod)
+    for only, code in (("**", 1), ("a/**", 1), ("**", 0)):
+        user = consumer(pod, source, only=only)
+        work(user, code=code, expect=8 * code, resume=True)
+    user.run("fetch", tmp_path / "to", inputs=True)
+    assert tree(tmp_path / "to/x") == FILES
+
+
+def test_remove_names_a_round_that_used_a_file_by_its_url(hub, pod):
+    source = producer(pod, artifacts=everything(prefix="elsewhere/made"))
+    work(consumer(pod, url="hf://datasets/lab/data/elsewhere/made/a"))
+    assert "in-use" in kinds(source.run("remove", only=["a/**"], reason="wrong").warnings)

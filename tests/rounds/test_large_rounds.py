@@ -19,7 +19,7 @@ from uploader.round import rows
 from uploader.sandbox import Reply
 from uploader.upload import making, packing
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def test_the_rows_of_a_result_are_those_of_the_resolved_manifest(hub, pod):

@@ -10,7 +10,7 @@ import uploader
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import data_files, everything, hosted, named, record_files, requests, texts
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def git(folder, *arguments):

@@ -29,7 +29,7 @@ from tests.support import (
     tree,
 )
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def rewrite_in_place(path):

@@ -10,7 +10,7 @@ from tests.support import before, everything, named, on, refuse, requests, tenso
 from uploader import limits
 from uploader.sandbox import Access, Reply
 
-pytestmark = [pytest.mark.hub]
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 FILES = {"a/w.bin": tensor(1), "a/v.bin": tensor(2), "a/notes.txt": b"notes"}
 

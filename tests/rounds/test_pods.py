@@ -30,7 +30,7 @@ from tests.support import (
 )
 from uploader.sandbox import Reply
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 
 def test_eight_processes_take_turns_and_lose_no_record(hub, pod):

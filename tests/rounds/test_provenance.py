@@ -76,8 +76,19 @@ def test_a_failure_has_its_cause_and_a_rerun_keeps_the_story(hub, pod):
 def test_no_secret_of_the_command_is_recorded(hub, pod, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef" * 2 + "01234567")
     machine = pod()
+    more = ['{"api_key": "in-a-json"}', "--secret-value", "behind-a-long-name"]
     secrets = [fake_token(), "open-sesame", "let-me-in", "0123456789abcdef" * 2 + "01234567"]
-    job(machine, secrets[0], "--password", secrets[1], f"--api-key={secrets[2]}", f"id={secrets[3]}", "--n=4")
+    job(
+        machine,
+        secrets[0],
+        "--password",
+        secrets[1],
+        f"--api-key={secrets[2]}",
+        f"id={secrets[3]}",
+        *more,
+        "--n=4",
+    )
+    secrets += ["in-a-json", "behind-a-long-name"]
     assert attempts(pod, machine)[0]["command"].endswith("--n=4")
     assert [secret for secret in secrets if secret in everything_in(hub, "lab/data")] == []
 

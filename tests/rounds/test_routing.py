@@ -24,7 +24,7 @@ from tests.support import (
 from uploader.sandbox import Access, refusals
 from uploader.upload.commit import CommitAttempt
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 PUBLIC = {"id": "lab/open", "private": False}
 ADAPTER = {"m/adapter_config.json": b"{}", "m/adapter_model.safetensors": tensor(1)}

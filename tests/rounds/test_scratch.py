@@ -20,7 +20,7 @@ from tests.support import (
 )
 from uploader.sandbox import Reply
 
-pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("xet")]
+pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("xet"), pytest.mark.rules]
 SCRATCH = "lab/uploader-scratch"
 SIZE = len(tensor(0))
 KEEP_TWO = everything(keep_last={"dir": "checkpoint-*", "count": 2})

@@ -10,7 +10,7 @@ import uploader
 from tests.rounds.reader import one_worker  # noqa: F401
 from tests.support import PROJECT, data_files, named, outcome, tree
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.rules]
 
 MANIFEST = PROJECT / "examples/sweep/artifacts.yaml"
 MAKE_OUTPUTS = runpy.run_path(str(PROJECT / "examples/make_outputs.py"))

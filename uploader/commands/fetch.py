@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from uploader.formats.record import Entry
 from uploader.inputs.pinning import pinned
 from uploader.inputs.resolving import resolve
 from uploader.inputs.staging import Staging
-from uploader.manifest.inputs import folder_of_input
+from uploader.manifest.inputs import folder_of_input, overlaps
 from uploader.manifest.load import ManifestSource, source_name
 from uploader.manifest.model import Manifest
 from uploader.manifest.params import Params, value_fault
@@ -127,7 +127,8 @@ def fetch(
             open_session(options, progress, result, loaded, state_folder()) as session,
         ):
             if inputs:
-                _stage_inputs(result, session, loaded, result.to)
+                with ExitStack() as held:
+                    _stage_inputs(result, session, loaded, held, overwrite)
             elif destination:
                 local = local_resolved(result, loaded, resolved, options)
                 _restore(
@@ -271,8 +272,11 @@ def _restore(
         result.add(*problems)
 
 
-def _stage_inputs(result: FetchResult, session: Session, manifest: Manifest, to: Path | None) -> None:
+def _stage_inputs(
+    result: FetchResult, session: Session, manifest: Manifest, held: ExitStack, overwrite: bool
+) -> None:
     """The result's paths start with the input's name."""
+    to = result.to
     if manifest.frozen_by or not (manifest.is_written or to):
         raise usage_error("--inputs takes the round's manifest; or its address, together with --to.")
     manifest = located(session, manifest)
@@ -285,6 +289,7 @@ def _stage_inputs(result: FetchResult, session: Session, manifest: Manifest, to:
     if not used and not declared:
         raise usage_error("the round has no inputs. Declare them under `inputs`, or drop --inputs.")
     roots, _ = root_if_known(manifest, None)
+    outputs = list(roots.folders.values()) if roots else []
     for name in declared | used:
         if not to and name not in declared:
             message = f"the round used the input {quoted(name)}, which is declared no more. Pass --to."
@@ -294,18 +299,17 @@ def _stage_inputs(result: FetchResult, session: Session, manifest: Manifest, to:
             raise UploaderError.of(
                 Problem("unsafe-name", "a record gives an input this name.", ExitCode.HUB_MISMATCH, name)
             )
-        folder = (
-            to / to_os(name)
-            if to
-            else folder_of_input(manifest, declared[name], roots.folders.values() if roots else ())
-        )
+        folder = to / to_os(name) if to else folder_of_input(manifest, declared[name], outputs)
+        if overlaps(folder, outputs):
+            raise usage_error(f"{one_line(str(folder))} overlaps the round's root. Name another --to.")
         files = (
             pinned(session, remote, manifest, used[name])
             if name in used
             else resolve(session, manifest, declared[name])
         )
         staging = Staging(session, files, folder)
-        restored = staging.run()
+        restored = staging.run(held, may_replace=overwrite or not to)
+        result.add(*staging.strangers())
         staging.fill_the_cache()
         result.written += sorted(f"{name}/{entry.path}" for entry in restored.written)
         result.present += sorted(f"{name}/{entry.path}" for entry in restored.present)

@@ -103,7 +103,6 @@ class Attempt:
     stage: Stage = Stage.OPEN
     files: int = 0
     extent: Extent = Extent.NONE
-    saw_all: bool = False
     failure: str = ""
     params: Mapping[str, str] = field(default_factory=dict)
     continues: Mapping[str, int] = field(default_factory=dict)
@@ -111,6 +110,7 @@ class Attempt:
     finishes: Mapping[str, int] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
     scratch: ScratchUse = ScratchUse.OPEN
+    saw_all: bool = False
     provenance: Provenance = field(default_factory=Provenance)
     unknown: Mapping[str, Any] = field(default_factory=dict)
 

@@ -87,6 +87,11 @@ class Provenance:
         new = tuple(each for each in inputs if (each.name, each.declared) not in known)
         return replace(self, inputs=self.inputs + new)
 
+    def having_staged(self, inputs: tuple[UsedInput, ...]) -> "Provenance":
+        """Of several inputs of one name, the last is the one in use."""
+        known, staged = self.using(inputs).inputs, {(each.name, each.declared) for each in inputs}
+        return replace(self, inputs=tuple(sorted(known, key=lambda i: (i.name, i.declared) in staged)))
+
     def to_json(self) -> dict[str, Any]:
         lists = {
             "inputs": [filled(each._asdict()) for each in self.inputs],

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,9 +47,9 @@ def choose(session: Session, manifest: Manifest, used: Sequence[UsedInput]) -> d
 
 
 def provide(
-    session: Session, manifest: Manifest, roots: Roots, used: Sequence[UsedInput], say: Say
+    session: Session, manifest: Manifest, roots: Roots, used: Sequence[UsedInput], held: ExitStack, say: Say
 ) -> Provided:
-    """For a job. The cache is filled while that runs."""
+    """For a job. The cache is filled while that runs, and `held` keeps the folders as they are."""
     folders = {
         wanted: folder_of_input(manifest, wanted, roots.folders.values()) for wanted in manifest.inputs
     }
@@ -58,10 +59,10 @@ def provide(
     stagings = [Staging(session, files, folders[wanted]) for wanted, files in chosen.items()]
     try:
         for staging in stagings:
-            staging.run()
+            staging.run(held)
     finally:
         wait([pinning])
-    warnings = pinning.result()
+    warnings = pinning.result() + [each for staging in stagings for each in staging.strangers()]
     for wanted, files in chosen.items():
         how = "" if files in new else ", as pinned"
         size = f"{counted(files.used.files, 'file')} ({human_size(files.used.size)})"

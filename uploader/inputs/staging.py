@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import compress
 from operator import attrgetter
@@ -15,6 +15,7 @@ from uploader.errors import UploaderError
 from uploader.formats.pins import Pin, decode_pin, digest_of, encode_pin
 from uploader.formats.record import Entry
 from uploader.hub.failures import HubFailure
+from uploader.inputs.claims import FolderClaim
 from uploader.inputs.resolving import Resolution, naming
 from uploader.lists import grouped
 from uploader.paths import ancestors, from_os, to_os
@@ -26,7 +27,7 @@ from uploader.reading.store import Store
 from uploader.reading.target import Refusal, TargetBatch, TargetFolder, has_bytes
 from uploader.remote.session import Session
 from uploader.remote.snapshot import RepoSnapshot
-from uploader.text import human_size
+from uploader.text import counted, human_size, one_line
 from uploader.threads import in_parallel
 
 _BLOCK_BYTES = 2**20
@@ -42,14 +43,17 @@ class Staging:
         self._target.is_as_listed = self._reader.is_as_listed
         self._key = f"staged:{self._target.folder}"
 
-    def run(self) -> Restored:
-        """After a crash, it goes on where it was."""
+    def run(self, held: ExitStack, *, may_replace: bool = True) -> Restored:
+        """It resumes after a crash. No other staging takes its files away while `held` lasts."""
         restored = self._reader.restored
         with naming(self._files.used.name), _writing(self._target.folder):
             entries = list(map(self._with_sha256, self._files.entries))
-            self._take_out_earlier(entries)
+            claim = FolderClaim(self._target.folder, held)
+            own = self._take_out_earlier(entries, claim)
             with self._target.batch() as batch:
-                lacking = [entry for entry in entries if self._lacks(batch, entry)]
+                lacking = [entry for entry in entries if self._lacks(batch, entry, claim, may_replace)]
+            own.update(entry.path for entry in lacking)
+            self._session.cache.put({self._key: encode_pin(Pin("", [e for e in entries if e.path in own]))})
             self._require_room(lacking)
             restored.present += set(entries).difference(lacking)
             with self._store.leased(entry.sha256 for entry in lacking):
@@ -61,6 +65,18 @@ class Staging:
             )
             restored.require_all()
         return restored
+
+    def strangers(self) -> list[Problem]:
+        """They may be the user's own, or from a staging that this machine does not remember."""
+        folder, wanted = self._target.folder, {self._local(entry.path) for entry in self._files.entries}
+        files = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+        if not (others := sorted(file for file in files if file not in wanted)):
+            return []
+        message = (
+            f"{folder} holds {counted(len(others), 'file')} beside the input {self._files.used.name}, "
+            f"such as {others[0].relative_to(folder)}. Delete what the job should not load."
+        )
+        return [Problem("not-of-the-input", one_line(message), ExitCode.OK)]
 
     def fill_the_cache(self) -> None:
         """From the folder, so a job need not wait for it. What that has changed meanwhile is left out."""
@@ -86,28 +102,31 @@ class Staging:
         known = b"" if entry.sha256 else self._session.cache.get(_by_native(entry))
         return entry._replace(sha256=known.decode()) if known else entry
 
-    def _take_out_earlier(self, entries: list[Entry]) -> None:
-        """What an earlier staging left goes, since a job would load it too."""
-        cache, wanted = self._session.cache, {entry.path: entry for entry in entries}
-        earlier = decode_pin(stored).entries if (stored := cache.get(self._key)) else []
+    def _take_out_earlier(self, entries: list[Entry], claim: FolderClaim) -> set[str]:
+        """What an earlier staging wrote goes, since a job would load it too. Returns the paths that stay."""
+        wanted, staying = {entry.path: entry for entry in entries}, set()
+        earlier = decode_pin(stored).entries if (stored := self._session.cache.get(self._key)) else []
         for entry in earlier:
             new = wanted.get(entry.path)
-            is_outdated = not new or digest_of([self._with_sha256(entry)]) != digest_of([new])
-            if is_outdated and self._has(entry) and not (new and self._has(new)):
-                self._local(entry.path).unlink()
-                for folder in map(self._local, ancestors(entry.path)):
-                    if not any(folder.iterdir()):
-                        folder.rmdir()
-        cache.put({self._key: encode_pin(Pin("", entries))})
+            if new and (digest_of([self._with_sha256(entry)]) == digest_of([new]) or self._has(new)):
+                staying.add(entry.path)
+            elif self._has(entry):
+                with claim.alone():
+                    self._local(entry.path).unlink()
+                    for folder in map(self._local, ancestors(entry.path)):
+                        if not any(folder.iterdir()):
+                            folder.rmdir()
+        return staying
 
-    def _lacks(self, batch: TargetBatch, entry: Entry) -> bool:
+    def _lacks(self, batch: TargetBatch, entry: Entry, claim: FolderClaim, may_replace: bool) -> bool:
         """Another file in its place may be someone's only copy."""
         try:
             return batch.lacks(entry)
         except Refusal as refusal:
-            if refusal.problem.kind != "exists" or not self._local(entry.path).is_file():
+            if not may_replace or refusal.problem.kind != "exists" or not self._local(entry.path).is_file():
                 raise
-        self._store.set_aside(self._local(entry.path), "is no file of the input")
+        with claim.alone():
+            self._store.set_aside(self._local(entry.path), "is no file of the input")
         return True
 
     def _has(self, entry: Entry) -> bool:

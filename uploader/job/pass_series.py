@@ -55,7 +55,7 @@ class Passes:
     def __post_init__(self) -> None:
         self.manifest_problems: list[Problem] = []
         self.job_credentials: set[Credential] = set()
-        self._stack = ExitStack()
+        self.held = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
         self.attempt = attempt_in(self.outputs(Scope())[0], self.request, self.options, self.say, self.argv)
@@ -71,7 +71,7 @@ class Passes:
         if not self._session or self._session.hub.connection.is_closed:
             self.close()
             folder = state_folder(outputs.roots)
-            self._session = self._stack.enter_context(
+            self._session = self.held.enter_context(
                 open_session(self.options, self.progress, self.result, self.manifest, folder)
             )
         return self._session
@@ -120,7 +120,7 @@ class Passes:
         return (refusal.wait or 0.0) if refusal else None
 
     def close(self) -> None:
-        self._stack.close()
+        self.held.close()
 
 
 def _require_same_round(before: Manifest, now: Manifest) -> None:

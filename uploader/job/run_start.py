@@ -123,7 +123,7 @@ class RunStart:
     def _provide_inputs(self, beginning: Beginning) -> None:
         outputs, earlier = self._outputs, self._attempt.attempt.provenance.inputs
         session, manifest = self._passes.session(outputs), outputs.rules.manifest
-        provided = provide(session, manifest, outputs.roots, earlier, self._say)
+        provided = provide(session, manifest, outputs.roots, earlier, self._passes.held, self._say)
         beginning.inputs, beginning.filling = provided.used, provided.filling
         beginning.warnings += provided.warnings
 

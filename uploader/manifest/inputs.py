@@ -43,11 +43,14 @@ def folder_of_input(manifest: Manifest, wanted: Input, roots: Iterable[str] = ()
         raise UploaderError.of(
             manifest.problem("variable", f"in `to`, {error}", wanted.to_position)
         ) from None
-    real = Path(os.path.realpath(folder))
-    for root in (Path(os.path.realpath(to_os(root))) for root in roots):
-        if real.is_relative_to(root) or root.is_relative_to(real):
-            raise UploaderError.of(in_a_root(manifest, wanted))
+    if overlaps(folder, roots):
+        raise UploaderError.of(in_a_root(manifest, wanted))
     return folder
+
+
+def overlaps(folder: Path, roots: Iterable[str]) -> bool:
+    real, real_roots = Path(os.path.realpath(folder)), (Path(os.path.realpath(to_os(root))) for root in roots)
+    return any(real.is_relative_to(root) or root.is_relative_to(real) for root in real_roots)
 
 
 def in_a_root(manifest: Manifest, wanted: Input) -> Problem:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from uploader.formats.blobs import Blob
-from uploader.formats.pins import DamagedPin, decode_pin, is_a_pin, pins_folder
+from uploader.formats.pins import PINS_FOLDER, DamagedPin, decode_pin, is_a_pin, pins_folder
 from uploader.formats.record import Entry
 from uploader.hub.destination import View
 from uploader.paths import name_of
@@ -17,11 +17,18 @@ from uploader.threads import in_parallel
 def users_of(remote: RemoteRound, taken: Iterable[Entry]) -> list[Problem]:
     """A warning for each that has used one of these files."""
     heads = [head for repo, head in remote.heads.items() if head and repo not in remote.scratch]
-    listed = ((head, each) for head in heads for each in head.list(pins_folder(remote.name)))
-    pins = [(head, blob) for head, blob in listed if isinstance(blob, Blob) and is_a_pin(blob.path)]
-    if not pins:
+    folders = [(head, each.path) for head in heads for each in head.list(PINS_FOLDER)]
+    if not (pinned := {folder for _, folder in folders}):
         return []
-    by_target = {entry.target: entry for entry in taken}
+    by_target: dict[str, Entry] = {}
+    concerned: set[str] = set()
+    for entry in taken:
+        # A `url` pins by the top folder of its path, which may be an artifact's own prefix.
+        if own := pinned.intersection(map(pins_folder, (remote.name, entry.target.partition("/")[0], ""))):
+            by_target[entry.target] = entry
+            concerned |= own
+    listed = ((head, each) for head, folder in folders if folder in concerned for each in head.list(folder))
+    pins = [(head, blob) for head, blob in listed if isinstance(blob, Blob) and is_a_pin(blob.path)]
     used: dict[str, set[str]] = defaultdict(set)
     warnings = []
     contents = in_parallel(lambda pin: View.read_checked(*pin), pins)

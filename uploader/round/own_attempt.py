@@ -269,7 +269,7 @@ class OwnAttempt:
                 else:
                     staying.append(earlier)
             self._run = replace(run, failure=failure, number=identity.attempt.number + 1)
-            provenance = identity.attempt.provenance.using(inputs)
+            provenance = identity.attempt.provenance.having_staged(inputs)
             identity.attempt = replace(identity.attempt, runs=(*staying, self._run), provenance=provenance)
             identity.holders = {each: identity.holders[each] for each in living} | {
                 run.id: self.files.holder()

@@ -57,7 +57,9 @@ for name in {_LIBRARIES!r}:
 print(json.dumps(found))
 """
 _PYTHON = re.compile(r"python[0-9.]*")
-_NAMES_A_SECRET = re.compile(r"(?:^|[-_])(?:token|key|secret|password|passwd)\Z", re.IGNORECASE)
+_SECRET_NAME = r"(?:(?<![a-z])(?:token|key|apikey)|(?:secret|passw)[\w-]*)"
+_NAMES_A_SECRET = re.compile(rf"{_SECRET_NAME}\Z", re.IGNORECASE)
+_QUOTED_SECRET = re.compile(rf"""({_SECRET_NAME}["']\s*:\s*["'])[^"']*""", re.IGNORECASE)
 
 
 class Surroundings:
@@ -99,7 +101,7 @@ def _without_credentials(argv: Sequence[str]) -> str:
             word = f"{name}=***"
         for credential in known:
             word = word.replace(os.fsdecode(credential.text), "***")
-        word = without_secrets(word)
+        word = without_secrets(_QUOTED_SECRET.sub(r"\1***", word))
         words.append("***" if credentials_in(word, frozenset(known)) else word)
     return printable(shlex.join(words))[:_LONGEST_COMMAND]
 
