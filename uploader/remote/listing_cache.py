@@ -71,6 +71,13 @@ class ListingCache(Hub):
             files[bucket] = [*blobs]
         return files
 
+    def has_records_folder(self, view: View, round_name: str) -> bool:
+        """Of an expected round."""
+        folders = record_folders(round_name, view.repo)
+        if view.destination.traits.has_folders:
+            return any(folder in self._records_folders(view) for folder in folders)
+        return any(self.list_folder(view, folder) for folder in folders)
+
     def views(self, chain: Chain) -> dict[Repo, View]:
         """The head of each repo of the chain that exists."""
 

@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Generic, NamedTuple, TypeVar
 
 from uploader.errors import Result, UploaderError, usage_error
-from uploader.formats.blobs import REPO_TYPES, Blob, Repo
+from uploader.formats.blobs import REPO_TYPES, Repo
 from uploader.hub.failures import HubFailure
 from uploader.manifest.addresses import Address
 from uploader.manifest.load import Loader, ManifestSource, source_name
@@ -25,7 +26,6 @@ from uploader.manifest.repo_ids import RepoIdError, parse_repo_id
 from uploader.manifest.search import SEARCH_PATH_VARIABLE, Found, find_manifests, search_folders
 from uploader.problems import ExitCode, Problem
 from uploader.remote.listing_cache import ListingCache
-from uploader.remote.records import round_of_record
 from uploader.remote.round import RemoteRound
 from uploader.remote.session import Session
 from uploader.round.tree import NO_RECORDS
@@ -253,10 +253,9 @@ def fleet_in(listings: ListingCache, named: str) -> Fleet:
     names = sorted(listings.top_folders(template.chains[0]))
     for name in names:
         listings.expect(name, template.chains)
-    records = in_parallel(lambda name: listings.record_files(name, template.chains), names, threads=16)
-    for name, by_repo in zip(names, records, strict=True):
-        if any(isinstance(each, Blob) and round_of_record(each) for each in by_repo[view.repo]):
-            fleet.manifests.append((str(Address(view.repo, name)), replace(template, round=name)))
+    are_rounds = in_parallel(lambda name: listings.has_records_folder(view, name), names, threads=16)
+    for name in compress(names, are_rounds):
+        fleet.manifests.append((str(Address(view.repo, name)), replace(template, round=name)))
     return fleet
 
 
