@@ -63,8 +63,8 @@ def test_a_sweep_gets_a_short_draft_that_fits_further_cells():
         "new_seed7/train/adapter/checkpoint-50/optimizer.pt": "lab/data-models",
         "new_seed7/train/raw_completions.json": "lab/data",
         "new_seed7/train/eval.json": "lab/data",
-        "new_seed7/train/train.log": "ignored",
-        "logs/worker.out": "ignored",
+        "new_seed7/train/train.log": "lab/data",
+        "logs/worker.out": "lab/data",
         "logs/metrics.jsonl": "lab/data",
         "new_seed7/train/activations.npz": "undeclared",
     }
@@ -142,9 +142,10 @@ def test_links_pipes_and_private_files():
     os.symlink("gone", "out/dangling")
     os.symlink("..", "out/a/up")
     os.mkfifo("out/pipe")
-    result, manifest = passing_draft()
-    assert [warning.kind for warning in result.warnings] == ["link"]
-    assert destination(manifest, "linked/big.npz") == "lab/data"
+    result = init("out", repo="lab/data", output="m.yaml")
+    manifest = load_manifest("m.yaml")
+    assert [(warning.kind, warning.path) for warning in result.warnings] == [("link", "linked")]
+    assert (destination(manifest, "linked"), "follow_symlinks" in result.text) == ("undeclared", False)
     assert {destination(manifest, path) for path in (".env", "dangling", "a/up", "pipe")} == {"ignored"}
 
 
@@ -171,7 +172,7 @@ def test_completions_in_a_cache_are_exempted_with_a_warning(root, cached):
 def test_only_many_small_files_are_packed():
     make(*(f"judge/{number}.json" for number in range(2001)), "summary.json")
     _, manifest = passing_draft()
-    assert [(a.name, a.pack) for a in manifest.artifacts] == [("judge", True), ("results", False)]
+    assert [(a.name, a.pack) for a in manifest.artifacts[1:]] == [("judge", True), ("results", False)]
 
 
 @pytest.mark.parametrize("root", ["out", "~$HOME {x}"])
@@ -222,7 +223,7 @@ def test_refusals_leave_files_alone(arguments, exit_code):
 def test_model_folders_that_repeat_get_one_rule_with_a_prefix_for_each_cell():
     make(*expanded(["{a,b,c}_seed{1,2}/{adapter/adapter_config.json,merged/model.safetensors}"]))
     _, manifest = passing_draft()
-    adapter, merged = manifest.artifacts
+    _, adapter, merged = manifest.artifacts
     assert adapter.path_in_repo("new_seed7/adapter/x") == "round/adapter/new_seed7/x"
     assert merged.path_in_repo("a_seed1/merged/x") == "round/merged/a_seed1/x"
 

@@ -28,7 +28,7 @@ class Job:
         self._released = self._log.with_suffix(".released")
         options = ["--every", every, "--settle", 0, "--grace", 20, "--release", f"mkdir {self._released}"]
         with open(self._log, "w") as log:
-            line = ["run", *options, *flags, "--", sys.executable, "-c", OBEDIENT, word]
+            line = ["run", "--verbose", *options, *flags, "--", sys.executable, "-c", OBEDIENT, word]
             self._process = machine.start(*line, stderr=log, cwd=machine.folder)
 
     @property
@@ -49,8 +49,8 @@ class Job:
 
     def saved(self):
         """Wait for a pass that began after this moment."""
-        passes, deadline = self.said.count("uploader: a pass "), time.monotonic() + 60
-        while self.said.count("uploader: a pass ") < passes + 2:
+        passes, deadline = self.said.count("a pass sent "), time.monotonic() + 60
+        while self.said.count("a pass sent ") < passes + 2:
             assert time.monotonic() < deadline, self.said
             assert self._process.poll() is None, self.said
             time.sleep(0.02)

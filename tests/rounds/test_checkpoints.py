@@ -289,8 +289,10 @@ def test_a_deleted_checkpoint_stays_whole_until_a_real_successor_is(hub, pod):
         shutil.rmtree("out/checkpoint-1")
         os.remove("out/ckpt.pt")
         write("checkpoint-2/model.safetensors", b"")
-        passes = open("said").read().count("a pass")
-        until(lambda: open("said").read().count("a pass") > passes + 1)
+        for tick in range(3):
+            passes = open("said").read().count("a pass")
+            write(f"tick{tick}.txt")
+            until(lambda: open("said").read().count("a pass") > passes)
         exit(1)
     """
     assert run(machine, script, expect=4).removed == []

@@ -95,7 +95,7 @@ def test_outputs_are_saved_while_the_job_runs_and_the_machine_is_released_once(h
         write("early.json")
         write("stray.csv")
         until(lambda: is_said("1 file (1 B) would be lost"))
-        until(lambda: open("said").read().count("a pass sent 0 files") >= 2)
+        until(lambda: is_said("a pass sent 0 files"))
         manifest = pathlib.Path("artifacts.yaml")
         pathlib.Path("edited").write_text(manifest.read_text().replace("*.json", "*.{json,csv}"))
         os.replace("edited", manifest)

@@ -13,20 +13,16 @@ from typing import NamedTuple
 from uploader import limits
 from uploader.disk.walk import DiskFile, Tree, Via
 from uploader.lists import grouped
+from uploader.manifest.conventions import LOGS, OF_WANDB_ITSELF, is_of_one_run, marks_a_model
 from uploader.manifest.globs import GlobSet, escape
 from uploader.manifest.model import BUILT_IN_ALWAYS_UPLOAD
 from uploader.paths import ancestors, folder_of, join, name_of
 
-ALWAYS_IGNORED = ("**/*.log", "**/*.tmp")
-# No `logs/**`: tools write metrics and transcripts there too.
 NOT_RESULTS = GlobSet(
     [
-        *ALWAYS_IGNORED,
-        "**/*.log.[0-9]",
-        "**/logs/**/*.{out,err}",
-        "**/slurm-*.{out,err}",
-        "**/*.{pid,swp,incomplete}",
-        *(f"**/{name}" for name in ("nohup.out", ".DS_Store", ".nfs*", ".env", ".git", "wandb/latest-run")),
+        *OF_WANDB_ITSELF,
+        *(f"**/*.{suffix}" for suffix in ("tmp", "pid", "swp", "incomplete")),
+        *(f"**/{name}" for name in (".DS_Store", ".nfs*", ".env", ".git")),
         *(f"**/{name}/" for name in (".git", ".cache", ".venv", "__pycache__", ".ipynb_checkpoints")),
     ]
 )
@@ -50,14 +46,6 @@ _OPTIMIZER_STATE = GlobSet(
 )
 
 _FEWEST_CELLS = 3
-_MARKS_A_MODEL = GlobSet(
-    [
-        "{adapter_config,generation_config,model_index}.json",
-        "{model,adapter_model,pytorch_model,diffusion_pytorch_model}{,-*}.{safetensors,bin}",
-        "*.gguf",
-    ]
-)
-_CHECKPOINT = GlobSet(["checkpoint[-_]*"])
 _TEXT_RESULTS = (".json", ".jsonl", ".csv", ".txt")
 
 _MOST_KINDS = 8
@@ -74,14 +62,16 @@ class DraftArtifact:
 
     name: str
     globs: list[str]
-    excepted: list[str] = field(default_factory=list)
     is_model: bool = False
     each: dict[str, list[str]] = field(default_factory=dict)
     pack: bool = False
-    follow_symlinks: bool = False
+    is_live: bool = False
     strip: str = ""
     below_round: str = ""
     may_be_empty: bool = False
+
+
+LOGS_ARTIFACT = DraftArtifact("logs", list(LOGS), is_live=True, may_be_empty=True)
 
 
 @dataclass
@@ -98,6 +88,10 @@ class Draft:
     optimizer_state: list[str] = field(default_factory=list)
     exempt: list[str] = field(default_factory=list)
     in_git: list[str] = field(default_factory=list)
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.in_git) or not all(artifact.is_live for artifact in self.artifacts)
 
 
 def draft_rules(
@@ -121,14 +115,10 @@ def draft_rules(
     is_in_git = GlobSet(in_git).matches
     drafter.left = [file for file in drafter.left if is_protected(file.path) or not is_in_git(file.path)]
     drafter.add_the_rest()
-    if in_git and not drafter.artifacts:
-        # A manifest needs an artifact, and these files could never stay in git.
-        globs = list(BUILT_IN_ALWAYS_UPLOAD)
-        drafter.artifacts.append(DraftArtifact("completions", globs, excepted=exempt, may_be_empty=True))
     return Draft(
         artifacts=drafter.artifacts,
         in_git=in_git,
-        ignored=list(dict.fromkeys([*ALWAYS_IGNORED, *_matching(NOT_RESULTS.patterns, seen)])),
+        ignored=_matching(NOT_RESULTS.patterns, seen),
         not_files=[exact(path) for path in odd if not is_junk_link(path) and not is_protected(path)],
         optimizer_state=_matching(
             _OPTIMIZER_STATE.patterns, [f.path for f in results if _OPTIMIZER_STATE.matches(f.path)]
@@ -150,9 +140,10 @@ class _Drafter:
     """Adds artifacts in order; each takes its files from those that are left."""
 
     def __init__(self, files: list[DiskFile], folders: list[str]) -> None:
-        self.left = files
+        is_a_log = GlobSet(LOGS).matches
+        self.left = [file for file in files if not is_a_log(file.path)]
         self._folders = folders
-        self.artifacts: list[DraftArtifact] = []
+        self.artifacts = [LOGS_ARTIFACT]
 
     def add_completions_and_models(self) -> None:
         self._add("completions", _matching(BUILT_IN_ALWAYS_UPLOAD.patterns, self._paths()))
@@ -163,6 +154,8 @@ class _Drafter:
             self._add(label(name_of(folder)) or "model", [glob], model_folders=[folder])
 
     def add_the_rest(self) -> None:
+        # Their files are named after the run's ids, parameters and metrics.
+        self._add("trackers", _matching(("**/mlruns/", "**/wandb/"), self._paths()), has_cells=False)
         for top, paths in _distinct_folders(self._paths()).items():
             self._add(label(top) or "folder", [f"{top}/**/{name}" for name in name_globs(paths)])
         where = "**/" if any("/" in path for path in self._paths()) else ""
@@ -171,7 +164,9 @@ class _Drafter:
     def _paths(self) -> list[str]:
         return [file.path for file in self.left]
 
-    def _add(self, name: str, globs: list[str], model_folders: list[str] | None = None) -> None:
+    def _add(
+        self, name: str, globs: list[str], model_folders: list[str] | None = None, *, has_cells: bool = True
+    ) -> None:
         globs = [glob.removesuffix("/*") if glob.endswith("**/*") else glob for glob in globs]
         matches = GlobSet(globs).matches
         parted = grouped(self.left, lambda file: matches(file.path))
@@ -188,9 +183,8 @@ class _Drafter:
                 name,
                 globs,
                 is_model=model_folders is not None,
-                each=self._each(paths, model_folders or list(_cell_globs(paths))),
+                each=self._each(paths, model_folders or list(_cell_globs(paths))) if has_cells else {},
                 pack=model_folders is None and small > limits.PACK_ADVISED_ABOVE,
-                follow_symlinks=any(file.via is Via.OUTSIDE_LINK for file in taken),
                 strip=strip,
                 below_round=below_round,
             )
@@ -221,8 +215,9 @@ class _Drafter:
         for glob in filter(None, folder_globs):
             folders = list(filter(GlobSet([glob]).matches, self._folders))
             common = sorted(set.intersection(*(names.get(folder, set()) for folder in folders)))
-            if len(common) > _MOST_HAS:
-                common = [name for name in common if shape(name) == exact(name)][:_MOST_HAS]
+            common = [name for name in common if shape(name) == exact(name)]
+            if not any(map(marks_a_model, common)):
+                common = common[:_MOST_HAS]
             if common and checked.isdisjoint(folders):
                 each[glob] = list(map(exact, common))
                 checked.update(folders)
@@ -306,7 +301,7 @@ def _distinct_folders(paths: list[str]) -> dict[str, list[str]]:
 
 def model_groups(paths: list[str]) -> dict[str, str]:
     """For each kind of model folder, a glob for the folders and one for their files. "" is the root."""
-    folders = {folder_of(path) for path in paths if _marks_a_model(path)}
+    folders = {folder_of(path) for path in paths if marks_a_model(path)}
     mixed = _with_other_results(paths, folders)
     outermost = sorted(
         folder for folder in folders - {""} if all(a not in folders or a in mixed for a in ancestors(folder))
@@ -316,11 +311,6 @@ def model_groups(paths: list[str]) -> dict[str, str]:
         glob = folder_glob(members)
         groups[glob] = f"{glob}/**" if mixed.isdisjoint(members) else f"{glob}/*"
     return groups
-
-
-def _marks_a_model(path: str) -> bool:
-    in_checkpoint = _CHECKPOINT.matches(name_of(folder_of(path)))
-    return _MARKS_A_MODEL.matches(name_of(path)) or (in_checkpoint and path.endswith((".pt", ".pth", ".bin")))
 
 
 def _with_other_results(paths: list[str], folders: set[str]) -> set[str]:
@@ -357,7 +347,7 @@ def exact(path: str) -> str:
 
 def shape(name: str) -> str:
     """A glob for the name, whatever its numbers."""
-    return _NUMBER.sub("[0-9]*", exact(name))
+    return "*" if is_of_one_run(name) else _NUMBER.sub("[0-9]*", exact(name))
 
 
 def label(name: str) -> str:
@@ -377,8 +367,6 @@ def folder_glob(folders: list[str]) -> str:
 
 
 def _common(names: list[str]) -> str:
-    if len(set(names)) == 1 and not names[0].startswith("checkpoint"):
-        return exact(names[0])
     shapes = set(map(shape, names))
     return shapes.pop() if len(shapes) == 1 else "*"
 
@@ -391,7 +379,7 @@ def name_globs(paths: Iterable[str]) -> list[str]:
             extensions.add(found[1])
         else:
             others.add(shape(name))
-    if len(extensions) > _MOST_KINDS or len(others) > 2:
+    if len(extensions) > _MOST_KINDS or len(others) > 2 or "*" in others:
         return ["*"]
     listed = ",".join(sorted(extensions))
     if not extensions:

@@ -4,26 +4,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from uploader.authoring.draft import ALWAYS_IGNORED, Draft, DraftArtifact
+from uploader.authoring.draft import LOGS_ARTIFACT, Draft, DraftArtifact
+from uploader.manifest.conventions import OF_WANDB_ITSELF
 from uploader.text import yaml_string
 
 _WIDTH = 110
 _PLAIN = re.compile(r"(?!(?:null|true|false|yes|no|on|off|y|n)\Z)[a-z][\w./-]*", re.ASCII | re.IGNORECASE)
 
 _ARTIFACTS = "artifacts:  # A file goes to the first match. One that no rule takes stops the upload."
-_STARTER_RULES = """\
-  - name: completions
-    files: ["raw_completions/**"]
-    repo: data
-    # expect: ["raw_completions/{a,b}/shard_{0..3}.json"]  # each of these must exist
-  - name: adapters
-    files: ["*/adapter/**"]
-    repo: models
-    each: {dir: "*/adapter", has: [adapter_config.json, adapter_model.safetensors]}
-  - name: results
-    files: ["**/*.{csv,json,jsonl}"]
-    repo: data
-"""
+_OF_A_MODEL = [
+    "**/*.{safetensors,gguf,ckpt}",
+    "**/{config,adapter_config,generation_config,model_index,special_tokens_map,added_tokens,vocab}.json",
+    "**/{tokenizer*,*processor_config.json,*.index.json,merges.txt,chat_template.jinja}",
+    "**/{pytorch_model*,adapter_model,training_args}.bin",
+]
+_STARTER = [
+    LOGS_ARTIFACT,
+    DraftArtifact("checkpoints", ["**/{checkpoint,ckpt,global_step}*/"], is_model=True, may_be_empty=True),
+    DraftArtifact("models", _OF_A_MODEL, is_model=True, may_be_empty=True),
+    DraftArtifact("rest", ["**"], may_be_empty=True),
+]
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,13 @@ class Header:
 
 
 def starter_text(header: Header) -> str:
-    lines = [*_head(header, "A starter: edit the rules to fit what the run will write.", with_models=True)]
-    rules = _STARTER_RULES
-    if not isinstance(header.root, str):
-        rules = re.sub(r'"(?=raw_completions|\*/adapter)', '"*/', rules)  # Paths start with a root's name.
-    lines += [_ARTIFACTS, rules, *_ignore(Draft([], list(ALWAYS_IGNORED)))]
-    return "\n".join(lines) + "\n"
+    draft = Draft(_STARTER, [*OF_WANDB_ITSELF, "**/__pycache__/"])
+    return draft_text(header, draft, "A starter that takes all that the job writes.")
 
 
-def draft_text(header: Header, draft: Draft) -> str:
+def draft_text(header: Header, draft: Draft, remark: str = "Drafted from an output tree.") -> str:
     with_models = any(artifact.is_model for artifact in draft.artifacts)
-    lines = [*_head(header, "Drafted from an output tree. Try it with `uploader plan`.", with_models)]
+    lines = [*_head(header, f"{remark} Try it with `uploader plan`.", with_models)]
     lines.append(_ARTIFACTS)
     if any(artifact.each for artifact in draft.artifacts):
         lines.append("  # `each` names what all such folders hold now. One without it fails the round.")
@@ -60,7 +56,7 @@ def draft_text(header: Header, draft: Draft) -> str:
     if draft.in_git:
         lines += ["", "in_git:  # Tracked files are not uploaded. They have to be committed and pushed."]
         lines += _list("  - files: ", draft.in_git)
-    lines += ["", *_ignore(draft)]
+    lines += _ignore(draft)
     if draft.optimizer_state:
         lines += [
             "",
@@ -96,15 +92,13 @@ def _artifact(artifact: DraftArtifact, round_name: str, name_the_repo: bool) -> 
     derived = "  # if it can be rebuilt from the adapters, move it to `ignore`"
     yield f"  - name: {_scalar(artifact.name)}" + (derived if "merged" in artifact.name else "")
     yield from _list("    files: ", artifact.globs)
-    if artifact.excepted:
-        yield from _list("    except: ", artifact.excepted)
     if name_the_repo:
         yield f"    repo: {'models' if artifact.is_model else 'data'}"
     if artifact.strip:
         yield f"    strip: {_scalar(artifact.strip)}"
         yield f"    prefix: {_scalar(f'{round_name}/{artifact.below_round}')}  # change it with `round`"
     if artifact.may_be_empty:
-        yield "    count: {min: 0}  # all that is there now is in git"
+        yield "    count: {min: 0}  # there need not be any"
     if artifact.each:
         yield "    each:"
     for folder, names in artifact.each.items():
@@ -116,14 +110,16 @@ def _artifact(artifact: DraftArtifact, round_name: str, name_the_repo: bool) -> 
             yield from _list("        has: ", names)
     if artifact.pack:
         yield "    pack: true  # many small files, stored as a few shards"
-    if artifact.follow_symlinks:
-        yield "    follow_symlinks: true  # some of these files lie outside the root"
+    if artifact.is_live:
+        yield "    live: true  # sent while they grow"
 
 
 def _ignore(draft: Draft) -> Iterator[str]:
-    yield "ignore:"
-    yield from _list("  - files: ", draft.ignored)
-    yield "    reason: logs, temporary files and local settings"
+    if draft.ignored or draft.not_files:
+        yield from ("", "ignore:")
+    if draft.ignored:
+        yield from _list("  - files: ", draft.ignored)
+        yield "    reason: temporary files and local settings"
     if draft.not_files:
         yield from _list("  - files: ", draft.not_files)
         yield "    reason: broken or looping links, pipes and sockets"

@@ -10,6 +10,7 @@ from uploader.cli.output import say, say_table
 from uploader.cli.results import for_each, removal_summary, say_ending, show_and_exit
 from uploader.commands.apply import apply
 from uploader.formats.resolved import UPLOADED
+from uploader.problems import ExitCode
 from uploader.text import counted, human_size, one_line
 from uploader.upload.making import ApplyResult
 
@@ -84,4 +85,16 @@ def show_pass(result: ApplyResult) -> None:
         say(f"job: {one_line(result.job)}")
     if result.scope == "settled" and not result.problems:
         say("This was a pass in mid-run: it does not say that the pod may be deleted.")
-    say_ending(result)
+    say_ending(result, conclusion=_conclusion(result))
+
+
+def _conclusion(result: ApplyResult) -> str:
+    if result.exit_code is ExitCode.COMMAND_FAILED:
+        return "The command failed, and all that it wrote is on the Hub. Mend it, and run it again."
+    if result.exit_code >= 128:
+        return "Interrupted. What was verified is safe, and the rest is only here. Run it again to go on."
+    if result.problems:
+        return "Keep this machine: its outputs are not all confirmed on the Hub. Each error names its fix."
+    if result.scope == "only":
+        return "These files are on the Hub. The others were not looked at, so keep this machine."
+    return "" if result.scope == "settled" else "All outputs here are safe: this machine may be deleted."

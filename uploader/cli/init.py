@@ -22,6 +22,9 @@ from uploader.text import one_line
 @click.option(
     "--round", "round_name", metavar="NAME", help="The round's name on the Hub. [default: DIR's name]"
 )
+@click.option(
+    "--root", type=options.FILE, metavar="DIR", help="Where the job will write. [default: DIR, or ./out]"
+)
 @click.option("--repo", metavar="REPO", help="The dataset repo, as namespace/name or its URL.")
 @click.option("--model-repo", metavar="REPO", help="The repo for model folders. [default: <repo>-models]")
 @click.option("-o", "--output", type=options.FILE, help="Write the draft to this new file, not to stdout.")
@@ -29,6 +32,7 @@ from uploader.text import one_line
 def command(
     directories: tuple[str, ...],
     round_name: str | None,
+    root: str | None,
     repo: str | None,
     model_repo: str | None,
     output: str | None,
@@ -36,10 +40,12 @@ def command(
 ) -> None:
     """Draft a manifest from the outputs in DIR.
 
-    Several folders become several roots. Without DIR, it writes a starter to edit.
+    Several folders become several roots. Without DIR, it writes a starter that takes all that the job writes.
     """
     output = None if output == "-" else output
-    call = partial(init, directories, round=round_name, repo=repo, model_repo=model_repo, output=output)
+    call = partial(
+        init, directories, root=root, round=round_name, repo=repo, model_repo=model_repo, output=output
+    )
     show_and_exit([call], _show, as_json)
 
 

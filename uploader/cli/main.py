@@ -20,28 +20,13 @@ from uploader.errors import Interrupted, usage_error
 from uploader.problems import ExitCode
 from uploader.text import without_secrets
 
-# In the order of a round's life.
-_COMMANDS = (
-    "init",
-    "check",
-    "plan",
-    "doctor",
-    "preflight",
-    "run",
-    "apply",
-    "watch",
-    "verify",
-    "status",
-    "locate",
-    "report",
-    "fetch",
-    "close",
-    "remove",
-    "gc",
-    "consolidate",
-    "unpack",
-    "cache",
-)
+_COMMANDS_BY_TASK = {
+    "Declare a round": ("init", "check", "plan"),
+    "Save its outputs": ("run", "apply", "preflight", "doctor", "watch"),
+    "Read results": ("status", "verify", "report", "locate", "fetch", "unpack", "cache"),
+    "Tidy up": ("close", "remove", "gc", "consolidate"),
+}
+_COMMANDS = [name for names in _COMMANDS_BY_TASK.values() for name in names]
 
 # Once its work is done, a command waits this long for a stdout that takes nothing.
 STDOUT_PATIENCE_SECONDS = 30.0
@@ -130,6 +115,16 @@ class _Commands(click.Group):
             if any(parameter.name in ("manifest", "manifests") for parameter in command.params):
                 command.help = f"{inspect.cleandoc(command.help or '')}\n\n{_NAMING_A_MANIFEST}"
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for task, names in _COMMANDS_BY_TASK.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            room = formatter.width - width - 6
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(n.ljust(width), c.get_short_help_str(room)) for n, c in commands.items()]
+                )
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         with _own_exit_codes():

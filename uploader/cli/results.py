@@ -79,7 +79,7 @@ def for_each(
     return [partial(function, manifest, **options) for manifest in manifests]
 
 
-def say_ending(result: Result, summary: str = "") -> None:
+def say_ending(result: Result, summary: str = "", conclusion: str = "") -> None:
     """The problems, and last the line with the verdict, which scripts look for."""
     from uploader.round.results import (  # slow to import, and `check` needs neither
         HubResult,
@@ -91,7 +91,9 @@ def say_ending(result: Result, summary: str = "") -> None:
     if isinstance(result, RoundResult) and result.state:
         from uploader.round.judge import in_words
 
-        say(f"state: {in_words(result.state)}")
+        # The records may be in order while the disk, or the Hub, is not.
+        if not (result.problems and result.state == "complete"):
+            say(f"state: {in_words(result.state)}")
     if isinstance(result, Verdict):
         summary = f"disk={result.disk} matched={result.matched} scope={result.scope}"
         if result.suggested_rule:
@@ -99,6 +101,8 @@ def say_ending(result: Result, summary: str = "") -> None:
             say(result.suggested_rule + "\n")
     if isinstance(result, HubResult) and result.rehearsal:
         say_rehearsal()
+    elif conclusion:
+        say(conclusion)
     say(f"verdict: {result.verdict} {summary}".rstrip(), color="red" if result.problems else "green")
 
 

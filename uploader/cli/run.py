@@ -1,5 +1,6 @@
 """`uploader run`."""
 
+import shutil
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -15,7 +16,7 @@ from uploader.commands.run import RunResult, run
 @click.command(
     "run",
     epilog=options.example(
-        'uploader run artifacts.yaml --resume --release "runpodctl remove pod $POD" -- python train.py'
+        'uploader run artifacts.yaml --resume --release "runpodctl pod delete $POD" -- python train.py'
     ),
 )
 @options.manifest
@@ -47,6 +48,9 @@ def command(as_json: bool, **given: Any) -> None:
     Exit 0 means that the command succeeded and the pod may be deleted; 8, that it failed, with its outputs
     safe. Stdout is the command's alone, unless --json adds a last line.
     """
+
+    if shutil.which(given["manifest"]) and not shutil.which(given["command"][0]):
+        raise click.UsageError("name the manifest before the `--`: uploader run artifacts.yaml -- COMMAND")
 
     def call() -> RunResult:
         try:

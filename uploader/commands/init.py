@@ -2,9 +2,11 @@
 
 import os
 import re
+import secrets
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from uploader.authoring.draft_text import Header, draft_text, starter_text
 from uploader.disk.classify import resolve
 from uploader.disk.layout import layout_problems
 from uploader.disk.roots import Roots
-from uploader.disk.walk import Tree, Via, WalkRules, walk
+from uploader.disk.walk import Tree, WalkRules, walk
 from uploader.errors import Result, UploaderError, usage_error
 from uploader.filetypes import has_binary_name
 from uploader.manifest.globs import GlobSet
@@ -26,14 +28,19 @@ from uploader.manifest.rules import Rules, built_in_always_upload
 from uploader.manifest.schema import MANIFEST_SCHEMA, schema_path
 from uploader.manifest.scope import Scope
 from uploader.manifest.variables import git_root
-from uploader.paths import StrPath, from_os, join, name_of
+from uploader.paths import StrPath, from_os, join, name_of, to_os
 from uploader.problems import ExitCode, Problem
 from uploader.text import counted, one_line
 
 _GIT_SECONDS = 60
 _LONGEST_NAME = 150
 _PLACEHOLDER_REPO = "your-namespace/results"
-_SAYS_NOTHING_OF_THE_ROUND = ("", "out", "output", "outputs", "results", "artifacts", "manifests")
+_SHARED_BY_MANY = re.compile(
+    r"|(?:out|output|result|artifact|manifest|run|log|checkpoint|model|experiment|project|workspace|pilot)s?"
+    r"|outputs?_?dir|work|workdir|scratch|tmp|data|home|root|ubuntu|user|app|src|code|mnt|content"
+    r"|lightning_logs",
+    re.IGNORECASE,
+)
 
 
 @dataclass(kw_only=True)
@@ -50,6 +57,7 @@ class InitResult(Result):
 def init(
     directory: StrPath | Sequence[StrPath] | None = None,
     *,
+    root: StrPath | None = None,
     round: str | None = None,
     repo: str | None = None,
     model_repo: str | None = None,
@@ -57,16 +65,19 @@ def init(
 ) -> InitResult:
     """Draft a manifest from one folder of outputs or several, and write it to `output`, which must not exist.
 
-    Warnings say what is left to do.
+    `root` is where the job will write, if not there. Warnings say what is left to do.
     """
     roots = _roots([directory] if isinstance(directory, str | os.PathLike) else directory or [])
     target = None if output is None else _new_file(output)
     repo_id = _PLACEHOLDER_REPO if repo is None else normalize_repo_id(repo)
-    spelled = {name: _spelled_root(root, target) for name, root in roots.items()}
+    if root is not None and len(roots) > 1:
+        raise usage_error("--root goes with one folder of outputs, or with none. Drop it.")
+    for_the_job = roots if root is None else {"": Path(os.path.abspath(root))}
+    spelled = {name: _spelled_root(folder, target) for name, folder in for_the_job.items()}
     header = Header(
         schema=schema_path(MANIFEST_SCHEMA).as_uri(),
-        round=_round_name(round, list(roots.values()), target),
-        root=spelled.get("") or spelled or "${OUT_ROOT:-out}",
+        round=_round_name(round, list(for_the_job.values()), target),
+        root=spelled.get("") or spelled or _default_root(target),
         repo=repo_id,
         model_repo=f"{repo_id}-models" if model_repo is None else normalize_repo_id(model_repo),
     )
@@ -76,14 +87,15 @@ def init(
         name for name, root in roots.items() if "raw_completions" in (*root.parts, *root.resolve().parts)
     ]
     always_upload = built_in_always_upload(in_raw_completions)
-    draft = draft_rules(tree, always_upload, tracked)
+    inside = [oddity for oddity in tree.oddities if not _leads_out(roots, oddity.path)]
+    draft = draft_rules(replace(tree, oddities=inside), always_upload, tracked)
     result = InitResult(
-        text=draft_text(header, draft) if draft.artifacts else starter_text(header), path=target
+        text=draft_text(header, draft) if draft.has_results else starter_text(header), path=target
     )
     manifest = Loader().parse(result.text, target or Path(MANIFEST_NAME))
     if repo is None:
         result.add(_warning("placeholder", f"{repo_id} is a placeholder; put your repo's id in its place"))
-    if roots and not draft.artifacts:
+    if roots and not draft.has_results:
         folders = one_line(" with ".join(map(str, roots.values())))
         result.add(_warning("no-results", f"{folders} holds no results yet, so this is a starter"))
     rules = Rules(manifest, roots_in_raw_completions=in_raw_completions)
@@ -148,7 +160,8 @@ def _round_name(given: str | None, roots: list[Path], target: Path | None) -> st
     # Several roots may have no more in common than the machine's workspace.
     folders = (home, root) if target and len(roots) > 1 else (root, home)
     names = (_plain(folder.name) for folder in folders if folder)
-    return next((name for name in names if name not in _SAYS_NOTHING_OF_THE_ROUND), "round_1")
+    own = f"round_{date.today():%Y%m%d}_{secrets.token_hex(3)}"
+    return next((name for name in names if not _SHARED_BY_MANY.fullmatch(name)), own)
 
 
 def _spelled_root(root: Path, target: Path | None) -> str:
@@ -163,10 +176,24 @@ def _spelled_root(root: Path, target: Path | None) -> str:
     return spelled.replace("$", "$$")
 
 
+def _default_root(target: Path | None) -> str:
+    spelled = _spelled_root(Path.cwd() / "out", target)
+    return spelled if re.search("[${}]", spelled) else f"${{OUT_ROOT:-{spelled}}}"
+
+
+def _leads_out(roots: dict[str, Path], path: str) -> bool:
+    """Such a link may lead to someone's data set or to the job's own outputs: only the user can tell."""
+    name, below = ("", path) if "" in roots else path.split("/", 1)
+    target = Path(os.path.realpath(roots[name] / to_os(below)))
+    return os.path.exists(target) and not any(
+        target.is_relative_to(root.resolve()) for root in roots.values()
+    )
+
+
 def _tree(roots: dict[str, Path], target: Path | None) -> Tree:
     resolved = target.resolve().with_suffix(".resolved.json") if target else None
     own = {join(name, os.path.relpath(resolved, root.resolve())) for name, root in roots.items() if resolved}
-    rules = WalkRules(ignores_link=is_junk_link, may_leave_root=lambda _: True, is_own=own.__contains__)
+    rules = WalkRules(ignores_link=is_junk_link, may_leave_root=lambda _: False, is_own=own.__contains__)
     tree = walk(Roots({name: from_os(str(root)) for name, root in roots.items()}), rules) if roots else Tree()
     if target is None:
         # `uploader init . > artifacts.yaml` has made the file already.
@@ -207,12 +234,6 @@ def _left_to_do(rules: Rules, tree: Tree, always_upload: GlobSet) -> list[Proble
     found = resolve(rules, tree, Scope(), has_binary_name)
     problems = [*found.problems, *layout_problems(rules.manifest, found.declared)]
     warnings = [replace(problem, exit_code=ExitCode.OK) for problem in problems]
-    if outside := [item.path for item in found.declared if item.file.via is Via.OUTSIDE_LINK]:
-        message = (
-            f"links bring in {counted(len(outside), 'file')} from outside the root, such as "
-            f"{one_line(outside[0])}; if that is not meant, add the links to `ignore`"
-        )
-        warnings.append(_warning("link", message))
     if exempt := [file.path for file, _ in found.ignored if always_upload.matches(file.path)]:
         message = (
             "the Hub takes no path in `.cache` or `.git`, "

@@ -25,6 +25,7 @@ from uploader.remote.session import HubOptions, Session, open_session
 from uploader.round.fleet import Fleet, manifests_below, refuse_for
 from uploader.round.results import RoundResult, collecting
 from uploader.round.tree import is_among
+from uploader.text import one_line
 
 CONFLICTING = "conflict"
 
@@ -80,7 +81,7 @@ def locate(
                 _locate_in_each(result, session, Fleet(found, params), glob)
         else:
             _locate_in_one(result, load_readable(manifest, params), glob, resolved, options, progress)
-        if not result.files:
+        if not result.files and not any(each.kind == "no-match" for each in result.problems):
             message = (
                 f"no recorded file matches {glob}. A glob is relative to the root or to the repo, "
                 "as in `**/*.json`; a SHA-256 has all 64 digits."
@@ -102,6 +103,11 @@ def _locate_in_one(
     def use(catalog: Catalog) -> None:
         result.files, problems = _find(catalog, glob)
         result.add(*problems)
+        if not result.files and catalog.remote:
+            removed = catalog.remote.ledger.removed
+            for path in filter(_matcher(manifest, glob, lambda path: is_among(path, removed)), removed):
+                message = f"was removed from the round ({one_line(removed[path].reason)})."
+                result.add(Problem("no-match", message, ExitCode.DISK, path))
 
     with_catalog(result, manifest, resolved, options, progress, use)
     if not result.files:

@@ -212,7 +212,7 @@ def _check_ahead(result: RunResult, passes: Passes, outputs: Outputs, voice: _Vo
     checked = check_ahead(passes.source, passes.params, passes.root, passes.options, voice.show_progress)
     _warn(result, checked.warnings, voice)
     if blind_spot := OpenFiles.look().blind_spot:
-        voice.say(f"{blind_spot}, so what they write is judged by --settle and by a check after reading")
+        logger.debug("%s, so what they write is judged by --settle and by a check after reading", blind_spot)
     _check_own_logs(outputs)
     # The client loads now, and not when the GPUs wait for it.
     passes.session(outputs)

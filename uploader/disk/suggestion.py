@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from uploader.disk.classify import ClassifiedTree
+from uploader.manifest.conventions import is_of_one_run, marks_a_model
 from uploader.manifest.globs import GlobError, GlobSet, escape
 from uploader.manifest.model import Chain, Manifest, Rule
 from uploader.paths import ancestors, folder_of, join, name_of
@@ -27,7 +28,7 @@ def suggested_rule(manifest: Manifest, disk: ClassifiedTree) -> str | None:
     lines = [f"- name: {yaml_string(_fresh_name(manifest, paths))}", "  files:"]
     lines += [f"    - {yaml_string(glob)}" for glob in _globs(paths)]
     if len(manifest.chains) > 1:
-        lines.append(f"  repo: {yaml_string(_nearest_chain(manifest, disk, paths[0]).key)}")
+        lines.append(f"  repo: {yaml_string(_chain_for(manifest, disk, paths).key)}")
     indent = " " * max(manifest.artifacts[-1].position.column - 3, 0) if manifest.artifacts else "  "
     return "\n".join(indent + line for line in lines)
 
@@ -35,9 +36,8 @@ def suggested_rule(manifest: Manifest, disk: ClassifiedTree) -> str | None:
 def _globs(paths: list[str]) -> list[str]:
     suffixes: dict[str, set[str]] = defaultdict(set)
     for path in paths:
-        suffix = os.path.splitext(path)[1]
-        suffixes[folder_of(path)].add("*" + escape(suffix) if suffix else escape(name_of(path)))
-    globs = sorted(join(escape(folder), name) for folder, names in suffixes.items() for name in names)
+        suffixes[_for_any_run(folder_of(path))].add(_of_its_kind(name_of(path)))
+    globs = sorted(join(folder, name) for folder, names in suffixes.items() for name in names)
     # Cells and phases are the outer folders; the inner ones and the extensions say what a file is.
     for depth in range(1, _DEEPEST_WILDCARD + 1):
         if len(globs) > _MOST_GLOBS:
@@ -45,6 +45,18 @@ def _globs(paths: list[str]) -> list[str]:
     if len(globs) > _MOST_GLOBS:
         globs = sorted({f"**/{name}" for names in suffixes.values() for name in names})
     return globs if len(globs) <= _MOST_GLOBS else ["**"]
+
+
+def _for_any_run(path: str) -> str:
+    names = zip(path.split("/"), escape(path).split("/"), strict=True)
+    return "/".join("*" if is_of_one_run(name) else escaped for name, escaped in names)
+
+
+def _of_its_kind(name: str) -> str:
+    if ".tfevents." in name:
+        return "*.tfevents.*"
+    suffix = os.path.splitext(name)[1]
+    return "*" + escape(suffix) if suffix and not is_of_one_run(suffix) else _for_any_run(name)
 
 
 def _with_wildcards(glob: str, depth: int) -> str:
@@ -90,13 +102,21 @@ def _matches_anything(glob: str, disk: ClassifiedTree) -> bool:
 
 def _fresh_name(manifest: Manifest, paths: list[str]) -> str:
     shared = os.path.commonpath([folder_of(path) for path in paths])
-    name = re.sub(r"[^A-Za-z0-9]+", "_", name_of(shared)).strip("_")[:40] or "other"
+    name = re.sub(r"[^A-Za-z0-9]+", "_", name_of(shared)).strip("_")[:40]
+    name = name if name and not is_of_one_run(name) else "other"
     taken = {
         rule.name for rule in (*manifest.artifacts, *manifest.discards, *manifest.ignores, *manifest.in_git)
     }
     while name in taken:
         name += "_more"
     return name
+
+
+def _chain_for(manifest: Manifest, disk: ClassifiedTree, paths: list[str]) -> Chain:
+    models = [chain for chain in manifest.chains if chain.type == "model"]
+    if models and any(map(marks_a_model, paths)):
+        return min(models, key=lambda chain: chain.repos[0].private is False)
+    return _nearest_chain(manifest, disk, paths[0])
 
 
 def _nearest_chain(manifest: Manifest, disk: ClassifiedTree, path: str) -> Chain:

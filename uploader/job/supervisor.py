@@ -4,6 +4,7 @@ The main thread only polls the job and the signals. Each pass runs on a thread o
 which a pass waits for can keep a signal from the job.
 """
 
+import logging
 import math
 import signal
 import socket
@@ -33,6 +34,8 @@ from uploader.upload.job_end import JobEnd
 from uploader.upload.making import ApplyResult, require_seconds
 from uploader.upload.options import ApplyOptions
 
+logger = logging.getLogger(__name__)
+
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 # Schedulers give notice with these. They mean what the job makes of them: if it ends, it was interrupted.
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
@@ -44,6 +47,8 @@ _SETTLE_UNDER_NOTICE_SECONDS = 1.0
 _DYING_SECONDS = 0.5
 _PASSES_UNDER_NOTICE = 5
 _KILL_SECONDS = 0.3
+# A job may load its model for a while before it makes its root.
+_ROOT_DUE_SECONDS = 120.0
 _WARNINGS_TO_SAY = 5
 
 
@@ -95,6 +100,7 @@ class Supervisor:
         self._are_children_computing = False
         self._beside_the_roots: Strays | None = None
         self._announced: set[tuple[str, str | None]] = set()
+        self._began_at, self._last_line = time.monotonic(), ""
         self._stop = threading.Event()
 
     @contextmanager
@@ -261,7 +267,11 @@ class Supervisor:
             self._passes.read_manifest()
             result = self._passes.make(lambda manifest: Scope(partial=True, settled=True), terms, self._stop)
             self._announce([*self._passes.manifest_problems, *result.problems, *result.warnings])
-            self._say(_at_stake(result))
+            if (line := _at_stake(result)) != self._last_line or result.commits:
+                self._say(line)
+            else:
+                logger.debug("%s", line)
+            self._last_line = line
             return result
 
         try:
@@ -273,15 +283,17 @@ class Supervisor:
 
     def _announce(self, problems: list[Problem]) -> None:
         """Each once for as long as it lasts, and each undeclared file once for good."""
-        keys = {(p.kind, p.path or p.message): p for p in problems if p.kind not in ("root", "deadline")}
+        is_starting = time.monotonic() - self._began_at < _ROOT_DUE_SECONDS
+        expected = ("root", "deadline") if is_starting else ("deadline",)
+        keys = {(p.kind, p.path or p.message): p for p in problems if p.kind not in expected}
         new = [problem for key, problem in keys.items() if key not in self._announced]
         self._announced = {*keys, *((kind, path) for kind, path in self._announced if kind == "undeclared")}
         for problem in new[:_WARNINGS_TO_SAY]:
             self._say(f"warning[{problem.kind}]: {problem}")
         if len(new) > _WARNINGS_TO_SAY:
             self._say(f"... and {len(new) - _WARNINGS_TO_SAY:,} more; `uploader apply --settled` lists them")
-        if (ousted := [p for p in new if p.kind == "other-attempt"]) and not self.signal:
-            message = f"{socket.gethostname()}: a job is no longer being saved: {ousted[0]}"
+        if (ousted := [p for p in new if p.kind in ("other-attempt", "root")]) and not self.signal:
+            message = f"{socket.gethostname()}: a job is not being saved: {ousted[0]}"
             notify(message, self.schedule.notify_cmd, say=self._say, cancel=self._stop)
         if (undeclared := [p.path for p in new if p.kind == "undeclared"]) and not self.signal:
             message = (

@@ -214,8 +214,9 @@ def _each(artifact: Artifact, each: Each, declared: _Paths, folders: list[str]) 
 
 
 def _swallowed(artifact: Artifact, declared: _Paths, given_up: list[str]) -> Iterator[Problem]:
+    """One that needs no file promises none."""
     taken = [path for path in given_up if artifact.matches(path)]
-    if not taken:
+    if not taken or not artifact.count.min:
         return
     for glob in artifact.files.patterns:
         matches = GlobSet([glob]).matches
