@@ -525,7 +525,7 @@ def test_a_log_under_the_root_does_not_fail_the_last_pass(hub, pod):
     machine = pod({"log": b""}, artifacts=everything(live=True))
     with open(machine.root / "log", "ab") as log:
         done = machine.cli("run", "--", "echo", "own line", stdout=log, stderr=log)
-    assert (done.returncode, b"\nown line\n" in hub.read("lab/data", "r/log")) == (0, True)
+    assert (done.returncode, b"own line" in hub.read("lab/data", "r/log").splitlines()) == (0, True)
 
 
 def test_on_a_terminal_the_job_reads_it_stops_for_ctrl_z_and_gets_ctrl_c_once(hub, pod):
