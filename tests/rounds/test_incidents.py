@@ -45,7 +45,7 @@ def test_forgotten_shards_stop_the_run_and_the_printed_rule_brings_them(hub, exa
     assert all(shard in failed.stdout for shard in SHARDS)
     assert [path for path, status in machine.statuses().items() if status == "undeclared"] == SHARDS
 
-    rule = failed.stdout[failed.stdout.index("  - name:") : failed.stdout.index("verdict:")]
+    rule = failed.stdout[failed.stdout.index("  - name:") : failed.stdout.index("Keep this machine")]
     machine.manifest.write_text(machine.manifest.read_text() + rule)
     machine.apply()
     assert_true_record(hub, machine, {path: (machine.root / path).read_bytes() for path in SHARDS})
