@@ -122,3 +122,9 @@ def test_a_suggested_rule_sends_a_model_to_the_model_repo_and_spells_no_date():
 def test_run_with_no_manifest_says_so():
     result = cli_runner().invoke(cli, ["run", "--", "sh", "train.sh"])
     assert (result.exit_code, "name the manifest" in result.stderr) == (2, True)
+
+
+def test_a_starter_does_not_pass_a_root_to_which_the_job_wrote_nothing():
+    os.mkdir("out")
+    uploader.init(repo="lab/data", output="artifacts.yaml")
+    assert [problem.kind for problem in outcome(uploader.plan, "artifacts.yaml").problems] == ["missing"]

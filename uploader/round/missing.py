@@ -79,6 +79,11 @@ def missing_problems(
             message = f"has {counted(number, 'file')}, but its `count` is {artifact.count}."
             fix = _FIX if number < artifact.count.min else "Correct the count or the globs."
             problems.append(_missing(artifact, f"{message} {fix}", None, artifact.position))
+    last = artifacts[-1]
+    takes_the_rest = len(judged) > 1 and last in judged and last.files.patterns == ("**",)
+    if takes_the_rest and not (problems or disk.is_unseen or absent or any(disk.judged_paths)):
+        message = "takes whatever the job writes, and the round has no file at all. Correct `root`."
+        problems.append(_missing(last, message, None, last.position))
     for folder, path in absent_parts(rules, declared.paths, disk.contents.parts).items():
         owner = rules.declaring(path)
         if owner and owner in judged and not is_retired(folder):

@@ -140,8 +140,7 @@ def resolve(call: Call) -> Reply:
         return refusals.entry_not_found()
     headers = {
         "Location": call.storage_url(repo, file.xet_hash, at_cdn=True),
-        "Link": f'<{call.site.endpoint}/api/buckets/{repo.id}/xet-read-token>; rel="xet-auth"',
-        "X-Xet-Hash": file.xet_hash,
+        **_xet_headers(call, repo.id, file.xet_hash),
         "X-Linked-ETag": f'"{file.xet_hash}"',
         "X-Linked-Size": str(file.size),
     }
@@ -151,10 +150,17 @@ def resolve(call: Call) -> Reply:
 
 
 def content(call: Call) -> Reply:
-    """At the CDN."""
-    call.storage_repo()
+    """At the CDN. That shares the Hub's host name here, so client 1.x follows to it for Xet's headers."""
+    repo = call.storage_repo()
     xet_hash = call.args["oid"]
     if (terms := call.store.xet_terms(xet_hash)) is None:
         raise Refused(Reply.gateway(403))
     size = sum(term.size for term in terms)
-    return content_reply(call, size, xet_hash, asked_range(call), partial(xet_blocks, call.store, xet_hash))
+    reply = content_reply(call, size, xet_hash, asked_range(call), partial(xet_blocks, call.store, xet_hash))
+    reply.headers.update(_xet_headers(call, repo.id, xet_hash))
+    return reply
+
+
+def _xet_headers(call: Call, bucket_id: str, xet_hash: str) -> dict[str, str]:
+    link = f'<{call.site.endpoint}/api/buckets/{bucket_id}/xet-read-token>; rel="xet-auth"'
+    return {"Link": link, "X-Xet-Hash": xet_hash}
