@@ -24,7 +24,8 @@ def manifest(repo, pack, repo_type):
         {"name": "logs", "files": "*/log", "live": True},
         {"name": "state", "files": "*/state", "mutable": True},
         {"name": "db", "files": "*/db/", "mirror": True},
-        {"name": "results", "files": "**", "pack": pack},
+        # A job here may end with no file, which a plain `**` in this place would refuse.
+        {"name": "results", "files": "**/*", "pack": pack},
     ]
     repos = {"data": {"id": repo, "type": repo_type}}
     return {
