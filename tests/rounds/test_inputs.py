@@ -338,3 +338,22 @@ def test_remove_names_a_round_that_used_a_file_by_its_url(hub, pod):
     source = producer(pod, artifacts=everything(prefix="elsewhere/made"))
     work(consumer(pod, url="hf://datasets/lab/data/elsewhere/made/a"))
     assert "in-use" in kinds(source.run("remove", only=["a/**"], reason="wrong").warnings)
+
+
+def test_a_job_keeps_its_folder_when_a_pass_loses_its_session(hub, pod, tmp_path, monkeypatch):
+    user = consumer(pod, producer(pod), to=str(tmp_path / "in"))
+    other = producer(pod, {"a/w.bin": tensor(9)}, round="other")
+    rival = consumer(pod, other, keys={"round": "rival"}, to=str(tmp_path / "in"))
+    passes, exits, done = [], [], tmp_path / "done"
+
+    def broken(self):
+        passes.append(self)
+        if len(passes) == 1:
+            raise RuntimeError("a bug")
+        if len(passes) == 2:
+            exits.append(rival.cli("fetch", "--inputs").returncode)
+            done.touch()
+
+    monkeypatch.setattr("uploader.job.pass_series.Passes.read_manifest", broken)
+    user.run("run", ["sh", "-c", f"until [ -e {done} ]; do sleep 0.05; done"], every=0.1, expect=None)
+    assert (exits, tree(tmp_path / "in")) == ([4], FILES)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import huggingface_hub
@@ -53,7 +54,8 @@ def test_hf_sync_goes_both_ways(hub, run, tmp_path):
     assert in_bucket(hub) == tree(tmp_path / "down") == FILES
     assert hub.stored_bytes("lab/b", repo_type="bucket") == sum(map(len, FILES.values()))
     # Client 1.x follows a HEAD with its token, since the CDN has the Hub's host name here.
-    assert not any(request.token for request in hub.requests if request.at_cdn and request.method != "HEAD")
+    excused = {"HEAD"} if version("huggingface_hub").startswith("1.") else set()
+    assert {request.method for request in hub.requests if request.at_cdn and request.token} <= excused
 
 
 def test_the_client_creates_fills_lists_copies_reads_and_deletes(hub, run):

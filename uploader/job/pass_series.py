@@ -55,7 +55,8 @@ class Passes:
     def __post_init__(self) -> None:
         self.manifest_problems: list[Problem] = []
         self.job_credentials: set[Credential] = set()
-        self.held = ExitStack()
+        self.held = ExitStack()  # Until the run ends, whatever becomes of a session.
+        self._connected = ExitStack()
         self._session: Session | None = None
         self._resolved_file: ResolvedFile | None = None
         self.attempt = attempt_in(self.outputs(Scope())[0], self.request, self.options, self.say, self.argv)
@@ -69,9 +70,9 @@ class Passes:
 
     def session(self, outputs: Outputs) -> Session:
         if not self._session or self._session.hub.connection.is_closed:
-            self.close()
+            self.disconnect()
             folder = state_folder(outputs.roots)
-            self._session = self.held.enter_context(
+            self._session = self._connected.enter_context(
                 open_session(self.options, self.progress, self.result, self.manifest, folder)
             )
         return self._session
@@ -119,8 +120,12 @@ class Passes:
         refusal = self._session.hub.connection.rate_limited if self._session else None
         return (refusal.wait or 0.0) if refusal else None
 
+    def disconnect(self) -> None:
+        self._connected.close()
+
     def close(self) -> None:
-        self.held.close()
+        with self.held:
+            self.disconnect()
 
 
 def _require_same_round(before: Manifest, now: Manifest) -> None:

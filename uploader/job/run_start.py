@@ -285,7 +285,7 @@ class RunStart:
         recording = spawn(record)
         try:
             if not wait([recording], _LONGEST_RECORDING_SECONDS).done:
-                self._passes.close()
+                self._passes.disconnect()
                 self._say("the Hub has not recorded this run's start in time; the command starts anyway")
                 return
             round = recording.result()

@@ -277,7 +277,7 @@ class Supervisor:
         try:
             self._pass(make, should_stop)
         except Exception:  # noqa: BLE001 - shown in full; the command comes first
-            self._passes.close()
+            self._passes.disconnect()
             trace = without_secrets(traceback.format_exc())
             self._say(f"{trace}This is a bug in uploader. The command goes on.")
 
